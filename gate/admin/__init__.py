@@ -1,0 +1,1 @@
+"""Tools for setting up and repairing a node."""

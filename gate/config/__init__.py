@@ -1,0 +1,1 @@
+"""The config file: schema, cache, and learning a profile."""

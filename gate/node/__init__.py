@@ -1,0 +1,1 @@
+"""Reads one machine into facts."""

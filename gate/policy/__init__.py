@@ -1,0 +1,1 @@
+"""Pure decisions: whose drain it is, the cap, which proof a fault needs."""

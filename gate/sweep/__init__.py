@@ -1,0 +1,1 @@
+"""Active tests between pairs of nodes."""
