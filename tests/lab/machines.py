@@ -1,0 +1,45 @@
+"""Constructed machines, all healthy. Each function builds one at `path` and returns its Machine."""
+
+from tests.lab.machine import CX7_ETHERNET, CX7_INFINIBAND, GEN4, GEN5, Machine
+
+
+def at(bus, slot=0, function=0, domain=0):
+    return f"{domain:04x}:{bus:02x}:{slot:02x}.{function}"
+
+
+def connectx7(layer):
+    return CX7_ETHERNET if layer == "Ethernet" else CX7_INFINIBAND
+
+
+def slot(machine, bus, numa=0, link=GEN5, **more):
+    """A root port on a host bridge of its own. The card in it is on the next bus."""
+    return machine.root_port(machine.host_bridge(f"0000:{bus:02x}", numa), at(bus, 1), link, **more)
+
+
+def switch(machine, bus, numa=0, links=(GEN5, GEN5), uplink=GEN5, acs=0):
+    """A switch in a slot; returns its downstream ports. The card in port n is on bus + 3 + n."""
+    top = machine.upstream(slot(machine, bus, numa, uplink, acs=acs), at(bus + 1), uplink)
+    return [machine.downstream(top, at(bus + 2, n), link, acs=acs) for n, link in enumerate(links)]
+
+
+def storage(machine, layer="InfiniBand", bus=0xC0):
+    nic = machine.nic(slot(machine, bus, link=GEN4), at(bus + 1), GEN4, connectx7(layer))
+    machine.hca(nic, "other", layer, gbps=100)
+    return nic
+
+
+def gpu_node(path, gpus=2, link_layer="InfiniBand", host=1):
+    """Each GPU shares a switch with one 400G rail; one 100G storage port sits apart.
+
+    GPU n is 0000:N3:00.0 and its rail, mlx5_n, is 0000:N4:00.0, with N = n + 1. Above them are the
+    downstream ports N2:00.0 and N2:01.0, the upstream port N1:00.0 and the root port N0:01.0.
+    Storage is 0000:c1:00.0.
+    """
+    machine = Machine(path, host)
+    for index in range(gpus):
+        bus = 0x10 * (index + 1)
+        for_gpu, for_nic = switch(machine, bus, numa=2 * index // gpus)
+        machine.gpu(for_gpu, at(bus + 3))
+        machine.hca(machine.nic(for_nic, at(bus + 4), ids=connectx7(link_layer)), "rail", link_layer)
+    storage(machine, link_layer)
+    return machine
