@@ -89,7 +89,7 @@ class Machine:
     def function(
         self, above, address, ids, link=GEN5, now=None, kind=ENDPOINT, acs=None, driver=None, **more
     ):
-        """`link` is the capability (None: not PCIe), `now` the status, `acs` the control word (None: no ACS)."""
+        """`link` is the capability, `now` the status and `acs` the control word; None means there is none."""
         place = Place(above.path / address, above.numa)
         now = now or link
         files = formats.identity_files(ids, more.pop("subsystem", (ids[0], 0)))

@@ -43,3 +43,20 @@ def gpu_node(path, gpus=2, link_layer="InfiniBand", host=1):
         machine.hca(machine.nic(for_nic, at(bus + 4), ids=connectx7(link_layer)), "rail", link_layer)
     storage(machine, link_layer)
     return machine
+
+
+def cpu_node(path, host=1):
+    """No GPU and no RDMA: one onboard Ethernet port and the BMC's display."""
+    machine = Machine(path, host)
+    onboard = machine.function(slot(machine, 0x02, link=(5, 2)), at(0x03), (0x14E4, 0x165F, 0x020000), (5, 2))
+    machine.netdev(onboard, "eno1", mtu=1500, gbps=1)
+    bmc_display(machine)
+    return machine
+
+
+def bmc_display(machine):
+    """A display controller by class, and no GPU."""
+    bridge = machine.function(
+        slot(machine, 0x04, link=(5, 1)), at(0x05), (0x1A03, 0x1150, 0x060400), (5, 1), kind=7
+    )
+    machine.function(bridge, at(0x06), (0x1A03, 0x2000, 0x030000), link=None, driver="ast")
