@@ -1,0 +1,295 @@
+"""A private cluster of real munged, slurmctld and slurmd daemons. It needs root, and nothing in /etc.
+
+with Cluster(nodes=2) as cluster:
+    job = cluster.submit("hostname", "--nodes=2")
+    cluster.wait_job(job)
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+COMMANDS = ("scontrol", "sinfo", "squeue", "sbatch", "srun", "salloc", "scancel", "sacct")
+USER = "nobody"
+ENDED = ("COMPLETED", "FAILED", "CANCELLED", "NODE_FAIL", "TIMEOUT")
+
+SETTINGS = """\
+ClusterName=lab
+SlurmctldHost={host}({address})
+SlurmctldPort={port}
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket,cred_expire=5
+StateSaveLocation={folder}/spool/controller
+SlurmdSpoolDir={folder}/spool/%n
+SlurmctldPidFile={folder}/spool/controller.pid
+SlurmdPidFile={folder}/spool/%n.pid
+SlurmctldLogFile={folder}/log/slurmctld.log
+SlurmdLogFile={folder}/log/%n.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=requeue_delay=1,sched_interval=1,batch_sched_delay=0
+"""
+
+
+class Node(NamedTuple):
+    state: str  # base and flags, as in "idle+drain"
+    reason: str
+
+    @property
+    def drained(self):
+        return "drain" in self.state.split("+")
+
+
+def wait_for(condition, what, timeout=90):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.1)
+    return value
+
+
+def program(name):
+    path = shutil.which(name, path=SYSTEM_PATH)
+    if path is None:
+        raise RuntimeError(f"{name} is not installed; run `make setup`")
+    return path
+
+
+def write_script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+class Cluster:
+    """Nodes n1, n2, ... each have a slurmd; `declared` more, d1, d2, ..., are only named in slurm.conf.
+
+    `conf` holds further slurm.conf lines. Jobs run in `work`, where anyone may write.
+    """
+
+    def __init__(self, nodes=4, declared=0, conf=()):
+        self.nodes = [f"n{i}" for i in range(1, nodes + 1)]
+        self.declared = declared
+        self.conf = list(conf)
+
+    def __enter__(self):
+        if os.geteuid() != 0:
+            raise RuntimeError("Slurm's daemons need root; run `make test`, which uses sudo")
+        with ExitStack() as self._cleanup:
+            # Not pytest's folder: other users cannot enter that, and its name is too long for a socket.
+            self.folder = Path(tempfile.mkdtemp(prefix="slurm-lab-"))
+            self.env = {"PATH": SYSTEM_PATH, "SLURM_CONF": f"{self.folder}/slurm.conf", "LC_ALL": "C.UTF-8"}
+            self._start_keeper()
+            self._cleanup.push(self._show_logs_on_error)
+            self.prepare()
+            self._start()
+            self._cleanup = self._cleanup.pop_all()
+        return self
+
+    def __exit__(self, *error):
+        self._cleanup.__exit__(*error)
+
+    def prepare(self):
+        """Writes the cluster's files; no daemon runs yet."""
+        self.work = self.folder / "work"
+        for name, mode in {".": 0o755, "spool": 0o755, "log": 0o755, "work": 0o1777}.items():
+            (self.folder / name).mkdir(exist_ok=True)
+            (self.folder / name).chmod(mode)
+        (self.folder / "munge.key").touch(0o600)
+        (self.folder / "munge.key").write_bytes(os.urandom(128))
+        self.spy_bin = self.folder / "spy"
+        self._calls = self.folder / "log" / "calls"
+        self._calls.touch()
+        for name in COMMANDS:
+            note = f'printf "%s\\n" "${{SLURMD_NODENAME:--}} {name} $*" >>{self._calls}'
+            write_script(self.spy_bin / name, f'{note}\nexec {program(name)} "$@"')
+
+    def _write_conf(self):
+        host = socket.gethostname().split(".")[0]
+        # Slurm listens either everywhere or on the host name's address.
+        own_address = socket.gethostbyname(socket.gethostname())
+        on_loopback = own_address.startswith("127.")
+        address = own_address if on_loopback else "127.0.0.1"
+        settings = SETTINGS.format(host=host, address=address, port=self._free_port(), folder=self.folder)
+        lines = settings.splitlines() + self.conf
+        if on_loopback:
+            lines.append("CommunicationParameters=NoInAddrAny,NoCtldInAddrAny")
+        where = f"NodeHostname={host} NodeAddr={address} CPUs=4"
+        lines += [f"NodeName={node} {where} Port={self._free_port()}" for node in self.nodes]
+        if self.declared:
+            # The controller calls these too, so they point at a port of ours on which nothing listens.
+            where = f"NodeAddr={','.join([address] * self.declared)} Port={self._free_port()}"
+            lines += [f"NodeName=d[1-{self.declared}] {where}", "SlurmdTimeout=0"]
+        lines.append("PartitionName=main Nodes=ALL Default=YES")
+        files = {"slurm.conf": _merge_parameters(lines)}
+        if int(self.run("slurmd", "-V").stdout.split()[1][:2]) >= 24:
+            files["cgroup.conf"] = ["CgroupPlugin=disabled"]
+        for name, content in files.items():
+            (self.folder / name).write_text("\n".join(content) + "\n")
+            (self.folder / name).chmod(0o644)
+
+    def _free_port(self):
+        # Bound but not listening: Slurm can take the port, and the kernel gives it to nobody else.
+        holder = self._cleanup.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        return holder.getsockname()[1]
+
+    def _start_keeper(self):
+        keeper = [sys.executable, "-I", Path(__file__).with_name("slurm_keeper.py"), self.folder]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._keeper = self._cleanup.enter_context(
+            subprocess.Popen(keeper, env=self.env, cwd=self.folder, start_new_session=True, **pipes)
+        )
+
+    def _start(self):
+        self._write_conf()
+        files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        self._spawn("munged", "--foreground", "--force", f"--socket={self.folder}/munge.socket", *files)
+        wait_for((self.folder / "munge.pid").exists, "munged")
+        self.start_controller()
+        for node in self.nodes:
+            self._spawn("slurmd", "-D", "-N", node)
+        self.wait_registered()
+
+    def _spawn(self, name, *arguments):
+        request = [[program(name), *arguments], str(self.folder / "log" / f"{name}.out")]
+        print(json.dumps(request), file=self._keeper.stdin, flush=True)
+        return psutil.Process(int(self._keeper.stdout.readline()))
+
+    def _show_logs_on_error(self, kind, *_):
+        if kind and issubclass(kind, Exception):
+            print(self.logs(), file=sys.stderr)
+
+    def logs(self, lines=40):
+        paths = sorted(self.folder.glob("log/*"))
+        tails = {path.name: path.read_text(errors="replace").splitlines()[-lines:] for path in paths}
+        return "\n".join(f"{name}: {line}" for name, tail in tails.items() for line in tail)
+
+    def start_controller(self):
+        self._controller = self._spawn("slurmctld", "-D")
+        wait_for(lambda: " is UP" in self.run("scontrol", "ping", check=False).stdout, "slurmctld")
+
+    def stop_controller(self):
+        self._controller.terminate()
+        wait_for(lambda: not self._controller.is_running(), "slurmctld to end")
+
+    def restart_controller(self):
+        self.stop_controller()
+        self.start_controller()
+
+    @contextmanager
+    def stalled(self):
+        """The controller accepts connections and answers none, until the block ends."""
+        self._controller.send_signal(signal.SIGSTOP)
+        try:
+            wait_for(lambda: self._controller.status() == psutil.STATUS_STOPPED, "slurmctld to stall")
+            yield
+        finally:
+            self._controller.send_signal(signal.SIGCONT)
+
+    def wait_registered(self):
+        def registered():
+            states = self.states()
+            return not any("unknown" in states[n].state or "respond" in states[n].state for n in self.nodes)
+
+        wait_for(registered, "the nodes to register")
+
+    def run(self, *argv, user=None, env=None, cwd=None, check=True, stdin=""):
+        """Runs a command against this cluster, as root or as `user`."""
+        identity = {"user": user, "group": pwd.getpwnam(user).pw_gid, "extra_groups": []} if user else {}
+        done = subprocess.run(
+            [str(word) for word in argv],
+            env={**self.env, **(env or {})},
+            cwd=cwd or self.work,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=150,
+            **identity,
+        )
+        if check and done.returncode:
+            raise RuntimeError(f"{argv} exited {done.returncode}: {done.stdout}{done.stderr}")
+        return done
+
+    def submit(self, script, *options, **how):
+        """Submits shell commands as a batch job and returns its id. `how` is as for `run`."""
+        output = [f"--output={self.work}/%j.out", "--open-mode=append"]
+        done = self.run("sbatch", "--parsable", *output, *options, stdin=f"#!/bin/sh\n{script}\n", **how)
+        return done.stdout.strip()
+
+    def output(self, job):
+        """What all the runs of a job have printed."""
+        path = self.work / f"{job}.out"
+        return path.read_text() if path.exists() else ""
+
+    def job(self, job, field="State"):
+        """One field of `squeue --Format`."""
+        return self.run("squeue", "-h", "-tall", f"-j{job}", f"-O{field}:").stdout.strip()
+
+    def wait_job(self, job, states=ENDED):
+        """Returns the job's state once it is one of `states`. An ended job's epilogs have run."""
+        return wait_for(lambda: (state := self.job(job)) in states and state, f"job {job} to be {states}")
+
+    def states(self):
+        listing = self.run("sinfo", "-haN", "-Onodelist:|,statecomplete:|,reason:").stdout
+        rows = (line.split("|", 2) for line in listing.splitlines())
+        return {name: Node(state.lower(), reason.strip()) for name, state, reason in rows}
+
+    def node(self, name):
+        return self.states()[name]
+
+    def drained(self):
+        """The reason of each drained node."""
+        return {name: node.reason for name, node in self.states().items() if node.drained}
+
+    def drain(self, nodes, reason):
+        self.run("scontrol", "update", f"nodename={nodes}", "state=drain", f"reason={reason}")
+
+    def resume(self, nodes):
+        # "resume" would leave the nodes not responding until the controller's next ping.
+        self.run("scontrol", "update", f"nodename={nodes}", "state=undrain")
+
+    def reservations(self):
+        """Names, in the controller's order."""
+        lines = self.run("scontrol", "--oneliner", "show", "reservation").stdout.splitlines()
+        return [line.split()[0].partition("=")[2] for line in lines if line.startswith("ReservationName=")]
+
+    def calls(self):
+        """Each command that ran from `spy_bin`, as "NODE COMMAND ARGUMENTS"; NODE is "-" outside a hook."""
+        return self._calls.read_text().splitlines()
+
+
+def _merge_parameters(lines):
+    """Slurm keeps only the last line of a key, so each list of parameters becomes one line."""
+    lists, others = {}, []
+    for line in lines:
+        key, _, value = line.partition("=")
+        if key in ("SchedulerParameters", "SlurmdParameters", "CommunicationParameters", "PrologFlags"):
+            lists.setdefault(key, []).append(value)
+        else:
+            others.append(line)
+    return [f"{key}={','.join(values)}" for key, values in lists.items()] + others
