@@ -1,0 +1,53 @@
+# For Debian and Ubuntu, as root or as a user with sudo. Each target installs what it needs.
+
+# The system's Python, which a job of an unprivileged user can run too.
+PYTHON ?= /usr/bin/python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := tests/lab/apt-install.sh
+PACKAGES := $(shell sed 's/\#.*//' tests/apt-packages.txt)
+# Slurm's daemons need root. Under sudo, nothing is cached in the checkout, which stays the user's.
+ifneq ($(shell id -u),0)
+AS_ROOT := sudo --preserve-env=CI,MIRROR,PYTEST_ADDOPTS env PYTHONDONTWRITEBYTECODE=1 \
+	HYPOTHESIS_STORAGE_DIRECTORY=/var/cache/slurm-gate-hypothesis
+NO_CACHE := -p no:cacheprovider
+endif
+
+.PHONY: help setup demo test test-unit test-matrix lint
+
+help:
+	@echo "make demo         break a node of a private Slurm cluster and watch the gate"
+	@echo "make test         all the tests, real Slurm included (ARGS goes to pytest)"
+	@echo "make test-unit    the tests that need neither root nor system programs"
+	@echo "make test-matrix  the Slurm tests on 22.05, 24.11 and 26.05 (or on RELEASES)"
+	@echo "make lint         ruff and mypy"
+
+$(VENV)/installed: pyproject.toml
+	$(INSTALL) python3 python3-venv
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade 'pip>=21.3'
+	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+setup: $(VENV)/installed
+	@$(INSTALL) $(PACKAGES)
+
+demo: $(VENV)/installed
+	@$(INSTALL) munge slurm-client slurmctld slurmd
+	@$(AS_ROOT) $(BIN)/python -m tests.lab.demo
+
+test: setup
+	$(AS_ROOT) $(BIN)/pytest $(NO_CACHE) -n 4 --dist loadfile $(ARGS)
+
+test-unit: $(VENV)/installed
+	$(BIN)/pytest -n 4 --dist loadfile -m 'not slurm and not qemu and not system' $(ARGS)
+
+test-matrix:
+	@$(INSTALL) ca-certificates debian-archive-keyring debootstrap
+	@mkdir -p build
+	$(AS_ROOT) tests/lab/matrix.sh $(RELEASES)
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
