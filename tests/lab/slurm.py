@@ -23,32 +23,12 @@ from typing import NamedTuple
 
 import psutil
 
+from tests.lab.slurm_conf import write_conf
+
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 COMMANDS = ("scontrol", "sinfo", "squeue", "sbatch", "srun", "salloc", "scancel", "sacct")
 USER = "nobody"
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "NODE_FAIL", "TIMEOUT")
-
-SETTINGS = """\
-ClusterName=lab
-SlurmctldHost={host}({address})
-SlurmctldPort={port}
-SlurmUser=root
-AuthInfo=socket={folder}/munge.socket,cred_expire=5
-StateSaveLocation={folder}/spool/controller
-SlurmdSpoolDir={folder}/spool/%n
-SlurmctldPidFile={folder}/spool/controller.pid
-SlurmdPidFile={folder}/spool/%n.pid
-SlurmctldLogFile={folder}/log/slurmctld.log
-SlurmdLogFile={folder}/log/%n.log
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-MpiDefault=none
-MailProg=/bin/true
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
-SlurmdParameters=config_overrides
-SchedulerParameters=requeue_delay=1,sched_interval=1,batch_sched_delay=0
-"""
 
 
 class Node(NamedTuple):
@@ -123,33 +103,10 @@ class Cluster:
         self.spy_bin = self.folder / "spy"
         self._calls = self.folder / "log" / "calls"
         self._calls.touch()
+        self._trap = write_script(self.spy_bin / "trap", "")
         for name in COMMANDS:
             note = f'printf "%s\\n" "${{SLURMD_NODENAME:--}} {name} $*" >>{self._calls}'
-            write_script(self.spy_bin / name, f'{note}\nexec {program(name)} "$@"')
-
-    def _write_conf(self):
-        host = socket.gethostname().split(".")[0]
-        # Slurm listens either everywhere or on the host name's address.
-        own_address = socket.gethostbyname(socket.gethostname())
-        on_loopback = own_address.startswith("127.")
-        address = own_address if on_loopback else "127.0.0.1"
-        settings = SETTINGS.format(host=host, address=address, port=self._free_port(), folder=self.folder)
-        lines = settings.splitlines() + self.conf
-        if on_loopback:
-            lines.append("CommunicationParameters=NoInAddrAny,NoCtldInAddrAny")
-        where = f"NodeHostname={host} NodeAddr={address} CPUs=4"
-        lines += [f"NodeName={node} {where} Port={self._free_port()}" for node in self.nodes]
-        if self.declared:
-            # The controller calls these too, so they point at a port of ours on which nothing listens.
-            where = f"NodeAddr={','.join([address] * self.declared)} Port={self._free_port()}"
-            lines += [f"NodeName=d[1-{self.declared}] {where}", "SlurmdTimeout=0"]
-        lines.append("PartitionName=main Nodes=ALL Default=YES")
-        files = {"slurm.conf": _merge_parameters(lines)}
-        if int(self.run("slurmd", "-V").stdout.split()[1][:2]) >= 24:
-            files["cgroup.conf"] = ["CgroupPlugin=disabled"]
-        for name, content in files.items():
-            (self.folder / name).write_text("\n".join(content) + "\n")
-            (self.folder / name).chmod(0o644)
+            write_script(self.spy_bin / name, f'{note}\n. {self._trap}\nexec {program(name)} "$@"')
 
     def _free_port(self):
         # Bound but not listening: Slurm can take the port, and the kernel gives it to nobody else.
@@ -166,7 +123,8 @@ class Cluster:
         )
 
     def _start(self):
-        self._write_conf()
+        release = int(self.run("slurmd", "-V").stdout.split()[1][:2])
+        write_conf(self.folder, release, self.nodes, self.declared, self.conf, self._free_port)
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
         self._spawn("munged", "--foreground", "--force", f"--socket={self.folder}/munge.socket", *files)
         wait_for((self.folder / "munge.pid").exists, "munged")
@@ -209,6 +167,18 @@ class Cluster:
             wait_for(lambda: self._controller.status() == psutil.STATUS_STOPPED, "slurmctld to stall")
             yield
         finally:
+            self._controller.send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def stalling_at(self, text):
+        """As `stalled`, from the first command run from `spy_bin` whose arguments contain `text`."""
+        write_script(self._trap, f'case "$*" in *{text}*) kill -STOP {self._controller.pid};; esac')
+        try:
+            yield
+            if self._controller.status() != psutil.STATUS_STOPPED:
+                raise RuntimeError(f"no command contained {text}: {self.calls()}")
+        finally:
+            write_script(self._trap, "")
             self._controller.send_signal(signal.SIGCONT)
 
     def wait_registered(self):
@@ -282,14 +252,13 @@ class Cluster:
         """Each command that ran from `spy_bin`, as "NODE COMMAND ARGUMENTS"; NODE is "-" outside a hook."""
         return self._calls.read_text().splitlines()
 
-
-def _merge_parameters(lines):
-    """Slurm keeps only the last line of a key, so each list of parameters becomes one line."""
-    lists, others = {}, []
-    for line in lines:
-        key, _, value = line.partition("=")
-        if key in ("SchedulerParameters", "SlurmdParameters", "CommunicationParameters", "PrologFlags"):
-            lists.setdefault(key, []).append(value)
-        else:
-            others.append(line)
-    return [f"{key}={','.join(values)}" for key, values in lists.items()] + others
+    def reset(self):
+        """Leaves no job, reservation, drain or noted call."""
+        if jobs := self.run("squeue", "-h", "-o%i").stdout.split():
+            self.run("scancel", "--signal=KILL", "--quiet", *jobs, check=False)
+            wait_for(lambda: not self.run("squeue", "-h").stdout, "the queue to empty")
+        for name in self.reservations():
+            self.run("scontrol", "delete", f"reservationname={name}")
+        if drained := self.drained():
+            self.resume(",".join(drained))
+        self._calls.write_text("")
