@@ -1,0 +1,60 @@
+"""State, link layer and rate of each port, and of the legs of a bond."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gate.checks.devices import answering
+from gate.model.facts import Facts, Port
+from gate.model.finding import Finding, Unknown
+from gate.model.profile import Device, Profile
+
+
+def judged_ports(facts: Facts, profile: Profile) -> list[tuple[Device, Port]]:
+    present = answering(facts, profile.devices)
+    return [(device, facts.ports[device.key]) for device in present if device.key in facts.ports]
+
+
+def _rate(device: Device, port: Port) -> Iterator[Finding | Unknown]:
+    if not device.rate:
+        return
+    if port.rate is None:
+        yield Unknown("link.rate", device.address, f"the rate of {port.name} could not be read")
+    elif port.rate < device.rate:
+        yield device.finding("link.rate", port.name, f"{port.rate:g}Gb/s", f"{device.rate:g}Gb/s")
+    elif device.lanes and port.lanes and port.lanes < device.lanes:
+        # The full rate on fewer, faster lanes: another cable or switch, and no loss to a job.
+        yield device.finding("link.rate", port.name, f"{port.lanes}X", f"{device.lanes}X", severity="warn")
+
+
+def _legs(device: Device, port: Port) -> Iterator[Finding | Unknown]:
+    """A bond stays ACTIVE, and at its rate, with one leg down."""
+    if port.legs is None:
+        if device.legs:
+            yield Unknown("link.state", device.address, f"the legs of {port.name} could not be read")
+        return
+    if len(port.legs) < device.legs:
+        yield device.finding("link.state", port.name, f"legs:{len(port.legs)}", f"legs:{device.legs}")
+    fastest = max(speed or 0 for _, _, speed in port.legs)
+    for netdev, up, speed in port.legs:
+        if up is None:
+            yield Unknown("link.state", device.address, f"the state of {netdev} could not be read")
+        elif not up:
+            yield device.finding("link.state", port.name, f"{netdev}:down", "up")
+        elif speed and speed < fastest:
+            yield device.finding("link.rate", port.name, f"{netdev}:{speed:g}Gb/s", f"{fastest:g}Gb/s")
+
+
+def check_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
+    for device, port in judged_ports(facts, profile):
+        if (port.state and not port.active) or port.physical not in ("LinkUp", None):
+            observed = "/".join(filter(None, (port.state, port.physical)))
+            yield device.finding("link.state", port.name, observed, "ACTIVE/LinkUp")
+        elif device.link_layer and port.link_layer not in (device.link_layer, None):
+            yield device.finding("link.state", port.name, str(port.link_layer), device.link_layer)
+        else:
+            if None in (port.state, port.physical, port.link_layer):
+                yield Unknown("link.state", device.address, f"the state of {port.name} could not be read")
+            if port.active:
+                yield from _rate(device, port)
+                yield from _legs(device, port)

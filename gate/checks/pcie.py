@@ -1,0 +1,86 @@
+"""Speed and width of every real link from a device up to the root."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gate.checks.devices import answering
+from gate.model.facts import Facts, Function
+from gate.model.finding import Finding, Unknown
+from gate.model.profile import ANY_LINK, Device, Profile
+from gate.model.topology import real_links
+
+_ADAPTER_SWITCHES = ("15b3:1979", "15b3:197b", "15b3:197c")
+_BROADCOM_SWITCHES = ("1000:c010", "1000:c030")
+_NVIDIA, _MELLANOX = "10de:", "15b3:"
+# GH200, GB200 and GB300.
+_C2C_GPUS = ("10de:2342", "10de:2348", "10de:2941", "10de:31c2")
+
+
+def uses_c2c(facts: Facts, gpu: Function) -> bool:
+    """A GPU on a Grace CPU moves its data over C2C, and its own PCIe link says nothing."""
+    root = facts.functions.get(gpu.chain[0])
+    on_grace = root is not None and root is not gpu and (root.id or "").startswith(_NVIDIA)
+    return gpu.id in _C2C_GPUS or (on_grace and (gpu.id or "").startswith(_NVIDIA))
+
+
+def capability_counts(facts: Facts, upper: Function | None, lower: Function) -> bool:
+    """False where the ends' capabilities may be invented: in a guest, or between two parts of one chip."""
+    if facts.guest or upper is None:
+        return False
+    if upper.id in _ADAPTER_SWITCHES and (lower.id or "").startswith(_MELLANOX):
+        return False
+    return not (upper.id in _BROADCOM_SWITCHES and lower.id in _BROADCOM_SWITCHES)
+
+
+def capability(upper: Function | None, lower: Function) -> tuple[float, int] | None:
+    """The best that the two ends can agree on."""
+    if upper and upper.max_speed and upper.max_width and lower.max_speed and lower.max_width:
+        return min(upper.max_speed, lower.max_speed), min(upper.max_width, lower.max_width)
+    return None
+
+
+def _expected(facts: Facts, device: Device, endpoint: Function, index: int) -> tuple[float, int] | None:
+    hops = real_links(endpoint.chain)
+    if device.links:
+        return device.links[index] if len(device.links) == len(hops) else None
+    above, lower = hops[index][0], facts.functions[hops[index][1]]
+    upper = facts.functions.get(above or "")
+    if above and not upper:
+        return None
+    if (index == 0 and uses_c2c(facts, endpoint)) or not capability_counts(facts, upper, lower):
+        return ANY_LINK
+    return capability(upper, lower)
+
+
+def _judge(
+    device: Device, name: str | None, lower: Function, expected: tuple[float, int], may_idle: bool
+) -> Iterator[Finding | Unknown]:
+    speed, width = expected
+    if width and not lower.width:
+        yield Unknown("pcie.width", device.address, f"the link width of {lower.address} could not be read")
+    elif lower.width and lower.width < width:
+        yield device.finding("pcie.width", name, f"x{lower.width}", f"x{width}", hop=lower.address)
+    if speed and not (lower.speed and lower.width != 0):
+        yield Unknown("pcie.speed", device.address, f"the link speed of {lower.address} could not be read")
+    elif lower.speed and lower.speed < speed:
+        finding = device.finding("pcie.speed", name, f"{lower.speed:g}GT/s", f"{speed:g}GT/s", hop=lower.address)
+        yield finding._replace(severity="info") if may_idle else finding
+
+
+def check_pcie_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
+    for device in answering(facts, profile.devices):
+        endpoint = facts.endpoint(device)
+        if not endpoint or not device.gates:
+            continue
+        if endpoint.asleep:
+            yield Unknown("pcie.width", device.address, "it is suspended, and reading its link would wake it")
+            continue
+        for index, (_, address) in enumerate(real_links(endpoint.chain)):
+            expected = _expected(facts, device, endpoint, index) if address in facts.functions else None
+            if expected is None:
+                why = f"what the link above {address} should run at could not be told"
+                yield from (Unknown(check, device.address, why) for check in ("pcie.width", "pcie.speed"))
+                continue
+            may_idle = index == 0 and device.role == "gpu" and not profile.gpus_hold_speed
+            yield from _judge(device, facts.name(device, profile), facts.functions[address], expected, may_idle)

@@ -1,0 +1,49 @@
+"""Which kernel messages about a GPU or NVSwitch mean broken hardware."""
+
+from __future__ import annotations
+
+from gate.model.facts import Facts, LogEvent
+from gate.model.finding import Finding
+from gate.model.profile import Profile
+from gate.model.settings import Settings
+from gate.node.kmsg import RECOVERY_ACTION
+
+# Those for which NVIDIA's catalogue prescribes a reset or reboot, and no application can cause.
+HARDWARE = (46, 48, 62, 64, 79, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158)
+# NVLink 5 messages and the driver's own verdict: the line says how bad it is.
+_IF_FATAL = (*range(144, 151), RECOVERY_ACTION)
+# Worth a look, but no proof: a hung application also raises 109, and 74 can be harmless.
+_DOUBTFUL = (54, 63, 74, 92, 109)
+
+
+def _severity(event: LogEvent, settings: Settings) -> str | None:
+    if event.code in settings.ignore_xids:
+        return None
+    if event.code in settings.drain_xids:
+        return ""
+    if event.kind == "sxid" or event.code in _IF_FATAL:
+        return "" if event.fatal else None
+    if event.code in HARDWARE:
+        return ""
+    return "warn" if event.code in _DOUBTFUL else None
+
+
+def check_xids(events: list[LogEvent], facts: Facts, profile: Profile, settings: Settings) -> list[Finding]:
+    """One finding for each device and severity, with the first code that it logged."""
+    gpus = {gpu.address: gpu for gpu in profile.gpus}
+    verdicts = {event.address: event for event in events if event.kind == "xid" and event.code == RECOVERY_ACTION}
+    findings: dict[tuple[str, str], Finding] = {}
+    for event in events:
+        severity = _severity(event, settings) if event.kind != "aer" else None
+        # The driver can take a recovery action back.
+        if severity is None or (event.code == RECOVERY_ACTION and verdicts.get(event.address, event) is not event):
+            continue
+        if event.kind == "sxid":
+            name: str | None = "nvswitch"
+        elif event.address in gpus:
+            name = facts.name(gpus[event.address], profile)
+        else:
+            name, severity = None, "warn"
+        label = f"{'SXid' if event.kind == 'sxid' else 'Xid'}{event.code}"
+        findings.setdefault((event.address, severity), Finding("gpu.xid", event.address, name, label, "none", severity))
+    return list(findings.values())

@@ -1,0 +1,191 @@
+"""Every check: its default level, meaning and repair. Where several fail, the first here is the reason."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Check(NamedTuple):
+    level: str
+    meaning: str
+    repair: tuple[str, ...]
+
+    @property
+    def action(self) -> str:
+        return self.repair[0]
+
+
+_CABLE = (
+    "Reseat the cable at both ends",
+    "Clean the connectors, then swap the cable and its transceivers.",
+    "Try another switch port; if the fault stays, replace the adapter.",
+)
+_SLOT = (
+    "Power-cycle the node",
+    "Reseat the card, riser or PCIe cable at the hop that the finding names.",
+    "Swap the card with a like one: if the fault moves, replace the card, else the riser or board.",
+)
+_RESET = (
+    "Reset the GPU or reboot",
+    "If it comes back, run nvidia-bug-report.sh and send the report to the vendor.",
+)
+
+CHECKS = {
+    "device.missing": Check(
+        "fail",
+        "A GPU or port of the profile is absent, has no RDMA device, or fell off the PCIe bus.",
+        (
+            "Power-cycle the node",
+            "Look in the kernel log for a driver that failed to load.",
+            "Reseat the card and its power cable; replace it if it stays away.",
+            "If it was removed on purpose, learn the profile again with gate init.",
+        ),
+    ),
+    "device.hung": Check(
+        "fail",
+        "A read from the device itself had not returned at the deadline: its firmware or driver is stuck.",
+        ("Reboot the node", "Look in the kernel log for command time-outs, and update the firmware."),
+    ),
+    "gpu.xid": Check(
+        "fail",
+        "The driver logged an Xid that only hardware or firmware causes, or a fatal NVSwitch SXid.",
+        _RESET,
+    ),
+    "gpu.count": Check(
+        "fail",
+        "A GPU of the profile is on the bus, but the NVIDIA driver has lost it or does not list it.",
+        ("Reboot the node", "Look in the kernel log for RmInitAdapter errors; reseat or replace the GPU."),
+    ),
+    "gpu.recovery": Check("fail", "The driver asks for a reset of the GPU or a reboot.", _RESET),
+    "gpu.remap": Check(
+        "drain",
+        "A memory row could not be remapped, or a remap waits for a reset.",
+        ("Reset the GPU or reboot", "If the remap failed, have the GPU replaced."),
+    ),
+    "gpu.ecc": Check("drain", "The GPU has had uncorrectable memory errors since its last reset.", _RESET),
+    "gpu.nvlink": Check(
+        "fail",
+        "Fewer NVLinks are up than the profile says.",
+        ("Reboot the node", "Check the fabric manager's log; reseat the GPU board or bridge."),
+    ),
+    "gpu.fabric": Check(
+        "fail",
+        "The GPU has not joined the NVLink fabric, or the fabric reports it unhealthy.",
+        ("Restart the fabric manager", "Check that its version is the driver's, then reset the GPUs."),
+    ),
+    "gpu.slowdown": Check(
+        "drain",
+        "The GPU's hardware is cutting its clocks because of heat or a power brake.",
+        ("Check cooling and power supplies", "Look in the BMC's log for fan, inlet and power events."),
+    ),
+    "link.state": Check(
+        "fail",
+        "A port, or one leg of its bond, is not up, or runs the wrong link layer.",
+        (
+            *_CABLE,
+            "INIT with LinkUp is no cable fault: check the subnet manager.",
+            "For a wrong link layer, set the port type with mlxconfig and reboot.",
+        ),
+    ),
+    "pcie.width": Check("fail", "A PCIe link between a device and the CPU has lost lanes.", _SLOT),
+    "pcie.speed": Check(
+        "fail", "A PCIe link between a device and the CPU runs at a lower generation than it should.", _SLOT
+    ),
+    "link.rate": Check("fail", "A port, or one leg of its bond, came up below its rate.", _CABLE),
+    "pcie.aer": Check("fail", "A device or bridge on the data path had a fatal PCIe error in a job.", _SLOT),
+    "link.errors": Check(
+        "fail", "This link's own physical error counters passed their thresholds during a job.", _CABLE
+    ),
+    "link.flap": Check(
+        "fail",
+        "A link was lost during jobs. Once makes the node a suspect; repeated losses drain it.",
+        _CABLE,
+    ),
+    "link.bandwidth": Check(
+        "fail", "The sweep found this rail slow with one partner after another.", _CABLE
+    ),
+    "pcie.acs": Check(
+        "fail",
+        "ACS on a bridge sends traffic between a GPU and its peer through the CPU, not across their switch.",
+        (
+            "Run: gate acs clear",
+            "The bits come back at boot: switch ACS off in the BIOS, or enable slurm-gate-acs.service.",
+            'If this machine needs ACS (guests, Data Direct), say so with the profile\'s "acs" key.',
+        ),
+    ),
+    "topo.locality": Check(
+        "fail",
+        "A GPU is farther from its rail than the profile says.",
+        (
+            "Compare gate topo with a good node",
+            "Move the card back to its slot, or restore the BIOS's NUMA setting.",
+        ),
+    ),
+    "roce.gid": Check(
+        "fail",
+        "A RoCE port has no routable RoCE v2 GID, so peers beyond its own segment cannot reach it.",
+        ("Restore the netdev's IP address", "Check the network configuration and DHCP."),
+    ),
+    "roce.mtu": Check(
+        "fail",
+        "A RoCE port's MTU is below the profile's. It only warns while the RDMA packet size is unchanged.",
+        ("Set the netdev's MTU", "Make it permanent in the network configuration."),
+    ),
+    "host.service": Check(
+        "fail",
+        "A process that the profile requires, such as the fabric manager, is not running.",
+        ("Start the service", "Read its log to see why it stopped."),
+    ),
+    "link.retries": Check(
+        "warn",
+        "The transport had to resend during a job. The cause can be any link on the path, or a dead peer.",
+        ("Wait for the sweep", "Or test the node now: gate-sweep --nodes NODE."),
+    ),
+    "link.idle": Check(
+        "warn",
+        "A rail carried far less than its siblings in a multi-node job that had the whole node.",
+        ("Wait for the sweep", "Check the job's NCCL_IB_HCA."),
+    ),
+    "gpu.stray": Check(
+        "warn",
+        "A process holds a GPU although its owner has no job on the node.",
+        ("End the process", "Use proctrack/cgroup, so that Slurm ends all of a job's processes."),
+    ),
+    "gpu.direct": Check(
+        "warn",
+        "The profile wants GPUDirect RDMA, and there is neither a peer-memory module nor dma-buf support.",
+        ("Load nvidia_peermem", "Or use the open NVIDIA kernel modules on Linux 5.12 or later."),
+    ),
+    "host.memlock": Check(
+        "warn",
+        "slurmd may lock only a limited amount of memory, and its jobs may then fail to register buffers.",
+        ("Set LimitMEMLOCK=infinity for slurmd", "Restart slurmd."),
+    ),
+    "version.driver": Check(
+        "warn",
+        "The NVIDIA driver is not the profile's version.",
+        ("Install the profile's driver", "After a planned upgrade, change the profile."),
+    ),
+    "version.firmware": Check(
+        "warn",
+        "An adapter's firmware is not the profile's version.",
+        ("Flash the profile's firmware", "After a planned upgrade, change the profile."),
+    ),
+    "profile.stale": Check(
+        "warn",
+        "The profile's devices are there, but at other PCI addresses or of another model. They are still checked.",
+        ("Learn the profile again: gate init",),
+    ),
+}
+
+SITE_PREFIX = "site."
+_SITE = Check("fail", "One of the site's own checks failed.", ("Run the site's check by hand",))
+_FOREIGN = Check("fail", "A check that this release does not know.", ("Upgrade slurm-gate on this host",))
+
+
+def describe(check: str) -> Check:
+    return CHECKS.get(check) or (_SITE if check.startswith(SITE_PREFIX) else _FOREIGN)
+
+
+def rank(check: str) -> int:
+    return list(CHECKS).index(check) if check in CHECKS else len(CHECKS)

@@ -1,0 +1,30 @@
+"""What Slurm says about nodes and reservations."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class NodeState(NamedTuple):
+    name: str
+    base: str  # idle, allocated, mixed, down, ...
+    flags: tuple[str, ...] = ()
+    reason: str | None = None
+    user: str | None = None  # who set the reason
+    since: float | None = None
+    partitions: tuple[str, ...] = ()
+
+    @property
+    def state(self) -> str:
+        return "+".join((self.base, *self.flags))
+
+    @property
+    def drained(self) -> bool:
+        return "drain" in self.flags
+
+
+class Reservation(NamedTuple):
+    name: str
+    nodes: str
+    start: float
+    flags: tuple[str, ...] = ()

@@ -1,0 +1,104 @@
+"""What was read from one machine. None always means "could not be read", never zero."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gate.model.profile import Device, Profile
+
+
+class Function(NamedTuple):
+    """A PCI function: an endpoint or a bridge."""
+
+    address: str
+    host: str  # its host bridge, such as pci0000:15
+    chain: tuple[str, ...]  # the addresses from the root port down to this function
+    id: str | None = None
+    class_code: int | None = None
+    numa: int | None = None
+    dead: bool = False  # fell off the bus
+    asleep: bool = False  # runtime-suspended, and left so
+    speed: float | None = None
+    width: int | None = None  # 0: the function reports no link, as a guest's VF does
+    max_speed: float | None = None
+    max_width: int | None = None
+    acs: int | None = None  # the control word, or NO_ACS
+    virtual: bool = False  # an SR-IOV VF whose physical function is visible
+
+
+NO_ACS = -1
+
+
+class Port(NamedTuple):
+    """A port of an RDMA device."""
+
+    name: str
+    number: int
+    address: str | None
+    parent: str | None  # the netdev under a software device
+    state: str | None = None
+    physical: str | None = None
+    link_layer: str | None = None
+    rate: float | None = None
+    lanes: int | None = None
+    netdev: str | None = None
+    gid: str | None = None  # a routable RoCE v2 GID, or "" when the port has none
+    gid_index: int | None = None
+    mtu: int | None = None
+    legs: tuple[tuple[str, bool | None, float | None], ...] | None = None  # a bond's: netdev, up, Gb/s
+    firmware: str | None = None
+    manages_switch: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.parent or self.address or self.name}/{self.number}"
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("ACTIVE", "ACTIVE_DEFER")
+
+
+class LogEvent(NamedTuple):
+    sequence: int
+    uptime: float
+    kind: str  # xid, sxid or aer
+    address: str
+    code: int
+    fatal: bool  # the line itself says so
+
+
+class KernelLog(NamedTuple):
+    first: int  # the oldest and newest sequence numbers that the kernel still holds
+    last: int
+    events: list[LogEvent]
+
+
+class Facts:
+    """Filled in by readers that work side by side; what one has not reached stays absent."""
+
+    def __init__(self) -> None:
+        self.failure: str | None = None  # why nothing at all could be read
+        self.boot: str | None = None
+        self.uptime: float | None = None
+        self.guest = False
+        self.functions: dict[str, Function] = {}
+        self.ports: dict[str, Port] = {}
+        self.absent: set[str] = set()  # PCI addresses and port keys that are certainly not there
+        self.hung: dict[str, str] = {}  # adapter or GPU: its own file that never answered
+        self.late: dict[str, str] = {}  # adapter or GPU: another file that held its reader up
+        self.counters: dict[str, dict[str, int | None]] = {}  # by port key or PCI address
+        self.instances: dict[str, str] = {}  # by port key: changes when the driver is loaded again
+        self.log: KernelLog | None = None
+        self.paths: list[str] = []  # every path that was read, where the caller asked for that
+
+    def name(self, device: Device, profile: Profile) -> str | None:
+        """What an admin calls the device. GPUs are numbered by PCI address, as nvidia-smi numbers them."""
+        if device.role == "gpu":
+            return f"gpu{sum(str(gpu.address) < str(device.address) for gpu in profile.gpus)}"
+        port = self.ports.get(device.key)
+        return port.name if port else device.netdev or device.name
+
+    def endpoint(self, device: Device) -> Function | None:
+        """The device's PCI function, if it is there and alive."""
+        function = self.functions.get(device.address or "")
+        return function if function and not function.dead else None

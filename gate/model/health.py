@@ -1,0 +1,36 @@
+"""Facts that are too slow to read before each job. None always means "could not be read"."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class GpuHealth(NamedTuple):
+    lost: bool | None = False
+    recovery: int | None = None  # the driver's recovery action; 0 is none
+    remap_pending: int | None = None
+    remap_failed: int | None = None
+    uncorrectable: int | None = None
+    nvlinks: int | None = None
+    fabric: str | None = None  # "ok" or what is wrong; None without an NVLink fabric
+    throttle: int | None = None
+    generation: int | None = None
+    max_generation: int | None = None
+    busy: bool | None = None
+    pids: Sequence[int] = ()
+    serial: str | None = None
+
+
+class Processes(NamedTuple):
+    services: Sequence[str]  # the names of the processes of root and of system accounts
+    memlock: int | None  # slurmd's limit in bytes, or UNLIMITED
+    strays: Sequence[int]  # users' processes whose owner has no job here
+
+
+UNLIMITED = -1
+
+
+class Drivers(NamedTuple):
+    version: str | None
+    gpudirect: bool | None

@@ -1,0 +1,38 @@
+"""The job that a hook runs for, from the few variables that its owner cannot choose."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+FENCE_PREFIX = "gate-sweep-"
+
+
+class Job(NamedTuple):
+    id: str
+    restart: int | None
+    multi_node: bool
+    gpus: int | None  # how many it has on this node, where Slurm says
+    is_sweep: bool
+
+
+def _number(variable: str) -> int | None:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isascii() and value.isdigit() else None
+
+
+def current_job() -> Job | None:
+    id = _number("SLURM_JOB_ID")
+    if id is None:
+        return None
+    nodes = os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", "")
+    gpus = os.environ.get("SLURM_JOB_GPUS")
+    # Only an operator can make a reservation, and Slurm itself vouches for the owner.
+    fenced = os.environ.get("SLURM_JOB_RESERVATION", "").startswith(FENCE_PREFIX)
+    return Job(
+        id=str(id),
+        restart=_number("SLURM_JOB_RESTART_COUNT"),
+        multi_node=(_number("SLURM_JOB_NUM_NODES") or 1) > 1 or "," in nodes or "[" in nodes,
+        gpus=gpus.count(",") + 1 if gpus else None,
+        is_sweep=fenced and _number("SLURM_JOB_UID") == 0,
+    )

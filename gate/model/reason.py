@@ -1,0 +1,78 @@
+"""The structured drain reason: one line that names the fault, and is enough to verify the node."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+from gate.model.finding import Finding
+
+PREFIX = "gate:"
+MAX_LENGTH = 200
+VERSION = "1"
+
+_VALUE = r"[A-Za-z0-9%:._~/+,-]"
+# Slurm appends the last part itself during "scontrol reboot".
+_REASON = re.compile(
+    rf"{PREFIX}([a-z0-9_]+\.[a-z0-9_-]+)(?: ({_VALUE}+))?((?: [a-z_0-9]+={_VALUE}*)+)(?: : reboot [a-z ]+)?"
+)
+
+
+class Reason(NamedTuple):
+    check: str
+    name: str | None
+    fields: dict[str, str]  # keys that this release does not know are kept
+
+    def finding(self) -> Finding:
+        """The first fault, as far as the reason tells it."""
+        get = self.fields.get
+        port = int(get("port", "")) if get("port", "").isdecimal() else None
+        return Finding(
+            self.check, get("at"), self.name, get("got", ""), get("want", ""), "fail", get("hop"), port, get("rail")
+        )
+
+
+def reason_for(finding: Finding, by: str, job: str | None, more: int, boot: str | None, id: str) -> Reason:
+    fields = {
+        "at": finding.device,
+        "port": finding.port if finding.port != 1 else None,
+        "hop": finding.hop if finding.hop != finding.device else None,
+        "rail": finding.rail,
+        "got": finding.observed,
+        "want": finding.expected,
+        "by": by,
+        "job": job,
+        "more": more,
+        "boot": boot and boot[:4],
+        "id": id,
+        "v": VERSION,
+    }
+    return Reason(finding.check, finding.name, {key: str(value) for key, value in fields.items() if value})
+
+
+def _escape(value: str) -> str:
+    return quote(value, safe=":/+,", errors="replace")
+
+
+def encode(reason: Reason) -> str:
+    """Shortens the longest free texts until the line fits; what identifies the fault is never cut."""
+    values = {"": reason.name or "", **reason.fields}
+    loose = [key for key in values if key not in ("at", "port", "hop", "by", "job", "more", "boot", "id", "v")]
+    values.update({key: values[key][:MAX_LENGTH] for key in loose})
+    while True:
+        words = [f"{key}={_escape(value)}" if key else _escape(value) for key, value in values.items()]
+        line = " ".join([PREFIX + reason.check, *filter(None, words)])
+        longest = max(loose, key=lambda key: len(_escape(values[key])))
+        if len(line) <= MAX_LENGTH or not values[longest]:
+            return line
+        values[longest] = values[longest][:-1]
+
+
+def decode(text: str | None) -> Reason | None:
+    """None unless the whole text is ours: words that a person has added make the reason theirs."""
+    match = _REASON.fullmatch(text or "")
+    if not match:
+        return None
+    pairs = (word.split("=") for word in match[3].split())
+    return Reason(match[1], match[2] and unquote(match[2]), {key: unquote(value) for key, value in pairs})

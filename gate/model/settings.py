@@ -1,0 +1,61 @@
+"""The config as it applies to one node, with its defaults."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from gate.model.catalogue import describe
+from gate.model.profile import Profile
+
+# A rise must reach both figures: (count in the window, count per hour).
+THRESHOLDS = {
+    "symbol_error": (100, 720),
+    "port_rcv_errors": (100, 360),
+    "link_error_recovery": (10, 10),
+    "local_link_integrity_errors": (3, 1),
+    "excessive_buffer_overrun_errors": (3, 1),
+    "rx_pcs_symbol_err_phy": (100, 720),
+    "rx_crc_errors_phy": (100, 360),
+    "rx_crc_errors": (100, 360),
+    "aer_fatal": (1, 0),
+    "retries": (100, 360),
+}
+
+
+class Settings(NamedTuple):
+    mode: str = "observe"
+    profile: Profile | None = None
+    levels: dict[str, str] = {}  # noqa: RUF012
+    deadline: float = 10
+    slurm_timeout: float = 15
+    slurm_bin: str | None = None
+    max_drained: int | str = "20%"
+    cap_retry: float = 60
+    link_grace: float = 600
+    on_drain: tuple[str, ...] = ()
+    thresholds: dict[str, tuple[int, int]] = THRESHOLDS
+    flap_count: int = 3
+    flap_hours: float = 24
+    idle_share: float = 0.1
+    idle_min_bytes: int = 10**9
+    drain_xids: tuple[int, ...] = ()
+    ignore_xids: tuple[int, ...] = ()
+    site_checks: tuple[dict[str, Any], ...] = ()
+    journal_records: int = 1000
+    journal_days: float = 90
+    textfile_dir: str | None = None
+
+    @property
+    def enforcing(self) -> bool:
+        """A node in no profile is only ever recorded."""
+        return self.mode == "enforce" and self.profile is not None
+
+    def level(self, check: str) -> str:
+        return self.levels.get(check) or describe(check).level
+
+    def as_json(self) -> dict[str, Any]:
+        return {**self._asdict(), "profile": self.profile and self.profile.as_json()}
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> Settings:
+        return Settings(**{**fields, "profile": fields["profile"] and Profile.from_json(fields["profile"])})

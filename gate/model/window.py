@@ -1,0 +1,88 @@
+"""What moved on a node between two readings of its counters."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+from gate.model.counters import CEILINGS, RECEIVED, SENT
+from gate.model.facts import Facts
+
+SNAPSHOT_VERSION = 1
+
+
+def snapshot(facts: Facts) -> dict[str, Any]:
+    return {
+        "version": SNAPSHOT_VERSION,
+        "time": time.time(),
+        "boot": facts.boot,
+        "uptime": facts.uptime,
+        "sequence": facts.log.last if facts.log else None,
+        "counters": facts.counters,
+        "instances": facts.instances,
+    }
+
+
+class Movement(NamedTuple):
+    """One port's or PCI function's counters over a window."""
+
+    deltas: dict[str, int]  # those that rose
+    reset: list[str]  # cleared on the way: the delta is a lower bound
+    blind: list[str]  # at their ceiling: no rise can be seen
+    unreadable: list[str]
+    reloaded: bool = False  # its driver was loaded again, so nothing can be compared
+
+    def total(self, names: tuple[str, ...]) -> int:
+        return sum(self.deltas.get(name, 0) for name in names)
+
+    def _bytes(self, units: dict[str, int]) -> int | None:
+        if self.reloaded or not units.keys().isdisjoint(self.reset + self.blind + self.unreadable):
+            return None
+        return max(self.deltas.get(name, 0) * unit for name, unit in units.items())
+
+    @property
+    def sent(self) -> int | None:
+        return self._bytes(SENT)
+
+    @property
+    def received(self) -> int | None:
+        return self._bytes(RECEIVED)
+
+
+class Window(NamedTuple):
+    start: float
+    seconds: float
+    moved: dict[str, Movement]  # by port key or PCI address
+    before: dict[str, dict[str, int | None]]
+
+
+def _movement(before: dict[str, int | None], after: dict[str, int | None]) -> Movement:
+    moved = Movement({}, [], [], [])
+    for name in {**before, **after}:
+        old, new = before.get(name), after.get(name)
+        if old is None or new is None:
+            moved.unreadable.append(name)
+            continue
+        if new < old:
+            moved.reset.append(name)
+            old = 0
+        if new > old:
+            moved.deltas[name] = new - old
+        if new == CEILINGS.get(name):
+            moved.blind.append(name)
+    return moved
+
+
+def between(start: dict[str, Any], end: dict[str, Any]) -> Window:
+    """Compares two snapshots of one boot."""
+    moved = {}
+    for key in {**start["counters"], **end["counters"]}:
+        movement = _movement(start["counters"].get(key, {}), end["counters"].get(key, {}))
+        was, now = start["instances"].get(key), end["instances"].get(key)
+        # Nothing but a new netdev sets its carrier count back.
+        if (was and now and was != now) or "carrier_changes" in movement.reset:
+            movement = Movement({}, [], [], [], reloaded=True)
+        moved[key] = movement
+    # Uptime is proof against a clock that jumps.
+    seconds = end["uptime"] - start["uptime"] if start["uptime"] and end["uptime"] else 0
+    return Window(start["time"], seconds if seconds > 0 else max(end["time"] - start["time"], 0), moved, start["counters"])

@@ -1,0 +1,96 @@
+"""Reads that may block in the kernel for minutes, run so that the caller can walk away from them."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import pickle
+import select
+import time
+from typing import Callable, TypeVar
+
+from gate.model.errors import GateError
+
+T = TypeVar("T")
+_SIGKILL = 9  # the signal module is slow to import
+
+
+class NoAnswer(GateError):
+    """The child crashed, was killed or ran out of time."""
+
+
+def _serve(work: Callable[[], object], pipe: int) -> None:
+    # slurmd waits until all holders of a hook's output have closed it.
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor not in (null, pipe):
+            os.dup2(null, descriptor)
+    try:
+        answer = (work(), None)
+    except Exception as error:
+        answer = (None, f"the reader failed: {error!r}")
+    with open(pipe, "wb") as stream:
+        pickle.dump(answer, stream)
+
+
+def _receive(pipe: int, ends: float) -> bytes | None:
+    poller = select.poll()
+    poller.register(pipe, select.POLLIN)
+    chunks = []
+    while poller.poll(max(ends - time.monotonic(), 0) * 1000):
+        chunks.append(os.read(pipe, 1 << 16))
+        if not chunks[-1]:
+            return b"".join(chunks)
+    return None
+
+
+def in_child(work: Callable[[], T], seconds: float, kill: bool = True) -> T:
+    """The result of work, done in a forked child that is abandoned after that many seconds."""
+    reading, writing = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            _serve(work, writing)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    try:
+        data = _receive(reading, time.monotonic() + seconds)
+    finally:
+        os.close(reading)
+    if data is None and kill:
+        os.kill(pid, _SIGKILL)
+    # A thread that is stuck in the kernel outlives any signal, so never wait for the child.
+    os.waitpid(pid, os.WNOHANG)
+    if data is None:
+        raise NoAnswer(f"no answer within {seconds:.0f} s")
+    try:
+        result: T
+        result, failure = pickle.loads(data)
+    except (pickle.UnpicklingError, EOFError):
+        raise NoAnswer("the reader was killed") from None
+    if failure:
+        raise NoAnswer(failure)
+    return result
+
+
+def side_by_side(tasks: dict[str, Callable[[], None]], seconds: float) -> list[str]:
+    """Runs each task in a thread, and names those that have not ended in time."""
+    ends = time.monotonic() + seconds
+    errors: list[Exception] = []
+
+    def run(task: Callable[[], None], running: _thread.LockType) -> None:
+        try:
+            task()
+        except Exception as error:
+            errors.append(error)
+        running.release()
+
+    locks = {name: _thread.allocate_lock() for name in tasks}
+    for name, lock in locks.items():
+        lock.acquire()
+        _thread.start_new_thread(run, (tasks[name], lock))
+    late = [name for name, lock in locks.items() if not lock.acquire(True, max(ends - time.monotonic(), 0))]
+    if errors:
+        raise errors[0]
+    return late

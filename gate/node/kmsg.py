@@ -1,0 +1,99 @@
+"""Xid, SXid and fatal PCIe messages from the kernel log."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+
+from gate.model.facts import KernelLog, LogEvent
+from gate.node.source import Source
+
+KMSG = "dev/kmsg"
+_RECORD_LIMIT = 8192
+# A flood of application errors must not cost memory without end; the newest are kept.
+MAX_EVENTS = 20000
+_SLOT = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(\.[0-7])?"
+# A process's name is its owner's choice. It has 15 characters, too few to forge any of these from the start.
+_XID = rf"NVRM: Xid \((?:PCI:)?{_SLOT}(?: GPU-[A-Z]+:\d+)*\): (\d{{1,4}}),"
+_LOST = rf"NVRM: GPU (?:at )?{_SLOT}:? (?:GPU )?has fallen off the bus"
+_SXID = rf"nvidia-nvswitch\d+: SXid \(PCI:{_SLOT}\): (\d{{1,6}}), (Fatal|Non-fatal)"
+_AER = rf"\S+ {_SLOT}: (?:AER: )?PCIe Bus Error: severity=Uncorrect(?:ed|able) \(Fatal\)"
+_FALLEN_OFF_BUS = 79
+RECOVERY_ACTION = 154
+# Reset, reboot, drain peer traffic, drain and reset.
+_SERIOUS_ACTIONS = ("1", "2", "3", "4")
+
+
+def _says_fatal(code: int, text: str) -> bool:
+    """The driver's words follow the process's name, so the last match is the driver's."""
+    if code == RECOVERY_ACTION:
+        return "".join(re.findall(r" to 0x(\w+) \(", text)[-1:]) in _SERIOUS_ACTIONS
+    return re.findall(r"(Fatal|Nonfatal) +XC\d", text)[-1:] == ["Fatal"]
+
+
+def parse_message(text: str) -> tuple[str, str, int, bool] | None:
+    """The kind, PCI address, code and fatality of a kernel message, if it is one that the gate follows."""
+    if match := re.match(_XID, text):
+        kind, code, fatal = "xid", int(match[3]), _says_fatal(int(match[3]), text)
+    elif match := re.match(_LOST, text):
+        kind, code, fatal = "xid", _FALLEN_OFF_BUS, True
+    elif match := re.match(_SXID, text):
+        kind, code, fatal = "sxid", int(match[3]), match[4] == "Fatal"
+    elif match := re.match(_AER, text):
+        kind, code, fatal = "aer", 0, True
+    else:
+        return None
+    return kind, (match[1] + (match[2] or ".0")).lower(), code, fatal
+
+
+def _header(record: bytes) -> tuple[int, int, int] | None:
+    try:
+        priority, sequence, microseconds = map(int, record.partition(b";")[0].split(b",")[:3])
+    except ValueError:
+        return None
+    return priority, sequence, microseconds
+
+
+def parse_records(records: list[bytes], after: int) -> KernelLog | None:
+    """Works back from the newest record, so that old ones cost nothing."""
+    first = next(filter(None, map(_header, records)), None)
+    last = next(filter(None, map(_header, reversed(records))), None)
+    if not first or not last:
+        return None
+    events = []
+    for record in reversed(records):
+        header = _header(record)
+        if header and header[1] <= after:
+            break
+        # Only the kernel itself can write facility 0.
+        if header and header[0] < 8 and (b"Xid" in record or b"off the bus" in record or b"(Fatal)" in record):
+            message = parse_message(record.partition(b";")[2].partition(b"\n")[0].decode(errors="replace"))
+            if message and len(events) < MAX_EVENTS:
+                events.append(LogEvent(header[1], header[2] / 1e6, *message))
+    return KernelLog(first[1], last[1], events[::-1])
+
+
+def _device_records(descriptor: int) -> list[bytes]:
+    records = []
+    while True:
+        try:
+            records.append(os.read(descriptor, _RECORD_LIMIT))
+        except BrokenPipeError:  # overwritten while we read; the next read goes on from the oldest
+            continue
+        except BlockingIOError:
+            return records
+        if not records[-1]:
+            return records
+
+
+def read_log(source: Source, after: int) -> KernelLog | None:
+    """The events with a sequence number above after; None where the log cannot be read."""
+    try:
+        with open(os.open(source.locate(KMSG), os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as log:
+            if stat.S_ISREG(os.fstat(log.fileno()).st_mode):
+                content = log.readall()
+                return parse_records(content.split(b"\n"), after) if content else KernelLog(0, -1, [])
+            return parse_records(_device_records(log.fileno()), after)
+    except OSError:
+        return None

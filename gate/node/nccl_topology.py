@@ -1,0 +1,55 @@
+"""The PCI layout that a cloud publishes for NCCL, because its guests see a flat tree."""
+
+from __future__ import annotations
+
+import os
+import re
+from xml.etree import ElementTree
+
+from gate.model.errors import GateError
+from gate.model.facts import Function
+from gate.node.source import Source
+
+DEFAULT_FILE = "var/run/nvidia-topologyd/virtualTopology.xml"
+SIZE_LIMIT = 1 << 20
+_DEPTH_LIMIT = 16
+
+
+def find_topology_file(root: str) -> str | None:
+    """Where NCCL would look: its variable, then /etc/nccl.conf, then its default."""
+    source = Source(root)
+    configured = re.findall(r"^NCCL_TOPO_FILE=(.+?)\s*$", source.text("etc/nccl.conf") or "", re.MULTILINE)
+    variable = os.environ.get("NCCL_TOPO_FILE")
+    candidates = [source.root + name.lstrip("/") for name in (variable, *configured, DEFAULT_FILE) if name]
+    if variable:
+        candidates.insert(1, variable)
+    return next(filter(os.path.isfile, candidates), None)
+
+
+def _walk(element: ElementTree.Element, above: tuple[str, ...], numa: int, found: dict[str, Function]) -> None:
+    for child in element.findall("pci"):
+        address = child.get("busid", "").lower()
+        chain = (*(above or (f"root of {address}",)), address)
+        if child.find("pci") is None:
+            found[address] = Function(address, chain[0], chain, numa=numa)
+        elif len(chain) < _DEPTH_LIMIT:
+            # The file leaves out the port of the switch that each child hangs on.
+            for index, grandchild in enumerate(child.findall("pci")):
+                holder = ElementTree.Element("port")
+                holder.append(grandchild)
+                _walk(holder, (*chain, f"port {index} of {address}"), numa, found)
+
+
+def read_topology_file(path: str) -> dict[str, Function]:
+    """The endpoints by PCI address, each with the chain that the file implies."""
+    found: dict[str, Function] = {}
+    try:
+        if os.path.getsize(path) > SIZE_LIMIT:
+            raise GateError(f"{path}: larger than {SIZE_LIMIT} bytes, which no topology file is")
+        for cpu in ElementTree.parse(path).getroot().iter("cpu"):
+            _walk(cpu, (), int(cpu.get("numaid", "-1")), found)
+    except (OSError, ValueError, LookupError, ElementTree.ParseError) as error:
+        raise GateError(f"{path}: not a readable NCCL topology file: {error}") from None
+    if not found:
+        raise GateError(f"{path}: no <pci> device under a <cpu>, so this is no NCCL topology file")
+    return found

@@ -1,0 +1,64 @@
+"""The netdev under a RoCE port. These files take a lock that the whole host shares, and can stall."""
+
+from __future__ import annotations
+
+from gate.model.facts import Port
+from gate.node.pci import DEVICES
+from gate.node.source import Source
+
+NET = "sys/class/net"
+_SMALLEST_MTU = 68
+# What mlx5 prints for an Ethernet mode that it has no InfiniBand name for.
+_PLACEHOLDER_RATE = (40.0, 4)
+
+
+def _gigabits(source: Source, netdev: str) -> float | None:
+    speed = source.number(f"{NET}/{netdev}/speed")
+    return speed / 1000 if speed and speed > 0 else None
+
+
+def _up(source: Source, netdev: str) -> bool | None:
+    if source.text(f"{NET}/{netdev}/operstate") in ("down", "lowerlayerdown"):
+        return False
+    return {"0": False, "1": True}.get(source.text(f"{NET}/{netdev}/carrier") or "")
+
+
+def _own_netdev(source: Source, port: Port) -> str | None:
+    names = source.names(f"{DEVICES}/{port.address}/net") or [] if port.address else []
+    if len(names) > 1:
+        names = [name for name in names if source.number(f"{NET}/{name}/dev_port") == port.number - 1]
+    return names[0] if names else None
+
+
+def _bond_members(source: Source, port: Port, netdev: str) -> list[str]:
+    """The GID may name the bond itself, a VLAN on it, or one of its legs."""
+    members = source.text(f"{NET}/{netdev}/bonding/slaves")
+    if not members and "bond" in port.name:
+        members = source.text(f"{NET}/{_own_netdev(source, port) or netdev}/master/bonding/slaves")
+    return (members or "").split()
+
+
+def add_netdev(source: Source, port: Port) -> Port:
+    netdev = port.netdev or port.parent or _own_netdev(source, port)
+    if not netdev or not port.active:
+        return port._replace(netdev=netdev)
+    mtu = source.number(f"{NET}/{netdev}/mtu")
+    legs = tuple((leg, _up(source, leg), _gigabits(source, leg)) for leg in _bond_members(source, port, netdev))
+    if (port.rate, port.lanes) == _PLACEHOLDER_RATE:
+        port = port._replace(rate=_gigabits(source, netdev) or port.rate, lanes=None)
+    return port._replace(netdev=netdev, mtu=mtu if mtu and mtu >= _SMALLEST_MTU else None, legs=legs or None)
+
+
+def wires(source: Source, port: Port) -> list[str]:
+    """The netdevs that have a cable: a bond's legs, or the one under a VLAN."""
+    if port.legs:
+        return [name for name, _, _ in port.legs]
+    netdev = port.parent or _own_netdev(source, port) or port.netdev
+    return [netdev] if netdev else []
+
+
+def read_net_counters(source: Source, netdev: str) -> dict[str, int | None]:
+    return {
+        "carrier_changes": source.number(f"{NET}/{netdev}/carrier_changes"),
+        "rx_crc_errors": source.number(f"{NET}/{netdev}/statistics/rx_crc_errors"),
+    }

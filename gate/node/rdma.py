@@ -1,0 +1,113 @@
+"""RDMA devices and their ports, from sysfs. On mlx5, each state, rate or counter is a firmware command."""
+
+from __future__ import annotations
+
+import os
+
+from gate.model.counters import FOLLOWED
+from gate.model.facts import Port
+from gate.node import pci
+from gate.node.gids import routable_gid
+from gate.node.net import NET
+from gate.node.source import Source
+
+INFINIBAND = "sys/class/infiniband"
+_STATES = {"0": "NOP", "1": "DOWN", "2": "INIT", "3": "ARMED", "4": "ACTIVE", "5": "ACTIVE_DEFER"}
+_PHYSICAL = {
+    "1": "Sleep",
+    "2": "Polling",
+    "3": "Disabled",
+    "4": "Training",
+    "5": "LinkUp",
+    "6": "LinkErrorRecovery",
+    "7": "PhyTest",
+}
+_LINK_LAYERS = ("InfiniBand", "Ethernet", "Unknown")
+_SWITCH_MANAGEMENT = b"SW_MNG"
+
+
+def _whereabouts(source: Source, name: str) -> tuple[str | None, str | None] | None:
+    """The device's PCI address and, for a software device, its netdev. None for a sub-function."""
+    target = source.link(f"{INFINIBAND}/{name}") or ""
+    _, chain = pci.position(target)
+    if chain:
+        return None if ".sf." in target else (chain[-1], None)
+    parent = source.text(f"{INFINIBAND}/{name}/parent")
+    _, chain = pci.position(source.link(f"{NET}/{parent}" if parent else f"{INFINIBAND}/{name}/device") or "")
+    return (chain[-1] if chain else None), parent
+
+
+def list_ports(source: Source) -> tuple[list[Port], bool]:
+    """Every RDMA port with its identity alone, and whether the list is certainly complete."""
+    names = source.names(INFINIBAND)
+    ports, complete = [], names is not None
+    for name in names or []:
+        where = _whereabouts(source, name)
+        numbers = source.names(f"{INFINIBAND}/{name}/ports")
+        complete &= numbers is not None
+        if where:
+            ports += [Port(name, int(number), *where) for number in numbers or [] if number.isdecimal()]
+    return ports, complete
+
+
+def folder_of(port: Port) -> str:
+    return f"{INFINIBAND}/{port.name}/ports/{port.number}"
+
+
+def _named(text: str | None, names: dict[str, str]) -> str | None:
+    number, colon, _ = (text or "").partition(":")
+    return names.get(number) if colon else None
+
+
+def parse_rate(text: str) -> tuple[float | None, int | None]:
+    """Gb/s and lanes from a text such as "400 Gb/sec (4X NDR)"."""
+    rate, _, rest = text.partition(" Gb/sec (")
+    try:
+        return float(rate) or None, int(rest.partition("X")[0])
+    except ValueError:
+        return None, None
+
+
+def read_port(source: Source, port: Port, survey: bool) -> Port:
+    folder = folder_of(port)
+    layer = source.text(f"{folder}/link_layer")
+    port = port._replace(
+        state=_named(source.text(f"{folder}/state"), _STATES),
+        physical=_named(source.text(f"{folder}/phys_state"), _PHYSICAL),
+        link_layer=layer if layer in _LINK_LAYERS else None,
+    )
+    if not port.active:  # the rate of a port that is down is a placeholder
+        return port
+    rate, lanes = parse_rate(source.text(f"{folder}/rate") or "")
+    port = port._replace(rate=rate, lanes=lanes)
+    if port.link_layer != "Ethernet":
+        return port
+    gid, index = routable_gid(source, folder, prefer_ipv4=survey)
+    return port._replace(gid=gid, gid_index=index, netdev=source.text(f"{folder}/gid_attrs/ndevs/{index or 0}"))
+
+
+def read_firmware(source: Source, port: Port) -> str | None:
+    return source.text(f"{INFINIBAND}/{port.name}/fw_ver")
+
+
+def manages_switch(source: Source, port: Port) -> bool:
+    """Whether this is the adapter through which an HGX B200 or B300 manages its NVSwitches."""
+    return bool(port.address) and _SWITCH_MANAGEMENT in (source.data(f"{pci.DEVICES}/{port.address}/vpd") or b"")
+
+
+def read_port_counters(source: Source, port: Port) -> dict[str, int | None]:
+    counters = {}
+    for folder in (f"{folder_of(port)}/hw_counters", f"{folder_of(port)}/counters"):
+        for name in source.names(folder) or []:
+            if name in FOLLOWED:
+                value = source.number(f"{folder}/{name}")
+                counters[name] = value if value is not None and 0 <= value < 2**64 else None
+    return counters
+
+
+def instance(source: Source, port: Port) -> str:
+    """Differs once the driver has been loaded again, which gives the port a new sysfs inode."""
+    try:
+        return str(os.stat(source.locate(folder_of(port))).st_ino) if source.live else port.name
+    except OSError:
+        return ""

@@ -1,0 +1,174 @@
+"""Reads a node's devices into facts: all of them side by side, in a child, under one deadline."""
+
+from __future__ import annotations
+
+import time
+from functools import partial
+from typing import Callable, NamedTuple
+
+from gate.model.facts import Facts, Function, Port
+from gate.model.profile import Profile
+from gate.node import net, pci, rdma
+from gate.node.ethtool import read_ethtool
+from gate.node.isolation import NoAnswer, in_child, side_by_side
+from gate.node.kmsg import read_log
+from gate.node.source import Source
+
+# Time for the child to report what is stuck, once the deadline has passed.
+_REPORTING_SECONDS = 1.0
+_GUEST_VENDORS = ("QEMU", "VMware, Inc.", "Xen")
+
+
+class Request(NamedTuple):
+    """Without a profile it is a survey: every GPU and RDMA port, and all that gate init needs of them."""
+
+    profile: Profile | None
+    counters: bool = False
+    log_after: tuple[str | None, int] | None = None  # the boot and sequence number that were seen last
+    firmware: bool = False
+    skip: frozenset[str] = frozenset()  # devices that are known to block
+    trail: bool = False
+
+
+def _read_host(source: Source, facts: Facts, request: Request) -> None:
+    facts.boot = source.text("proc/sys/kernel/random/boot_id")
+    if facts.boot and facts.boot.strip("0123456789abcdef-"):
+        facts.boot = None
+    seconds = (source.text("proc/uptime") or "").partition(" ")[0]
+    facts.uptime = float(seconds) if seconds.replace(".", "", 1).isdecimal() else None
+    if request.log_after:
+        boot, sequence = request.log_after
+        facts.log = read_log(source, sequence if boot == facts.boot else -1)
+    if not request.profile or not all(device.links for device in request.profile.devices if device.gates):
+        facts.guest = (
+            "hypervisor" in (source.text("proc/cpuinfo") or "").split()
+            or source.text("sys/class/dmi/id/sys_vendor") in _GUEST_VENDORS
+            or source.text("sys/class/dmi/id/product_name") == "Virtual Machine"
+        )
+
+
+class _Reading:
+    """One pass over the machine. A device's thread reads the device first and then the bridges above it."""
+
+    def __init__(self, root: str, request: Request) -> None:
+        self.request = request
+        self.facts = Facts()
+        self.sources = {"": Source(root)}
+        self.bridge_readers: dict[str, str] = {}
+        devices = request.profile.devices if request.profile else []
+        self.capabilities = not request.profile or any(d.gates and d.address and not d.links for d in devices)
+        self.gating = {device.adapter for device in devices if device.gates}
+
+    def targets(self) -> dict[str, tuple[str | None, list[Port]]]:
+        """Each GPU or adapter, with its PCI address and ports."""
+        source, profile = self.sources[""], self.request.profile
+        ports, complete = rdma.list_ports(source)
+        targets: dict[str, tuple[str | None, list[Port]]] = {}
+        if not profile:
+            gpus, others = pci.discover(source)
+            self.gating = {*gpus, *(port.key.rpartition("/")[0] for port in ports)}
+            targets.update({address: (address, []) for address in gpus + others})
+            for port in ports:
+                targets.setdefault(port.key.rpartition("/")[0], (port.address, []))[1].append(port)
+            return targets
+        found = {f"{port.name}/{port.number}": port for port in ports} | {port.key: port for port in ports}
+        for device in profile.devices:
+            mine = targets.setdefault(device.adapter, (device.address, []))[1]
+            if device.key in found:
+                mine.append(found[device.key])
+            elif device.port and complete:
+                self.facts.absent.add(device.key)
+        return targets
+
+    def read_endpoint(self, source: Source, address: str, gates: bool) -> Function | None:
+        function = pci.locate(source, address)
+        if function:
+            function = pci.identify(source, function)
+        if not function or not function.id:
+            if source.absent(f"{pci.DEVICES}/{address}") and source.names(pci.DEVICES):
+                self.facts.absent.add(address)
+                return None
+            if not function:
+                return None
+        self.facts.functions[address] = function
+        if not function.asleep:
+            source.own = True
+            function = self.facts.functions[address] = pci.probe(source, function, gates, self.capabilities)
+        return function
+
+    def read_port(self, source: Source, port: Port, gates: bool) -> None:
+        key, survey = port.key, not self.request.profile
+        self.facts.ports[key] = port
+        source.own = True
+        port = rdma.read_port(source, port, survey)
+        if survey or self.request.firmware:
+            port = port._replace(firmware=rdma.read_firmware(source, port))
+        if survey:
+            port = port._replace(manages_switch=rdma.manages_switch(source, port))
+        self.facts.ports[key] = port
+        counting = gates and self.request.counters
+        if counting:
+            self.facts.instances[key] = rdma.instance(source, port)
+            self.facts.counters[key] = rdma.read_port_counters(source, port)
+        source.own = False
+        if port.link_layer == "Ethernet":
+            port = self.facts.ports[key] = net.add_netdev(source, port)
+            if counting:
+                self.facts.counters[key] = {**self.facts.counters[key], **_wire_counters(source, port)}
+
+    def read_path(self, source: Source, function: Function, name: str) -> None:
+        source.own = False
+        for depth, address in enumerate(function.chain):
+            if self.bridge_readers.setdefault(address, name) != name:
+                continue
+            if address != function.address and not function.asleep:
+                self.facts.functions[address] = pci.read_bridge(source, function, depth, self.capabilities)
+            if self.request.counters:
+                self.facts.counters[address] = pci.read_aer(source, address)
+
+    def read_device(self, name: str, address: str | None, ports: list[Port]) -> None:
+        source, gates = self.sources[name], name in self.gating
+        function = self.read_endpoint(source, address, gates) if address else None
+        if function and function.dead:
+            self.facts.ports.update({port.key: port for port in ports})
+            return
+        for port in ports:
+            self.read_port(source, port, gates)
+        if function and gates:
+            self.read_path(source, function, name)
+
+    def run(self, seconds: float) -> Facts:
+        ends = time.monotonic() + seconds
+        targets = self.targets()
+        tasks: dict[str, Callable[[], None]] = {"": partial(_read_host, self.sources[""], self.facts, self.request)}
+        for name, (address, ports) in targets.items():
+            self.sources[name] = Source(self.sources[""].root)
+            tasks[name] = partial(self.read_device, name, address, ports)
+        tasks = {name: task for name, task in tasks.items() if name not in self.request.skip}
+        for name in side_by_side(tasks, ends - time.monotonic()):
+            source = self.sources[name]
+            # A starved machine, or many slow reads, is no evidence against the device.
+            stuck = source.own and time.monotonic() - source.since >= seconds / 2
+            (self.facts.hung if stuck else self.facts.late)[name] = "".join(source.trail[-1:])
+        if self.request.trail:
+            self.facts.paths = [path for source in self.sources.values() for path in source.trail]
+        return self.facts
+
+
+def _wire_counters(source: Source, port: Port) -> dict[str, int | None]:
+    """A bond's counters are the sums over its legs."""
+    totals: dict[str, int | None] = {}
+    for netdev in net.wires(source, port):
+        for name, value in {**net.read_net_counters(source, netdev), **read_ethtool(source, netdev)}.items():
+            so_far = totals.get(name, 0)
+            totals[name] = None if value is None or so_far is None else so_far + value
+    return totals
+
+
+def read_node(root: str, request: Request, seconds: float) -> Facts:
+    try:
+        return in_child(lambda: _Reading(root, request).run(seconds), seconds + _REPORTING_SECONDS)
+    except (NoAnswer, OSError) as error:
+        facts = Facts()
+        facts.failure = str(error)
+        return facts
