@@ -1,0 +1,157 @@
+"""What one rail's results say about each node on it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import groupby
+
+from gate.sweep.blame.groups import find_groups
+from gate.sweep.blame.marks import Figures, Rail, results_at
+from gate.sweep.blame.odds import Tally, alike, chance, combined, tally
+from gate.sweep.blame.records import name_order
+
+BLAME_RISK = 1e-3  # the chance that an assessment blames any healthy node
+SUSPECT_RISK = 0.05
+MIN_PARTNERS = 6
+LEAF_RUN = 4  # this many slow nodes with consecutive names may well share a switch
+BAD_LUCK = Tally(200, 1000)  # routing alone makes up to a fifth of pairs slow
+REST = -1  # the side of the nodes that are in no group
+
+
+class Evidence:
+    """A side is a group, or the rest. A healthy node is fast on its own side, a bad one on none.
+
+    Outliers are the nodes that are plainly slower than the others. A result with one of them says
+    nothing about the partner, and nothing about the background rate.
+    """
+
+    def __init__(self, figures: Figures, mark: float) -> None:
+        self.results = results_at(figures, mark)
+        self.counts = {node: Tally(sum(row.values()), len(row)) for node, row in self.results.items()}
+        self.groups = find_groups(self.results, self.counts)
+        self.side = dict.fromkeys(self.results, REST)
+        for index, group in enumerate(self.groups):
+            self.side.update(dict.fromkeys(group.nodes, index))
+        self.outliers: set[str] = set()
+        self.background = Tally()
+        self._find_outliers()
+        self.sizes = Counter(side for node, side in self.side.items() if node not in self.outliers)
+        if self.groups and self.sizes[REST] < MIN_PARTNERS:
+            del self.sizes[REST]  # a few strays are not a part of the fabric
+        # weigh() widens these two to all rails.
+        self.pooled = self.background
+        self.all_sides = len(self.sizes)
+
+    def by_side(self, node: str) -> dict[int, Tally]:
+        results: dict[int, list[bool]] = defaultdict(list)
+        for partner, slow in self.results[node].items():
+            if partner not in self.outliers:
+                results[self.side[partner]].append(slow)
+        return {side: tally(slow) for side, slow in results.items()}
+
+    def other_pairs(self, node: str) -> Tally:
+        if node in self.outliers:
+            return self.pooled
+        return self.pooled.without(self.by_side(node).get(self.side[node], Tally()))
+
+    def risks(self, node: str) -> dict[int, float]:
+        """For each side, the chance that some healthy node of it looks as slow as this one does."""
+        counts, others = self.by_side(node), self.other_pairs(node)
+        return {
+            side: chance(counts.get(side, Tally()), others) * (size + 1) * self.all_sides
+            for side, size in self.sizes.items()
+        }
+
+    @cached_property
+    def doubted(self) -> set[str]:
+        """The nodes that are blamed or suspect."""
+        return {node for node, count in self.counts.items() if count.slow and self._in_doubt(node)}
+
+    @cached_property
+    def blamed(self) -> set[str]:
+        if self.slow_everywhere:
+            return set()
+        return {node for node in self.doubted - self.maybe_a_leaf if self._beyond_doubt(node)}
+
+    @cached_property
+    def maybe_a_leaf(self) -> set[str]:
+        """Those in a run of doubted neighbours by name who have met too few of that run."""
+        if len(self.doubted) < LEAF_RUN:
+            return set()
+        unsure = set()
+        for is_doubted, nodes in groupby(sorted(self.results, key=name_order), self.doubted.__contains__):
+            run = set(nodes)
+            if is_doubted and len(run) >= LEAF_RUN:
+                enough = min(len(run) - 1, LEAF_RUN)
+                unsure |= {node for node in run if len(run.intersection(self.results[node])) < enough}
+        return unsure
+
+    @cached_property
+    def slow_everywhere(self) -> bool:
+        if self.groups or self.background.total < MIN_PARTNERS or not self.background.mostly_slow:
+            return False
+        slow = sum(count.slow > count.fast for count in self.counts.values())
+        return 4 * slow > 3 * len(self.results)
+
+    @property
+    def congested(self) -> bool:
+        """Whether far more pairs are slow than routing explains, with no node or group to account for it."""
+        return self.background.slow > self.background.fast / 2 and chance(self.background, BAD_LUCK) < BLAME_RISK
+
+    def proves(self, node: str) -> bool:
+        return node in self.counts and self.counts[node].fast > 0 and node not in self.doubted
+
+    def _find_outliers(self) -> None:
+        """Start with all who might be and let go of those who are not: else bad nodes hide each other."""
+        self.outliers = {
+            node
+            for node, count in self.counts.items()
+            if count.slow >= 3 and all(side.mostly_slow for side in self.by_side(node).values())
+        }
+        while True:
+            self.background = tally(
+                slow
+                for a, row in self.results.items()
+                if a not in self.outliers
+                for b, slow in row.items()
+                if a < b and b not in self.outliers and self.side[a] == self.side[b]
+            )
+            kept = {node for node in self.outliers if self._stands_out(node)}
+            if kept == self.outliers:
+                return
+            self.outliers = kept
+
+    def _stands_out(self, node: str) -> bool:
+        return chance(combined(self.by_side(node).values()), self.background) * len(self.results) < SUSPECT_RISK
+
+    def _in_doubt(self, node: str) -> bool:
+        if self.counts[node].slow <= 2 and self.counts[node].fast:
+            return False
+        counts = self.by_side(node)
+        if counts.keys().isdisjoint({REST, self.side[node]}) and self.counts[node].slow < 3:
+            return False  # it has met only bad nodes and the far side of a slow switch
+        if counts and all(count.mostly_slow for count in counts.values()):
+            return True
+        return bool(counts) and max(self.risks(node).values(), default=1) < SUSPECT_RISK
+
+    def _beyond_doubt(self, node: str) -> bool:
+        counts = self.by_side(node).values()
+        if combined(counts).total < MIN_PARTNERS or any(count.slow < 2 * count.fast for count in counts):
+            return False
+        passed_with = {partner for partner, slow in self.results[node].items() if not slow}
+        if passed_with and passed_with <= self.outliers:
+            return False  # fast with the accused alone: a group too small to show
+        return max(self.risks(node).values(), default=1) < BLAME_RISK
+
+
+def weigh(rails: Mapping[Rail, Figures], marks: Mapping[Rail, float]) -> dict[Rail, Evidence]:
+    """Each rail's evidence. Rails with a like background rate share it, for a steadier estimate."""
+    evidence = {rail: Evidence(figures, marks[rail]) for rail, figures in rails.items()}
+    backgrounds = [rail.background for rail in evidence.values()]
+    all_sides = sum(len(rail.sizes) for rail in evidence.values())
+    for rail in evidence.values():
+        rail.pooled = combined(other for other in backgrounds if alike(rail.background, other))
+        rail.all_sides = all_sides
+    return evidence

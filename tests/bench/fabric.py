@@ -1,0 +1,129 @@
+"""The real planner and blame on a simulated fabric: python -m tests.bench.fabric [--seeds N] [SCENARIO...]
+
+Exits 1 if a target is missed. With --scale it measures time and memory against the number of nodes.
+"""
+
+import argparse
+import sys
+import time
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from statistics import mean
+from typing import NamedTuple
+
+from gate.sweep.blame import assess
+from gate.sweep.rounds import next_round
+from tests.lab.fabric import LEAF_SIZE, Fabric
+
+
+def leaf(seed):
+    fabric = Fabric(seed)
+    start = LEAF_SIZE * fabric.random.randrange(len(fabric.nodes) // LEAF_SIZE)
+    fabric.slow_leaf(fabric.nodes[start : start + LEAF_SIZE])
+    return fabric
+
+
+def scattered_leaf(seed):
+    """Names say nothing about the cabling."""
+    fabric = Fabric(seed)
+    fabric.slow_leaf(fabric.random.sample(fabric.nodes, LEAF_SIZE))
+    return fabric
+
+
+def spine(seed):
+    fabric = Fabric(seed, bad=0)
+    fabric.slow_spine()
+    return fabric
+
+
+# The fabric, the most tests for each node and rail, and the most rounds.
+SCENARIOS = {
+    "plain": (Fabric, 1.6, 12),
+    "leaf": (leaf, 1.8, 22),
+    "scattered-leaf": (scattered_leaf, 1.8, 22),
+    "spine": (spine, 1.8, 22),
+}
+
+
+class Night(NamedTuple):
+    bad: int
+    found: int
+    wronged: int
+    tests: float  # a test counts for both of its ends
+    rounds: int
+    fabric_reported: bool
+
+
+def night(scenario, seed):
+    fabric = SCENARIOS[scenario][0](seed)
+    measurements, rounds = fabric.sweep()
+    result = assess(measurements, fabric.expected)
+    blamed = {(node, rail) for node, rail, _ in result.blamed}
+    return Night(
+        bad=len(fabric.bad),
+        found=len(blamed & fabric.bad.keys()),
+        wronged=len(blamed - fabric.bad.keys()),
+        tests=2 * len(measurements) / (len(fabric.nodes) * len(fabric.rails)),
+        rounds=len(rounds),
+        fabric_reported=bool(result.groups or result.slow_rails),
+    )
+
+
+def misses(scenario, nights):
+    _, tests, rounds = SCENARIOS[scenario]
+    targets = {
+        "bad rails blamed": sum(n.found for n in nights) >= 0.999 * sum(n.bad for n in nights),
+        "no healthy rail blamed": not any(n.wronged for n in nights),
+        "tests": max(n.tests for n in nights) <= tests,
+        "rounds": max(n.rounds for n in nights) <= rounds,
+    }
+    return [name for name, met in targets.items() if not met]
+
+
+def report(scenario, nights):
+    _, _, _, tests, rounds, _ = zip(*nights)
+    print(
+        f"{scenario}: {sum(n.found for n in nights)} of {sum(n.bad for n in nights)} bad rails blamed, "
+        f"{sum(n.wronged for n in nights)} healthy; tests mean {mean(tests):.2f}, most {max(tests):.2f}; "
+        f"rounds mean {mean(rounds):.1f}, most {max(rounds)}; "
+        f"fabric reported on {sum(n.fabric_reported for n in nights)} of {len(nights)} nights; "
+        f"missed: {', '.join(misses(scenario, nights)) or 'nothing'}",
+        flush=True,
+    )
+
+
+def scale():
+    for nodes in (1000, 2500, 5000, 10000):
+        fabric = Fabric(0, nodes)
+        start = time.process_time()
+        measurements, rounds = fabric.sweep()
+        each = (time.process_time() - start) / (len(rounds) + 1)
+        tracemalloc.start()
+        next_round(fabric.nodes, fabric.rails, measurements, fabric.expected, 0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"{nodes} nodes: {len(rounds)} rounds, {each:.2f} s of CPU each, peak {peak / 2**20:.0f} MiB")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(SCENARIOS))
+    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--scale", action="store_true")
+    options = parser.parse_args()
+    if options.scale:
+        return scale()
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    missed = []
+    with ProcessPoolExecutor() as pool:
+        for scenario in options.scenarios or SCENARIOS:
+            nights = list(pool.map(partial(night, scenario), seeds))
+            report(scenario, nights)
+            missed += misses(scenario, nights)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,92 @@
+"""`make demo`: the gate on a private cluster of real Slurm daemons and constructed nodes."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import sys
+import textwrap
+
+from tests.lab import faults
+from tests.lab.gated import BIN, OTHER_RAIL, RAIL, GatedCluster
+from tests.lab.slurm import USER, wait_for
+
+JOB = 'echo "the script ran on $SLURM_JOB_NODELIST"'
+
+
+def say(text):
+    print(f"\n{textwrap.fill(text, 100)}", flush=True)
+
+
+def show(lab, name, *argv, node="n1"):
+    """Runs a command of Slurm or of the gate, and prints it as typed, with its output."""
+    ours = name.startswith("gate")
+    print(f"\n{node if name == 'gate' else 'head'}$ {shlex.join([name, *argv])}")
+    env = {**lab.gate_env, "SLURMD_NODENAME": node, "COLUMNS": str(shutil.get_terminal_size((120, 24))[0])}
+    done = lab.run(BIN / name if ours else name, *argv, env=env, check=not ours)
+    print(textwrap.indent((done.stdout + done.stderr).rstrip(), "  "), flush=True)
+    if done.returncode > 1:
+        sys.exit(f"{name} could not run")
+
+
+def submit(lab, *options):
+    print(f"\nhead$ sbatch {' '.join(options)} job.sh")
+    job = lab.submit(JOB, *options, user=USER)
+    print(f"  Submitted batch job {job}", flush=True)
+    return job
+
+
+def show_output(lab, job):
+    lab.wait_job(job)
+    show(lab, "cat", f"{job}.out")
+
+
+def healthy_cluster(lab):
+    say("Four nodes have two GPUs and two InfiniBand rails each. `gate init` has learned their profile.")
+    show(lab, "gate", "topo")
+    show(lab, "gate", "check")
+    show_output(lab, submit(lab, "--nodes=2"))
+    say(f"The job's prologs and epilogs passed, and made {len(lab.calls())} calls to Slurm.")
+
+
+def bad_node_at_job_start(lab):
+    say("A NIC of n2 now trains at 8 PCIe lanes of 16. Its port is up; a job would merely be slow.")
+    faults.narrow(lab.tree("n2"), RAIL)
+    job = submit(lab, "--nodes=2")
+    wait_for(lambda: lab.events("prolog", "1", job), "the prolog to refuse the job")
+    say("The prolog has drained n2 and requeued the job, before its script could start.")
+    show(lab, "sinfo", "-R", "-o", "%N %E")
+    show(lab, "squeue", "-h", "-j", job, "-O", "AdminComment:")
+    show_output(lab, job)
+
+
+def errors_during_a_job(lab):
+    say("A cable of n3 goes bad during a job, while the other rail is only congested.")
+    with lab.running("--nodelist=n3") as job:
+        faults.bump(lab.tree("n3"), OTHER_RAIL, "symbol_error", 5000)
+        faults.bump(lab.tree("n3"), RAIL, "port_xmit_wait", 900_000_000)
+    say(f"The epilog has compared the counters with the prolog's snapshot, and tied the errors to job {job}.")
+    show(lab, "gate", "history", "--job", job, node="n3")
+
+
+def report(lab):
+    say("The report says what is drained, why, and what to do.")
+    show(lab, "gate-report")
+
+
+CHAPTERS = [healthy_cluster, bad_node_at_job_start, errors_during_a_job, report]
+
+
+def main():
+    say(
+        "Starting munged, slurmctld and four slurmd. The daemons are real; the hardware is constructed files."
+    )
+    with GatedCluster() as lab:
+        for number, chapter in enumerate(CHAPTERS, 1):
+            say(f"=== {number}. {chapter.__name__.replace('_', ' ').capitalize()} ===")
+            chapter(lab)
+    say("The cluster is stopped and its files are removed.")
+
+
+if __name__ == "__main__":
+    main()

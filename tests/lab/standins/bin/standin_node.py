@@ -1,0 +1,79 @@
+"""What the stand-ins share: the node's behaviour, and meeting the other end."""
+
+import fcntl
+import json
+import os
+import resource
+import signal
+import socket
+from pathlib import Path
+
+NODE = os.environ["SLURMD_NODENAME"]
+FOLDER = Path(os.environ["GATE_STANDINS"])
+HEALTHY = {
+    "gbps": 390.0,
+    "latency_us": 1.9,
+    "p99_us": 2.4,
+    "cuda": True,
+    "gpus": [],
+    "copy_gbytes": 55.3,
+    "peer_gbytes": 370.0,
+    "fault": None,
+}
+
+
+def behaviour(tool, device=None):
+    file = FOLDER / f"{NODE}.json"
+    node = json.loads(file.read_text()) if file.exists() else {}
+    return {
+        **HEALTHY,
+        **node,
+        **node.get("tools", {}).get(tool, {}),
+        **node.get("devices", {}).get(device, {}),
+    }
+
+
+def misbehave(fault):
+    if fault == "crash":
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.raise_signal(signal.SIGSEGV)
+    if fault == "deaf":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    while fault in ("hang", "deaf"):
+        signal.pause()
+
+
+def accept(key):
+    """One connection, or None if the key is taken. The file's lock tells a live server from a killed one."""
+    with open(FOLDER / f"{NODE}@{key}.port", "a") as notice, socket.create_server(("127.0.0.1", 0)) as server:
+        try:
+            fcntl.lockf(notice, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
+        except OSError:
+            return None
+        notice.truncate(0)
+        print(server.getsockname()[1], file=notice, flush=True)
+        fcntl.lockf(notice, fcntl.LOCK_EX, 1, 1)
+        return server.accept()[0]
+
+
+def connect(node, key):
+    """A connection to that node's server, or to any other node's if node is None. None if there is none."""
+    for path in FOLDER.glob(f"{node or '*'}@{key}.port"):
+        if node or not path.name.startswith(f"{NODE}@"):
+            with path.open() as notice:
+                try:
+                    fcntl.lockf(notice, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, 1)
+                except OSError:
+                    peer = socket.socket()
+                    if peer.connect_ex(("127.0.0.1", int(notice.read()))) == 0:
+                        return peer
+    return None
+
+
+def exchange(peer, mine):
+    """What the other end sent, or None if it has gone."""
+    try:
+        peer.sendall(json.dumps(mine).encode() + b"\n")
+        return json.loads(peer.makefile("rb", buffering=0).readline() or "null")
+    except OSError:
+        return None
