@@ -25,7 +25,9 @@ def _document(result: Assessment) -> dict[str, object]:
         "groups": [list(nodes) for nodes in dict.fromkeys(tuple(group.nodes) for group in result.groups)],
         "group_details": [group._asdict() for group in result.groups],
         "slow_rails": [rail._asdict() for rail in result.slow_rails],
-        "marks": [{"rail": rail, "mark": result.marks[rail]} for rail in sorted(result.marks, key=name_order)],
+        "marks": [
+            {"rail": rail, "mark": result.marks[rail]} for rail in sorted(result.marks, key=name_order)
+        ],
     }
 
 

@@ -64,7 +64,9 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     nearest: tuple[int, list[str]] = (0, list(REQUIRED))
     for index, line in enumerate(lines[:HEADER_WITHIN]):
         for delimiter in ",;\t|":
-            cells = next(csv.reader([line[:65536].replace("\0", "?")], delimiter=delimiter, skipinitialspace=True))
+            cells = next(
+                csv.reader([line[:65536].replace("\0", "?")], delimiter=delimiter, skipinitialspace=True)
+            )
             header = [cell.strip().lower() for cell in cells]
             missing = [name for name in REQUIRED if name not in header]
             if not missing:
@@ -122,7 +124,9 @@ def _check_rails(rows: list[_Row]) -> None:
         line = next(row.line for row in rows if not row.rail)
         raise GateError(f"line {line}: no rail, though other rows name one")
     if len(rails) > MAX_RAILS:
-        raise GateError(f"{len(rails)} rails, over the limit of {MAX_RAILS}: a rail has one name on all nodes")
+        raise GateError(
+            f"{len(rails)} rails, over the limit of {MAX_RAILS}: a rail has one name on all nodes"
+        )
 
 
 def _value(row: _Row) -> float | None:
@@ -140,7 +144,7 @@ def _value(row: _Row) -> float | None:
 def _check_decimal_mark(rows: list[_Row], delimiter: str) -> None:
     """Refuse 1,234 where it may be a thousand times more and that would change how the rows compare."""
     values = [row for row in rows if row.value.strip("0")]
-    for mark, other in (",.", ".,"):
+    for mark, other in ((",", "."), (".", ",")):
         marked = [row for row in values if mark in row.value]
         unsure = [row for row in marked if _MAYBE_THOUSANDS.fullmatch(row.value)]
         if not unsure or len(unsure) < len(marked) or len(unsure) == len(values):

@@ -17,6 +17,8 @@ LOOKAHEAD = 64  # candidates tried for one node, which keeps a round linear in t
 
 
 class Pairing(NamedTuple):
+    """Test `a` with `b` on each of `rails`, one rail at a time."""
+
     a: str
     b: str
     rails: tuple[Rail, ...]
@@ -29,10 +31,22 @@ def next_round(
     expected: Mapping[Rail, float] | None,
     seed: int,
 ) -> list[Pairing]:
-    """Pairs that can run side by side; none when the sweep is done.
+    """The pairs to test next, side by side (no node is in two); none when the sweep is done.
 
-    `nodes` are those at hand for this round, and `measurements` all of this sweep's so far. A pairing
-    that leaves no measurement may be planned again, so record a run that failed, or leave its node out.
+        measurements = []
+        while pairings := next_round(nodes, rails, measurements, expected, night):
+            measurements += run(pairings)
+        verdicts = assess(measurements, expected)
+
+    It keeps no state, and the same arguments give the same plan.
+
+    `nodes` are of one profile and at hand for this round, as subjects or as partners; they may differ
+    from round to round. Each is tested on every rail until it has passed or the evidence is enough.
+    `measurements` are all of this sweep's so far, and `expected` is as for `assess`. `seed` is the
+    night's number: with consecutive ones, the same nodes meet new partners in the first round.
+
+    No pair is planned twice on a rail, so the loop ends, provided that each pairing leaves a measurement
+    for each of its rails. Where a test cannot be run at all, leave its node out of later rounds.
     """
     in_order = sorted(set(nodes), key=name_order)
     figures = pair_figures(measurements)
@@ -122,7 +136,7 @@ class _Round:
         for node in nodes:
             if node not in self.free:
                 continue
-            passed_over = []
+            passed_over: list[str] = []
             while pool and len(passed_over) < LOOKAHEAD and node in self.free:
                 partner = pool.popleft()
                 if partner not in self.free:

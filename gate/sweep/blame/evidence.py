@@ -98,7 +98,9 @@ class Evidence:
     @property
     def congested(self) -> bool:
         """Whether far more pairs are slow than routing explains, with no node or group to account for it."""
-        return self.background.slow > self.background.fast / 2 and chance(self.background, BAD_LUCK) < BLAME_RISK
+        return (
+            self.background.slow > self.background.fast / 2 and chance(self.background, BAD_LUCK) < BLAME_RISK
+        )
 
     def proves(self, node: str) -> bool:
         return node in self.counts and self.counts[node].fast > 0 and node not in self.doubted
@@ -124,7 +126,9 @@ class Evidence:
             self.outliers = kept
 
     def _stands_out(self, node: str) -> bool:
-        return chance(combined(self.by_side(node).values()), self.background) * len(self.results) < SUSPECT_RISK
+        return (
+            chance(combined(self.by_side(node).values()), self.background) * len(self.results) < SUSPECT_RISK
+        )
 
     def _in_doubt(self, node: str) -> bool:
         if self.counts[node].slow <= 2 and self.counts[node].fast:

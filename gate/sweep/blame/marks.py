@@ -68,7 +68,7 @@ def is_fleet(figures: Figures) -> bool:
 
 
 class Marks:
-    """Each rail's pass mark, its own level, and the level of its siblings (the rails expected to match it)."""
+    """Each rail's pass mark, its own level, and that of its siblings (the rails expected to match it)."""
 
     def __init__(self, rails: Mapping[Rail, Figures], expected: Mapping[Rail, float]) -> None:
         self.level = {

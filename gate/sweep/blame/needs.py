@@ -42,7 +42,11 @@ class Needs:
     def wants_background(self) -> bool:
         """In a small sweep the verdict can hang on there being too few other pairs to compare with."""
         seen = self.seen
-        if len(seen.results) <= MIN_PARTNERS or seen.slow_everywhere or seen.pooled.total >= ENOUGH_BACKGROUND:
+        if (
+            len(seen.results) <= MIN_PARTNERS
+            or seen.slow_everywhere
+            or seen.pooled.total >= ENOUGH_BACKGROUND
+        ):
             return False
         return self.thorough and not seen.blamed.issuperset(self.accused)
 

@@ -14,7 +14,14 @@ CRAWL_SHARE = 0.4
 
 
 def assess(measurements: Iterable[Measurement], expected: Mapping[Rail, float] | None = None) -> Assessment:
-    """Judge nodes of one kind. A rail that has no pass mark in `expected` gets one from its own figures."""
+    """Judge nodes of one kind (one profile) from all the measurements of one sweep, in any order.
+
+    `expected` holds each rail's pass mark in the unit of the values: the lowest good figure, with the
+    margin already taken off. It is raised where the fleet or the sibling rails do far better. A rail
+    without one gets a mark from its own figures, so its `proven` means only "as fast as the others".
+
+    A sweep that was cut short can be assessed too: what lacks evidence is suspect or undecided.
+    """
     rails = pair_figures(measurements)
     marks = Marks(rails, expected or {})
     evidence = weigh(rails, marks.mark)
