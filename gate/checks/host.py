@@ -10,19 +10,12 @@ from gate.model.finding import Finding, Unknown
 from gate.model.health import UNLIMITED, Drivers, GpuHealth, Processes
 from gate.model.profile import Profile
 
-# The kernel keeps this much of a process's name.
-_NAME_LENGTH = 15
-
-
-def is_running(service: str, processes: Processes) -> bool:
-    return any(name[:_NAME_LENGTH] == service[:_NAME_LENGTH] for name in processes.services)
-
 
 def check_processes(processes: Processes | None, profile: Profile) -> Iterator[Finding | Unknown]:
     for service in profile.services:
         if processes is None:
             yield Unknown("host.service", None, "the processes could not be listed")
-        elif not is_running(service, processes):
+        elif not processes.runs(service):
             yield Finding("host.service", None, service, "stopped", "running")
     if profile.rails and (processes is None or processes.memlock is None):
         yield Unknown("host.memlock", None, "slurmd's limits could not be read")

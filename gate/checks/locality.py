@@ -14,7 +14,7 @@ def check_locality(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown
     rails = [rail for rail in profile.rails if rail.address]
     for gpu in profile.gpus:
         endpoint = facts.endpoint(gpu)
-        candidates = [rail for rail in rails if rail.rail == gpu.rail] or rails
+        candidates = [rail for rail in rails if gpu.rail in (rail.rail, None)]
         adapters = [adapter for rail in candidates if (adapter := facts.endpoint(rail))]
         # A device that is missing has its own finding.
         if not endpoint or not adapters or len(adapters) < len(candidates):

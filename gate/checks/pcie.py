@@ -48,7 +48,7 @@ def _expected(facts: Facts, device: Device, endpoint: Function, index: int) -> t
     upper = facts.functions.get(above or "")
     if above and not upper:
         return None
-    if (index == 0 and uses_c2c(facts, endpoint)) or not capability_counts(facts, upper, lower):
+    if uses_c2c(facts, endpoint) or not capability_counts(facts, upper, lower):
         return ANY_LINK
     return capability(upper, lower)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from gate.model.facts import Facts, Function
-from gate.model.finding import Finding
+from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 from gate.model.topology import is_gpu, place
 
@@ -22,15 +22,6 @@ def _kind(function: Function) -> str | None:
 
 def _kind_wanted(device: Device) -> str:
     return "gpu" if device.role == "gpu" else "adapter"
-
-
-def out_of_place(facts: Facts, profile: Profile) -> bool:
-    """Whether an address of the profile is empty or holds something else."""
-    for device in profile.devices:
-        function = facts.functions.get(device.address or "")
-        if device.address in facts.absent or (function and device.id and function.id not in (device.id, None)):
-            return True
-    return False
 
 
 def _numbers(address: str) -> tuple[int, ...]:
@@ -78,24 +69,34 @@ def _new_addresses(survey: Facts, devices: dict[str, Device]) -> dict[str, str]:
     return moves
 
 
-def relocate(survey: Facts, profile: Profile) -> tuple[Profile, list[Finding], list[Device]]:
-    """The profile at today's addresses, a warning for each change, and the devices that are nowhere."""
+def _gone(survey: Facts, profile: Profile, device: Device) -> Finding | Unknown:
+    if survey.failure or any(function.id is None for function in survey.functions.values()):
+        return Unknown("device.missing", device.address, "not at its address, and the search for it failed")
+    return device.finding("device.missing", survey.name(device, profile), "absent", "present")
+
+
+def follow_devices(survey: Facts, profile: Profile) -> tuple[Profile, list[Finding | Unknown]]:
+    """The profile at today's addresses and without the devices that are nowhere, and what changed."""
     moves = _new_addresses(survey, {d.address: d for d in (*profile.gpus, *profile.ports) if d.address})
-    changes, lost = [], []
+    changes: list[Finding | Unknown] = []
 
     def follow(devices: tuple[Device, ...]) -> tuple[Device, ...]:
         followed = []
         for device in devices:
+            if device.role == "gpu":  # its number stays, whichever others are gone
+                device = device._replace(name=survey.name(device, profile))
+            if device.address in survey.hung or device.address in survey.late:
+                moves.setdefault(device.address, device.address)
             if device.address and device.address not in moves:
-                lost.append(device)
+                changes.extend([] if device.role == "unused" else [_gone(survey, profile, device)])
                 continue
             moved = device._replace(address=moves.get(device.address or ""))
-            id = survey.functions[moved.address].id if moved.address else None
+            there = survey.functions.get(moved.address or "")
             if moved.address != device.address:
                 changes.append(moved.finding("profile.stale", None, str(moved.address), str(device.address)))
-            elif device.id and id and id != device.id:
-                changes.append(moved.finding("profile.stale", None, id, device.id))
+            elif there and device.id and there.id not in (device.id, None):
+                changes.append(moved.finding("profile.stale", None, str(there.id), device.id))
             followed.append(moved)
         return tuple(followed)
 
-    return profile._replace(gpus=follow(profile.gpus), ports=follow(profile.ports)), changes, lost
+    return profile._replace(gpus=follow(profile.gpus), ports=follow(profile.ports)), changes

@@ -48,6 +48,7 @@ class Port(NamedTuple):
     legs: tuple[tuple[str, bool | None, float | None], ...] | None = None  # a bond's: netdev, up, Gb/s
     firmware: str | None = None
     manages_switch: bool = False
+    card: str | None = None  # equal for the ports of one card, even across two slots
 
     @property
     def key(self) -> str:
@@ -94,7 +95,7 @@ class Facts:
     def name(self, device: Device, profile: Profile) -> str | None:
         """What an admin calls the device. GPUs are numbered by PCI address, as nvidia-smi numbers them."""
         if device.role == "gpu":
-            return f"gpu{sum(str(gpu.address) < str(device.address) for gpu in profile.gpus)}"
+            return device.name or f"gpu{sum(str(gpu.address) < str(device.address) for gpu in profile.gpus)}"
         port = self.ports.get(device.key)
         return port.name if port else device.netdev or device.name
 

@@ -27,6 +27,10 @@ class Processes(NamedTuple):
     memlock: int | None  # slurmd's limit in bytes, or UNLIMITED
     strays: Sequence[int]  # users' processes whose owner has no job here
 
+    def runs(self, service: str) -> bool:
+        # The kernel keeps 15 characters of a process's name.
+        return any(name[:15] == service[:15] for name in self.services)
+
 
 UNLIMITED = -1
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gate.model.facts import Function
 
 PATH_CLASSES = ("PIX", "PXB", "PHB", "NODE", "SYS")
+NEAR = PATH_CLASSES.index("PXB")  # the greatest distance at which two devices share a switch
 _GPU_VENDORS = ("10de", "1002")
 _GPU_CLASSES = (0x0300, 0x0302, 0x0380, 0x1200)
 

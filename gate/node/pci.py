@@ -13,7 +13,7 @@ DEVICES = "sys/bus/pci/devices"
 _SPEEDS = (2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0)
 _WIDTHS = (0, 1, 2, 4, 8, 12, 16, 32)
 _ALL_ONES_WIDTH = 63
-_DATA_DIRECT = "15b3:2100"
+DATA_DIRECT = "15b3:2100"
 _NETWORK_CLASS = 0x02
 _DISPLAY_AND_ACCELERATOR_CLASSES = (0x03, 0x12)
 AER_TOTALS = {"aer_correctable": "aer_dev_correctable", "aer_nonfatal": "aer_dev_nonfatal", "aer_fatal": "aer_dev_fatal"}
@@ -127,6 +127,6 @@ def discover(source: Source) -> tuple[list[str], list[str]]:
         elif class_code >> 16 in _DISPLAY_AND_ACCELERATOR_CLASSES:
             if is_gpu((_id(source, f"{DEVICES}/{address}") or "")[:4], class_code):
                 gpus.append(address)
-        elif class_code >> 8 == 0x0801 and _id(source, f"{DEVICES}/{address}") == _DATA_DIRECT:
+        elif class_code >> 8 == 0x0801 and _id(source, f"{DEVICES}/{address}") == DATA_DIRECT:
             others.append(address)
     return gpus, others

@@ -90,6 +90,10 @@ def read_firmware(source: Source, port: Port) -> str | None:
     return source.text(f"{INFINIBAND}/{port.name}/fw_ver")
 
 
+def read_card(source: Source, port: Port) -> str | None:
+    return source.text(f"{INFINIBAND}/{port.name}/sys_image_guid")
+
+
 def manages_switch(source: Source, port: Port) -> bool:
     """Whether this is the adapter through which an HGX B200 or B300 manages its NVSwitches."""
     return bool(port.address) and _SWITCH_MANAGEMENT in (source.data(f"{pci.DEVICES}/{port.address}/vpd") or b"")

@@ -104,7 +104,7 @@ class _Reading:
         if survey or self.request.firmware:
             port = port._replace(firmware=rdma.read_firmware(source, port))
         if survey:
-            port = port._replace(manages_switch=rdma.manages_switch(source, port))
+            port = port._replace(manages_switch=rdma.manages_switch(source, port), card=rdma.read_card(source, port))
         self.facts.ports[key] = port
         counting = gates and self.request.counters
         if counting:

@@ -1,0 +1,125 @@
+"""The cluster's config: read, validated, and resolved for any node."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from voluptuous import Invalid, MultipleInvalid
+
+from gate.config.schema import CONFIG, SETTINGS
+from gate.config.values import likely
+from gate.model.catalogue import SITE_PREFIX
+from gate.model.errors import GateError
+from gate.model.profile import Device, Profile
+from gate.model.settings import THRESHOLDS, Settings
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+SIZE_LIMIT = 16 << 20
+_ERRORS_SHOWN = 10
+
+
+def _profile(name: str, fields: dict[str, Any]) -> Profile:
+    own = {key: value for key, value in fields.items() if key in Profile._fields}
+    gpus = [{**gpu, "role": "gpu"} for gpu in fields.get("gpus", ())]
+    return Profile.from_json({**own, "name": name, "nodes": str(fields["nodes"]), "gpus": gpus})
+
+
+class Config:
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.document = document
+        self.sweep: dict[str, Any] = document["sweep"]
+        self.report: dict[str, Any] = document["report"]
+        self._tables: dict[str, dict[str, Any]] = document.get("profiles", {})
+        self.profiles = {name: _profile(name, fields) for name, fields in self._tables.items()}
+        self._members = {node: name for name, fields in self._tables.items() for node in fields["nodes"]}
+        self._overrides = [(set(override["nodes"]), override) for override in document.get("overrides", ())]
+        thresholds = dict(THRESHOLDS)
+        for counter, given in document.get("thresholds", {}).items():
+            count, per_hour = thresholds[counter]
+            thresholds[counter] = (given.get("count", count), given.get("per_hour", per_hour))
+        # What holds for the whole cluster, and for a node in no profile.
+        self.defaults = Settings(**{key: document[key] for key in SETTINGS if key in document})._replace(
+            thresholds=thresholds, levels=document.get("levels", {})
+        )
+
+    def profile_for(self, node: str) -> Profile | None:
+        return self.profiles.get(self._members.get(node, ""))
+
+    def settings_for(self, node: str) -> Settings:
+        settings = self.defaults._replace(profile=self.profile_for(node))
+        layers = [self._tables[settings.profile.name]] if settings.profile else []
+        for layer in layers + [override for nodes, override in self._overrides if node in nodes]:
+            settings = settings._replace(
+                mode=layer.get("mode", settings.mode),
+                levels={**settings.levels, **layer.get("levels", {})},
+                max_drained=layer.get("max_drained", settings.max_drained),
+            )
+        return settings
+
+    def contradictions(self) -> Iterator[str]:
+        for name, fields in self._tables.items():
+            shared = next((node for node in fields["nodes"] if self._members[node] != name), None)
+            if shared:
+                yield f"profiles.{name}.nodes: {shared} is also in profile {self._members[shared]}"
+            yield from (f"profiles.{name}.{problem}" for problem in _profile_problems(self.profiles[name]))
+        site = [SITE_PREFIX + check["name"] for check in self.defaults.site_checks]
+        yield from (f"site_checks: two are named {check}" for check in _repeated(site))
+        for layer in (self.document, *self._tables.values(), *(layer for _, layer in self._overrides)):
+            for check in layer.get("levels", ()):
+                if check.startswith(SITE_PREFIX) and check not in site:
+                    yield f"levels.{check}: no site check has this name{likely(check, site)}"
+
+
+def _repeated(words: list[Any]) -> list[Any]:
+    return [word for word, count in Counter(words).items() if count > 1]
+
+
+def _profile_problems(profile: Profile) -> Iterator[str]:
+    labels = [rail.rail for rail in profile.rails]
+    gpus: tuple[Device, ...] = profile.gpus
+    yield from (f"gpus: {address} is listed twice" for address in _repeated([gpu.address for gpu in gpus]))
+    yield from (f"ports: {key} is listed twice" for key in _repeated([port.key for port in profile.ports]))
+    yield from (f'ports: two rails are labelled "{label}"' for label in _repeated(labels))
+    for gpu in gpus:
+        if gpu.rail and gpu.rail not in labels:
+            yield f'gpus: {gpu.address} names rail "{gpu.rail}", and no port is that rail'
+
+
+def _explain(error: Invalid) -> str:
+    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.path)
+    return f"{key[1:]}: {error.msg}"
+
+
+def parse(text: str, path: str) -> Config:
+    try:
+        config = Config(CONFIG(tomllib.loads(text)))
+        problems = list(config.contradictions())
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        problems = [f"not valid TOML: {error}"]
+    except MultipleInvalid as invalid:
+        problems = [_explain(error) for error in invalid.errors]
+    if problems:
+        raise GateError("\n".join(f"{path}: {problem}" for problem in problems[:_ERRORS_SHOWN]))
+    return config
+
+
+def load(path: str, optional: bool = False) -> Config:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(SIZE_LIMIT + 1)
+    except UnicodeDecodeError as error:
+        raise GateError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    except OSError as error:
+        if not (optional and isinstance(error, FileNotFoundError)):
+            raise GateError(f"{path}: {error.strerror}") from None
+        text = ""
+    if len(text) > SIZE_LIMIT:
+        raise GateError(f"{path}: larger than {SIZE_LIMIT >> 20} MiB, which no config is")
+    return parse(text, path)

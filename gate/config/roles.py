@@ -1,0 +1,114 @@
+"""Tells a node's rails from its storage, unused and NVSwitch-management ports."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from gate.model.facts import Facts, Function, Port
+from gate.model.topology import NEAR, distance, is_gpu
+
+
+def gpus_of(survey: Facts) -> list[Function]:
+    gpus = [f for f in survey.functions.values() if f.id and is_gpu(f.id[:4], f.class_code or 0)]
+    return sorted(gpus, key=lambda gpu: (len(gpu.address), gpu.address))
+
+
+def _card(port: Port) -> str:
+    return port.parent or (port.address or "")[:-2] or port.name
+
+
+def _position(port: Port) -> tuple[str, int]:
+    return (port.address or "0")[-1], port.number
+
+
+class _Layout:
+    """The ports that could be rails, with what makes two of them alike."""
+
+    def __init__(self, survey: Facts) -> None:
+        self.survey = survey
+        self.gpus = gpus_of(survey)
+        management = {_card(port) for port in survey.ports.values() if port.manages_switch}
+        self.ports = [
+            port
+            for port in survey.ports.values()
+            if _card(port) not in management and not ((function := self.function(port)) and function.virtual)
+        ]
+        self.ports_on = Counter(map(_card, self.ports))
+
+    def function(self, port: Port) -> Function | None:
+        return self.survey.functions.get(port.address or "")
+
+    def model(self, port: Port) -> tuple[str, int]:
+        function = self.function(port)
+        return (function and function.id) or port.name.rstrip("0123456789"), self.ports_on[_card(port)]
+
+    def kind(self, port: Port) -> tuple[object, ...]:
+        return self.model(port), port.link_layer, port.rate
+
+    def beside(self, port: Port) -> frozenset[str]:
+        """The GPUs that share a switch with the port."""
+        function = self.function(port)
+        return frozenset(gpu.address for gpu in self.gpus if function and distance(gpu, function) <= NEAR)
+
+    def plain_rails(self) -> list[Port]:
+        """The kind of port with the most bandwidth in all. Beside a GPU it counts more."""
+        cabled = [port for port in self.ports if port.active or port.physical == "LinkUp"]
+        fastest = max((port.rate or 1 for port in cabled), default=1)
+        weights: dict[tuple[object, ...], float] = {}
+        for port in cabled:
+            # A port that waits for its subnet manager has no rate yet.
+            weight = (port.rate or fastest * 0.99) * (4 if self.beside(port) else 1)
+            weights[self.kind(port)] = weights.get(self.kind(port), 0) + weight
+        best = max(weights, key=weights.__getitem__, default=None)
+        alike = [port for port in cabled if self.kind(port) == best]
+        return [port for port in alike if self.beside(port)] or alike
+
+    def odd_rails(self, rails: list[Port]) -> list[Port]:
+        """Ports like the rails but down, slow or far away, where a GPU would go short without them."""
+        positions = set(map(_position, rails))
+        odd = [
+            port
+            for port in self.ports
+            if port not in rails
+            and self.function(port)
+            and self.model(port) == self.model(rails[0])
+            and _position(port) in positions
+        ]
+        groups = Counter(map(self.beside, rails))
+        if frozenset() in groups:
+            odd = [port for port in odd if port.link_layer in (rails[0].link_layer, None)]
+            wanted = len(self.gpus) * len(positions)
+            return odd if len(rails) + len(odd) == wanted else []
+        per_gpu = max(count / len(group) for group, count in groups.items())
+        taken = []
+        for port in sorted(odd, key=lambda port: (not self.beside(port), not port.active)):
+            group = self.beside(port)
+            if group:
+                short = groups[group] < per_gpu * len(group)
+            else:
+                full_speed = self.kind(port) == self.kind(rails[0])
+                short = full_speed and sum(groups.values()) < per_gpu * len(self.gpus)
+            if short:
+                groups[group] += 1
+                taken.append(port)
+        return taken
+
+
+def assign_roles(survey: Facts) -> tuple[dict[str, str], list[str]]:
+    """Each port's role by its key, and what the admin should confirm."""
+    layout = _Layout(survey)
+    rails = layout.plain_rails()
+    rails += layout.odd_rails(rails) if rails else []
+    roles = dict.fromkeys(survey.ports, "unused")
+    notes = []
+    for port in layout.ports:
+        if port in rails:
+            roles[port.key] = "rail"
+        elif port.active:
+            roles[port.key] = "other"
+        else:
+            notes.append(
+                f'{port.name} port {port.number} ({port.address or "no PCI address"}) is not up and is learned as "unused". '
+                "If it should be a rail, repair it and run gate init again."
+            )
+    return roles, notes

@@ -1,0 +1,130 @@
+"""What gate.toml may hold."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from voluptuous import All, Invalid, Optional, Required, Schema
+
+from gate.config import values
+from gate.config.report import REPORT
+from gate.config.sweep import SWEEP
+from gate.config.values import likely, number, one_of, seconds, table
+from gate.model.catalogue import CHECKS, SITE_PREFIX
+from gate.model.settings import THRESHOLDS
+from gate.model.topology import PATH_CLASSES
+
+CONFIG_VERSION = 1
+HOOKS = ("prolog", "epilog", "healthcheck")
+_MODE = one_of("observe", "enforce")
+_LEVEL = one_of("fail", "drain", "warn", "off")
+
+
+def _version(value: Any) -> int:
+    if value != CONFIG_VERSION:
+        raise Invalid(f"this release reads version {CONFIG_VERSION}, not {value!r}")
+    return CONFIG_VERSION
+
+
+def _levels(value: Any) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise Invalid('expected a table such as { "pcie.speed" = "warn" }')
+    # Without quotes around it, TOML reads pcie.speed as a table pcie with a key speed.
+    flat = {key: level for key, level in value.items() if not isinstance(level, dict)}
+    for area, levels in value.items():
+        if isinstance(levels, dict):
+            flat.update({f"{area}.{name}": level for name, level in levels.items()})
+    for check in flat:
+        if check not in CHECKS and not check.startswith(SITE_PREFIX):
+            raise Invalid(f"unknown check{likely(check, CHECKS)}", [check])
+    return dict(Schema({str: _LEVEL})(flat))
+
+
+def _identified(port: dict[str, Any]) -> dict[str, Any]:
+    if port.keys().isdisjoint(("address", "netdev", "name")):
+        raise Invalid('a port needs an "address" or, without a PCI parent, a "netdev"')
+    if port["role"] == "rail" and "rail" not in port:
+        raise Invalid('a rail needs a label, as in rail = "0"')
+    return port
+
+
+_PCI = {
+    "id": values.pci_id,
+    "place": values.matching(r"[0-9a-f./]+", "a place as gate init writes it"),
+    "links": [values.link_figure],
+    "rail": values.name,
+}
+GPU = {
+    Required("address"): values.pci_address,
+    **_PCI,
+    "locality": one_of(*PATH_CLASSES),
+    "nvlinks": number(whole=True),
+}
+PORT = {
+    "address": values.pci_address,
+    Optional("port", default=1): number(1, 255, whole=True),
+    Optional("role", default="rail"): one_of("rail", "gate", "other", "unused"),
+    "netdev": str,
+    "name": str,
+    **_PCI,
+    "link_layer": one_of("InfiniBand", "Ethernet", "Unknown"),
+    "rate": number(),
+    "lanes": number(1, 16, whole=True),
+    "mtu": number(68, 65536, whole=True),
+    "gid": bool,
+    "legs": number(whole=True),
+    "firmware": str,
+    "bandwidth": number(),
+}
+OVERRIDE = {Required("nodes"): values.node_set, "mode": _MODE, "levels": _levels}
+PROFILE = {
+    **OVERRIDE,
+    "max_drained": values.count_or_share,
+    "acs": one_of("off", "on", "ignore"),
+    "gpus_hold_speed": bool,
+    "gpudirect": bool,
+    "driver": str,
+    "services": [str],
+    "gpus": [table(GPU)],
+    "ports": [All(table(PORT), _identified)],
+}
+SITE_CHECK = {
+    Required("name"): values.matching("[a-z0-9_-]{1,15}", "a name of up to 15 small letters and digits"),
+    Required("command"): values.command,
+    Optional("hooks", default=["healthcheck"]): [one_of(*HOOKS)],
+    Optional("deadline", default=10): seconds(0.1, 30),
+    Optional("critical", default=[2]): [number(1, 255, whole=True)],
+}
+_THRESHOLD = table({"count": number(1, whole=True), "per_hour": number()})
+# Each is a field of Settings.
+SETTINGS = {
+    "mode": _MODE,
+    "deadline": seconds(0.1, 100),
+    "slurm_timeout": seconds(0.1, 100),
+    "slurm_bin": values.absolute_path,
+    "max_drained": values.count_or_share,
+    "cap_retry": seconds(),
+    "link_grace": seconds(),
+    "on_drain": values.command,
+    "flap_count": number(2, 100, whole=True),
+    "flap_hours": number(),
+    "idle_share": number(0, 1),
+    "idle_min_bytes": number(1),
+    "drain_xids": [number(whole=True)],
+    "ignore_xids": [number(whole=True)],
+    "journal_records": number(1, 100_000, whole=True),
+    "journal_days": number(0.001),
+    "textfile_dir": values.absolute_path,
+    "site_checks": [table(SITE_CHECK)],
+}
+TOP = {
+    "version": _version,
+    **SETTINGS,
+    "levels": _levels,
+    "thresholds": table(dict.fromkeys(THRESHOLDS, _THRESHOLD)),
+    "profiles": {values.name: table(PROFILE)},
+    "overrides": [table(OVERRIDE)],
+    Optional("sweep", default=dict): SWEEP,
+    Optional("report", default=dict): REPORT,
+}
+CONFIG = Schema(table(TOP))

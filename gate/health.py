@@ -1,0 +1,55 @@
+"""What is too slow to check before each job: the GPU driver, the host's processes, and a site's own checks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from gate.checks.devices import answering
+from gate.checks.gpu import check_gpus
+from gate.checks.host import check_processes, check_strays, check_versions
+from gate.checks.site import judge_site_check
+from gate.inspection import Inspection
+from gate.model.finding import Finding, Unknown
+from gate.model.health import Drivers, GpuHealth, Processes
+from gate.node.host import read_drivers, read_processes
+from gate.node.isolation import NoAnswer, in_child
+from gate.node.nvml import read_gpus
+from gate.node.programs import run, site_environment
+from gate.node.source import Source
+
+# With the sysfs deadline, the site's checks and Slurm's time-out, this has to fit into Slurm's 60 s.
+NVML_SECONDS = 15
+_HOST_SECONDS = 5
+_NVIDIA = "10de"
+
+
+def read_host(root: str) -> tuple[Processes | None, Drivers]:
+    try:
+        return in_child(lambda: (read_processes(Source(root)), read_drivers(Source(root))), _HOST_SECONDS)
+    except NoAnswer:
+        return None, Drivers(None, None)
+
+
+def check_health(root: str, inspection: Inspection, nvml_lock: str | None = None) -> Iterator[Finding | Unknown]:
+    facts, profile = inspection.facts, inspection.profile
+    gpus = [gpu for gpu in answering(facts, list(profile.gpus)) if (gpu.id or _NVIDIA).startswith(_NVIDIA)]
+    found: dict[str, GpuHealth] | str = {}
+    if gpus:
+        found = read_gpus(root, [str(gpu.address) for gpu in gpus], NVML_SECONDS, nvml_lock)
+        yield from check_gpus(gpus, found, facts, profile)
+    if profile.devices or profile.services:
+        processes, drivers = read_host(root)
+        yield from check_processes(processes, profile)
+        yield from check_versions(drivers, facts, profile)
+        if processes and not isinstance(found, str):
+            yield from check_strays(processes, found, facts, profile)
+
+
+def run_site_checks(site_checks: Sequence[dict[str, Any]], node: str) -> list[Finding | Unknown]:
+    def judged(check: dict[str, Any]) -> list[Finding | Unknown]:
+        return judge_site_check(check, run(check["command"], check["deadline"], site_environment(node)))
+
+    with ThreadPoolExecutor(len(site_checks) or 1) as pool:
+        return [result for results in pool.map(judged, site_checks) for result in results]

@@ -1,0 +1,138 @@
+"""Reads and judges one node's data path. This is all that gate check does, and the core of every hook."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gate.checks.acs import check_acs
+from gate.checks.devices import check_devices
+from gate.checks.link import check_links
+from gate.checks.locality import check_locality
+from gate.checks.pcie import check_pcie_links
+from gate.checks.roce import check_roce
+from gate.model.catalogue import rank
+from gate.model.facts import Facts
+from gate.model.finding import DRAINING, Finding, Unknown
+from gate.model.profile import Profile
+from gate.model.settings import Settings
+from gate.node.reader import Request, read_node
+
+PATH_CHECKS = (check_devices, check_links, check_roce, check_pcie_links, check_acs, check_locality)
+# A link that retrains is back within this time.
+SETTLE_SECONDS = 0.2
+_SECOND_READ_SECONDS = 2.0
+_SEVERITIES = ("fail", "drain", "warn", "info")
+
+
+class Inspection(NamedTuple):
+    facts: Facts
+    profile: Profile  # as judged: at today's addresses, or self-evident on a node in no profile
+    findings: list[Finding]
+    unknown: list[Unknown]
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: (_SEVERITIES.index(finding.severity), rank(finding.check)))
+
+
+def grade(results: Iterable[Finding | Unknown], settings: Settings) -> tuple[list[Finding], list[Unknown]]:
+    """Applies the config's levels. One link above several devices is reported once."""
+    findings: dict[object, Finding] = {}
+    unknown: dict[Unknown, None] = {}
+    for result in results:
+        level = settings.level(result.check)
+        if level == "off":
+            continue
+        if isinstance(result, Unknown):
+            unknown[result] = None
+        else:
+            severity = result.severity or level
+            findings.setdefault((result.key, result.observed), result._replace(severity=severity))
+    return worst_first(findings.values()), list(unknown)
+
+
+def judge(facts: Facts, profile: Profile) -> list[Finding | Unknown]:
+    if facts.failure:
+        return [Unknown("device.missing", None, f"nothing could be read: {facts.failure}")]
+    return [result for check in PATH_CHECKS for result in check(facts, profile)]
+
+
+def _out_of_place(facts: Facts, profile: Profile) -> bool:
+    """Whether an address of the profile is empty or holds something else."""
+    for device in profile.devices:
+        function = facts.functions.get(device.address or "")
+        if device.address in facts.absent or (function and device.id and function.id not in (device.id, None)):
+            return True
+    return False
+
+
+class _Inspector:
+    def __init__(self, root: str, settings: Settings, request: Request) -> None:
+        self.root, self.settings, self.request = root, settings, request
+        self.ends = time.monotonic() + settings.deadline
+        self.hung: dict[str, str] = {}
+        self.late: dict[str, str] = {}
+        self.paths: list[str] = []
+
+    def read(self, request: Request) -> Facts:
+        """What blocked once is not read again, so that it costs the deadline only once."""
+        seconds = max(self.ends - time.monotonic(), min(_SECOND_READ_SECONDS, self.settings.deadline))
+        facts = read_node(self.root, request._replace(skip=frozenset((*self.hung, *self.late))), seconds)
+        self.hung.update(facts.hung)
+        self.late.update(facts.late)
+        self.paths += facts.paths
+        facts.hung, facts.late, facts.paths = self.hung, self.late, self.paths
+        return facts
+
+    def survey(self) -> Facts:
+        return self.read(Request(None, trail=self.request.trail))
+
+    def follow(self, profile: Profile) -> tuple[Profile, list[Finding | Unknown]]:
+        """The profile at today's addresses, without the devices that are nowhere."""
+        from gate.checks.stale import follow_devices
+
+        return follow_devices(self.survey(), profile)
+
+    def look(self, profile: Profile, request: Request) -> Inspection:
+        facts = self.read(request._replace(profile=profile))
+        results: list[Finding | Unknown] = []
+        if _out_of_place(facts, profile):
+            profile, results = self.follow(profile)
+            facts = self.read(request._replace(profile=profile))
+        return Inspection(facts, profile, *grade(results + judge(facts, profile), self.settings))
+
+    def confirmed(self, first: Inspection, profile: Profile) -> Inspection:
+        """Only a fault that a second reading shows too can drain."""
+        time.sleep(SETTLE_SECONDS)
+        second = self.look(profile, Request(profile, trail=self.request.trail))
+        again = {finding.key for finding in second.findings if finding.severity in DRAINING}
+        findings, unknown = [], list(first.unknown)
+        for finding in first.findings:
+            if finding.severity not in DRAINING or finding.key in again:
+                findings.append(finding)
+            else:
+                why = f"{finding.observed} was read once, and not again"
+                unknown.append(Unknown(finding.check, finding.device, why))
+        return first._replace(findings=findings, unknown=unknown)
+
+    def run(self) -> Inspection:
+        profile = self.settings.profile
+        if profile is None:
+            from gate.config.learn import self_evident
+
+            survey = self.survey()
+            profile = self_evident(survey)
+            if survey.failure:
+                return Inspection(survey, profile, *grade(judge(survey, profile), self.settings))
+        if not profile.devices:
+            return Inspection(Facts(), profile, [], [])
+        first = self.look(profile, self.request)
+        failing = any(finding.severity in DRAINING for finding in first.findings)
+        return self.confirmed(first, profile) if failing else first
+
+
+def inspect(root: str, settings: Settings, request: Request | None = None) -> Inspection:
+    """request asks for more than the checks need, such as counters; its profile is ignored."""
+    return _Inspector(root, settings, request or Request(None)).run()
