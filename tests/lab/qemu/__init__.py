@@ -4,7 +4,6 @@ A guest has no disk. It mounts, read-only, this machine's /usr, the virtual envi
 compiled copy of gate/. The cables are socket pairs, so nothing reaches a network.
 """
 
-import os
 import shutil
 import socket
 import subprocess
@@ -64,12 +63,11 @@ def guests(folder):
     """Boots guests a and b. Their consoles are kept in folder."""
     _stage(folder / "lab")
     shares = {"usr": "/usr", "lab": folder / "lab", "packages": sysconfig.get_path("purelib")}
-    accelerator = os.environ.get("QEMU_ACCEL", "tcg")
     with ExitStack() as stack:
         cables = [tuple(map(stack.enter_context, socket.socketpair())) for _ in (*RAILS, MANAGEMENT_NIC)]
         pair = []
         for host, (name, ends) in enumerate(zip("ab", zip(*cables)), 1):
-            argv = qemu_argv(name, host, image(), shares, ends, accelerator)
+            argv = qemu_argv(name, host, image(), shares, ends)
             pair.append(Guest(name, f"10.0.9.{host}", argv, ends, folder / f"{name}.console"))
             stack.callback(pair[-1].close)
         with ThreadPoolExecutor() as pool:

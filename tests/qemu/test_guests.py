@@ -1,0 +1,7 @@
+"""One file collects all the QEMU tests, so that one worker runs them and the guests boot once."""
+
+import pytest
+
+from tests.qemu.rails import *  # noqa: F403
+
+pytestmark = pytest.mark.qemu
