@@ -83,7 +83,7 @@ class _Round:
 
     def plan(self) -> list[Pairing]:
         waiting = [node for node in self.nodes if self.needs[node]]
-        waiting.sort(key=self._slow_results, reverse=True)
+        waiting.sort(key=lambda node: (self._is_urgent(node), self._slow_results(node)), reverse=True)
         for node in waiting:
             self._pair_with_chosen(node)
         # One slow result is usually bad luck, and one pass between two such nodes clears both.
@@ -109,6 +109,9 @@ class _Round:
 
     def _open(self, node: str) -> list[Rail]:
         return [rail for rail, need in self.needs[node].items() if need.anyone]
+
+    def _is_urgent(self, node: str) -> bool:
+        return any(need.urgent for need in self.needs[node].values())
 
     def _slow_results(self, node: str) -> int:
         counts = (self.rails[rail].seen.counts.get(node) for rail in self.needs[node])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import cached_property
 from itertools import groupby
+from statistics import median
 
 from gate.sweep.blame.groups import find_groups
-from gate.sweep.blame.marks import Figures, Rail, results_at
+from gate.sweep.blame.marks import APART, Figures, Rail, results_at
 from gate.sweep.blame.odds import Tally, alike, chance, combined, tally
 from gate.sweep.blame.records import name_order
 
@@ -28,6 +29,7 @@ class Evidence:
     """
 
     def __init__(self, figures: Figures, mark: float) -> None:
+        self.figures = figures
         self.results = results_at(figures, mark)
         self.counts = {node: Tally(sum(row.values()), len(row)) for node, row in self.results.items()}
         self.groups = find_groups(self.results, self.counts)
@@ -51,6 +53,27 @@ class Evidence:
                 results[self.side[partner]].append(slow)
         return {side: tally(slow) for side, slow in results.items()}
 
+    def against(self, node: str, others: Set[str]) -> Tally:
+        return tally(slow for partner, slow in self.results[node].items() if partner in others)
+
+    def passed_with(self, node: str) -> list[str]:
+        return [partner for partner, slow in self.results[node].items() if not slow]
+
+    def figure(self, a: str, b: str) -> float:
+        return self.figures[min(a, b), max(a, b)]
+
+    def level_with(self, node: str, others: Set[str]) -> float:
+        return median([self.figure(node, other) for other in self.results[node] if other in others] or [0.0])
+
+    def level(self, node: str) -> float:
+        """What holds it back: the upper quartile of its slow figures, since bad luck only lowers them."""
+        figures = sorted(
+            self.figure(node, partner)
+            for partner, slow in self.results[node].items()
+            if slow and partner not in self.outliers
+        )
+        return figures[3 * len(figures) // 4] if figures else 0.0
+
     def other_pairs(self, node: str) -> Tally:
         if node in self.outliers:
             return self.pooled
@@ -62,6 +85,7 @@ class Evidence:
         return {
             side: chance(counts.get(side, Tally()), others) * (size + 1) * self.all_sides
             for side, size in self.sizes.items()
+            if side == REST or not self._is_unlike(node, self.groups[side].nodes)
         }
 
     @cached_property
@@ -70,10 +94,27 @@ class Evidence:
         return {node for node, count in self.counts.items() if count.slow and self._in_doubt(node)}
 
     @cached_property
-    def blamed(self) -> set[str]:
-        if self.slow_everywhere:
-            return set()
-        return {node for node in self.doubted - self.maybe_a_leaf if self._beyond_doubt(node)}
+    def shut_in(self) -> frozenset[str]:
+        """Doubted nodes that pass with each other alone: a group that is too small to show."""
+        return frozenset(
+            node
+            for node in self.doubted
+            if self.counts[node].fast
+            and self.side[node] == REST
+            and self.doubted.issuperset(self.passed_with(node))
+            and combined(self.by_side(node).values()).slow >= MIN_PARTNERS - 1
+        )
+
+    def may_be_shut_in(self, node: str) -> bool:
+        if not self.shut_in or self._is_unlike(node, self.shut_in):
+            return False
+        risk = chance(self.against(node, self.shut_in), self.other_pairs(node))
+        return risk * (len(self.shut_in) + 1) >= BLAME_RISK
+
+    @cached_property
+    def crossing(self) -> float:
+        """The usual figure between two sides."""
+        return median([v for (a, b), v in self.figures.items() if self.side[a] != self.side[b]] or [0.0])
 
     @cached_property
     def maybe_a_leaf(self) -> set[str]:
@@ -90,8 +131,14 @@ class Evidence:
 
     @cached_property
     def slow_everywhere(self) -> bool:
+        if 2 * len(self.outliers) > len(self.results):
+            return True
         if self.groups or self.background.total < MIN_PARTNERS or not self.background.mostly_slow:
             return False
+        passers = {node for node, count in self.counts.items() if count.fast}
+        among = combined(self.against(node, passers) for node in passers)
+        if 2 * len(passers) >= len(self.results) and among.fast >= 2 * among.slow:
+            return False  # half of the nodes are sound, so the others can be judged
         slow = sum(count.slow > count.fast for count in self.counts.values())
         return 4 * slow > 3 * len(self.results)
 
@@ -104,6 +151,15 @@ class Evidence:
 
     def proves(self, node: str) -> bool:
         return node in self.counts and self.counts[node].fast > 0 and node not in self.doubted
+
+    def _is_unlike(self, node: str, members: frozenset[str]) -> bool:
+        """A small group has too few members to rule a node out by count, but all have the same uplink."""
+        if len(members) > MIN_PARTNERS or REST not in self.sizes:
+            return False
+        if self.against(node, members).slow < len(members):
+            return False
+        own, theirs = self.level(node), median(self.level(member) for member in members)
+        return max(own, theirs) > APART * min(own, theirs)
 
     def _find_outliers(self) -> None:
         """Start with all who might be and let go of those who are not: else bad nodes hide each other."""
@@ -139,15 +195,6 @@ class Evidence:
         if counts and all(count.mostly_slow for count in counts.values()):
             return True
         return bool(counts) and max(self.risks(node).values(), default=1) < SUSPECT_RISK
-
-    def _beyond_doubt(self, node: str) -> bool:
-        counts = self.by_side(node).values()
-        if combined(counts).total < MIN_PARTNERS or any(count.slow < 2 * count.fast for count in counts):
-            return False
-        passed_with = {partner for partner, slow in self.results[node].items() if not slow}
-        if passed_with and passed_with <= self.outliers:
-            return False  # fast with the accused alone: a group too small to show
-        return max(self.risks(node).values(), default=1) < BLAME_RISK
 
 
 def weigh(rails: Mapping[Rail, Figures], marks: Mapping[Rail, float]) -> dict[Rail, Evidence]:

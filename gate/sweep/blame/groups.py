@@ -28,8 +28,11 @@ def find_groups(results: Results, counts: dict[str, Tally]) -> list[Cluster]:
     sets = [nodes for nodes in _communities(results, troubled) if len(nodes) > 1]
     # Everyone is slow with a bad node, which must not make a group of everyone.
     loners = {node for node in troubled.difference(*sets) if counts[node].mostly_slow}
-    clusters = [_cluster(results, nodes, loners) for nodes in sets]
-    clusters = [cluster for cluster in clusters if _is_cut_off(cluster)]
+    clusters = _cut_off(results, sets, loners)
+    members = {node for cluster in clusters for node in cluster.nodes}
+    if len(clusters) > 1 and 2 * len(members | loners) < len(results):
+        # Nor must a real group make one of those who happened to meet it.
+        clusters = _cut_off(results, [set(cluster.nodes) for cluster in clusters], loners | members)
     if not clusters:
         return []
     _, others = _split(results, clusters, loners)
@@ -81,11 +84,15 @@ def _settle(weights: Weights) -> dict[str, str]:
     return label
 
 
-def _cluster(results: Results, nodes: set[str], loners: set[str]) -> Cluster:
+def _cut_off(results: Results, sets: list[set[str]], ignored: set[str]) -> list[Cluster]:
+    return [cluster for nodes in sets if _is_cut_off(cluster := _cluster(results, nodes, ignored))]
+
+
+def _cluster(results: Results, nodes: set[str], ignored: set[str]) -> Cluster:
     """Keep the members that are themselves slow with the outside."""
 
     def across(node: str, inside: set[str]) -> Tally:
-        return tally(s for other, s in results[node].items() if other not in inside and other not in loners)
+        return tally(s for other, s in results[node].items() if other not in inside and other not in ignored)
 
     kept = {node for node in nodes if (count := across(node, nodes)).mostly_slow and count.slow >= 2}
     within = tally(s for a in kept for b, s in results[a].items() if a < b and b in kept)

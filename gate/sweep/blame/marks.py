@@ -15,6 +15,7 @@ Results = dict[str, dict[str, bool]]  # node -> partner -> slow
 
 PASS_SHARE = 0.9  # of the usual figure, where no mark is given
 PEER_SHARE = 0.8  # of what the fleet or the sibling rails reach, whatever mark is given
+APART = 1.15  # figures that differ by more than this factor are not one level with noise
 FLEET = 4  # fewer nodes than this say nothing about what is usual on a rail
 
 
@@ -59,8 +60,10 @@ def usual(figures: Figures) -> float:
     best = [max(own) for own in _by_node(figures)]
     if not best:
         return 0.0
-    floor = 0.85 * median_high(best)
-    return median(figure for figure in figures.values() if figure >= floor)
+    level = median_high(best)
+    for share in (0.85, PASS_SHARE, PASS_SHARE):  # the best are lucky: settle into the band of good figures
+        level = median(figure for figure in figures.values() if figure >= share * level)
+    return level
 
 
 def is_fleet(figures: Figures) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
-from gate.sweep.blame.evidence import MIN_PARTNERS, REST, Evidence, weigh
+from gate.sweep.blame import excuses
+from gate.sweep.blame.evidence import Evidence, weigh
 from gate.sweep.blame.marks import PEER_SHARE, Figures, Marks, Rail, is_fleet, middle, pair_figures
 from gate.sweep.blame.odds import combined
 from gate.sweep.blame.records import Accusation, Assessment, Group, Measurement, SlowRail, name_order
@@ -30,18 +31,25 @@ def assess(measurements: Iterable[Measurement], expected: Mapping[Rail, float] |
     blamed, suspects, groups, slow_rails = [], [], [], []
     for rail in sorted(rails, key=name_order):
         seen = evidence[rail]
+        reasons = {
+            node: _counts(crawling[rail], node, crawl_marks[rail])
+            for node in seen.doubted & excuses.blamed(crawling[rail])
+        }
+        reasons.update({node: _charge(seen, node, marks.mark[rail]) for node in excuses.blamed(seen)})
         for node in sorted(seen.doubted, key=name_order):
-            if node in seen.blamed:
-                blamed.append(Accusation(node, rail, _counts(seen, node, marks.mark[rail])))
-            elif node in crawling[rail].blamed:
-                blamed.append(Accusation(node, rail, _counts(crawling[rail], node, crawl_marks[rail])))
+            if node in reasons:
+                blamed.append(Accusation(node, rail, reasons[node]))
             elif not seen.slow_everywhere:
-                why = f"{_counts(seen, node, marks.mark[rail])}; {_doubt(seen, node)}"
+                why = f"{_counts(seen, node, marks.mark[rail])}; {excuses.excuse(seen, node)}"
                 suspects.append(Accusation(node, rail, why))
-        groups += _groups(seen, rail)
+        groups += _groups(seen, rail, reasons.keys())
         slow_rails += _slow_rail(seen, rail, rails[rail], marks)
     tested = {(node, rail) for rail in rails for node in evidence[rail].results}
-    proven = frozenset((node, rail) for node, rail in tested if evidence[rail].proves(node))
+    # With no mark but its own, a slow rail would vouch for itself.
+    unsound = {rail for rail in rails if rail not in (expected or {}) and _trails(rail, rails[rail], marks)}
+    proven = frozenset(
+        (node, rail) for node, rail in tested if rail not in unsound and evidence[rail].proves(node)
+    )
     undecided = frozenset(tested - proven - {(node, rail) for node, rail, _ in blamed + suspects})
     return Assessment(blamed, suspects, groups, slow_rails, proven, undecided, marks.mark)
 
@@ -57,39 +65,35 @@ def _counts(seen: Evidence, node: str, mark: float) -> str:
     return f"{text} (not counting {set_aside} with other slow nodes)" if set_aside else text
 
 
-def _doubt(seen: Evidence, node: str) -> str:
-    own = combined(seen.by_side(node).values())
-    if own.total < MIN_PARTNERS:
-        return "too few partners to tell"
-    if own.slow < 2 * own.fast:
-        return "it passes too often to be blamed"
-    if node in seen.maybe_a_leaf:
-        return "its neighbours by name are slow too: test them against each other to rule out their switch"
-    if seen.groups and seen.side[node] == REST:
-        return "it may belong to a slow group"
-    if len(seen.outliers) > 1:
-        return "chance, or a slow switch that it shares with other slow nodes, could explain it"
-    return "chance could explain it"
+def _charge(seen: Evidence, node: str, mark: float) -> str:
+    text = _counts(seen, node, mark)
+    if len(seen.outliers) > 2 and seen.outliers.isdisjoint(seen.results[node]):
+        return f"{text}; it has met none of the other slow nodes, which would rule out a shared switch"
+    return text
 
 
-def _groups(seen: Evidence, rail: Rail) -> list[Group]:
+def _groups(seen: Evidence, rail: Rail, blamed: Set[str]) -> list[Group]:
     groups = [
         Group(
-            sorted(group.nodes - seen.blamed, key=name_order),
+            sorted(group.nodes - blamed, key=name_order),
             rail,
             f"slow in {group.across} pairs with other nodes, and in {group.within} among themselves",
         )
         for group in seen.groups
-        if group.nodes - seen.blamed
+        if group.nodes - blamed
     ]
     return sorted(groups, key=lambda group: name_order(group.nodes[0]))
+
+
+def _trails(rail: Rail, figures: Figures, marks: Marks) -> bool:
+    return 0 < marks.level[rail] < PEER_SHARE * marks.siblings[rail] and is_fleet(figures)
 
 
 def _slow_rail(seen: Evidence, rail: Rail, figures: Figures, marks: Marks) -> list[SlowRail]:
     if seen.slow_everywhere or seen.congested:
         return [SlowRail(rail, f"{_under(marks.mark[rail])} in {seen.background} pairs")]
-    level, siblings = marks.level[rail], marks.siblings[rail]
-    if is_fleet(figures) and not seen.groups and 0 < level < PEER_SHARE * siblings:
+    if not seen.groups and _trails(rail, figures, marks):
+        level, siblings = marks.level[rail], marks.siblings[rail]
         why = f"its {len(figures)} pairs usually reach {level:.4g}, and the other rails {siblings:.4g}"
         return [SlowRail(rail, f"{why}: a fault, unless it is a slower kind of link")]
     return []
