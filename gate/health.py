@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gate.checks.devices import answering
 from gate.checks.gpu import check_gpus
 from gate.checks.host import check_processes, check_strays, check_versions
 from gate.checks.site import judge_site_check
+from gate.config.setup import Setup
 from gate.inspection import Inspection
+from gate.model.catalogue import SITE_PREFIX
 from gate.model.finding import Finding, Unknown
 from gate.model.health import Drivers, GpuHealth, Processes
+from gate.model.ledger import HEALTH
 from gate.node.host import read_drivers, read_processes
 from gate.node.isolation import NoAnswer, in_child
 from gate.node.nvml import read_gpus
-from gate.node.programs import run, site_environment
+from gate.node.programs import Started, site_environment
 from gate.node.source import Source
 
 # With the sysfs deadline, the site's checks and Slurm's time-out, this has to fit into Slurm's 60 s.
@@ -32,7 +34,7 @@ def read_host(root: str) -> tuple[Processes | None, Drivers]:
         return None, Drivers(None, None)
 
 
-def check_health(root: str, inspection: Inspection, nvml_lock: str | None = None) -> Iterator[Finding | Unknown]:
+def check_health(root: str, inspection: Inspection, nvml_lock: str | None) -> Iterator[Finding | Unknown]:
     facts, profile = inspection.facts, inspection.profile
     gpus = [gpu for gpu in answering(facts, list(profile.gpus)) if (gpu.id or _NVIDIA).startswith(_NVIDIA)]
     found: dict[str, GpuHealth] | str = {}
@@ -47,9 +49,19 @@ def check_health(root: str, inspection: Inspection, nvml_lock: str | None = None
             yield from check_strays(processes, found, facts, profile)
 
 
-def run_site_checks(site_checks: Sequence[dict[str, Any]], node: str) -> list[Finding | Unknown]:
-    def judged(check: dict[str, Any]) -> list[Finding | Unknown]:
-        return judge_site_check(check, run(check["command"], check["deadline"], site_environment(node)))
-
-    with ThreadPoolExecutor(len(site_checks) or 1) as pool:
-        return [result for results in pool.map(judged, site_checks) for result in results]
+def check_slow(
+    setup: Setup,
+    inspection: Inspection,
+    health: bool,
+    site_checks: Sequence[dict[str, Any]],
+    nvml_lock: str | None,
+) -> dict[str, list[Finding | Unknown]]:
+    """The results by origin. The site's checks all start first, and run while the driver is asked."""
+    started = [
+        (check, Started(check["command"], check["deadline"], site_environment(setup.node)))
+        for check in site_checks
+    ]
+    results = {HEALTH: list(check_health(setup.root, inspection, nvml_lock))} if health else {}
+    for check, program in started:
+        results[SITE_PREFIX + check["name"]] = judge_site_check(check, program.wait())
+    return results

@@ -63,7 +63,9 @@ def _out_of_place(facts: Facts, profile: Profile) -> bool:
     """Whether an address of the profile is empty or holds something else."""
     for device in profile.devices:
         function = facts.functions.get(device.address or "")
-        if device.address in facts.absent or (function and device.id and function.id not in (device.id, None)):
+        if device.address in facts.absent or (
+            function and device.id and function.id not in (device.id, None)
+        ):
             return True
     return False
 

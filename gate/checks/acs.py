@@ -41,7 +41,11 @@ def check_acs(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
     for address, device in peer_bridges(facts, profile).items():
         word = facts.functions[address].acs if address in facts.functions else None
         if word is None:
-            yield Unknown("pcie.acs", device.address, f"the ACS word of {address} could not be read (it takes root)")
+            yield Unknown(
+                "pcie.acs", device.address, f"the ACS word of {address} could not be read (it takes root)"
+            )
         elif word != NO_ACS and word & ACS_REDIRECT:
             name = facts.name(device, profile)
-            yield device.finding("pcie.acs", name, f"0x{word:04x}", f"0x{word & ~ACS_REDIRECT:04x}", hop=address)
+            yield device.finding(
+                "pcie.acs", name, f"0x{word:04x}", f"0x{word & ~ACS_REDIRECT:04x}", hop=address
+            )

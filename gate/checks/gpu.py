@@ -9,7 +9,15 @@ from gate.model.finding import Finding, Unknown
 from gate.model.health import GpuHealth
 from gate.model.profile import Device, Profile
 
-NVML_CHECKS = ("gpu.count", "gpu.recovery", "gpu.remap", "gpu.ecc", "gpu.nvlink", "gpu.fabric", "gpu.slowdown")
+NVML_CHECKS = (
+    "gpu.count",
+    "gpu.recovery",
+    "gpu.remap",
+    "gpu.ecc",
+    "gpu.nvlink",
+    "gpu.fabric",
+    "gpu.slowdown",
+)
 _ACTIONS = {1: "reset", 2: "reboot", 3: "drain-P2P", 4: "drain-and-reset"}
 _SLOWDOWNS = {0x40: "thermal", 0x80: "power-brake", 0x08: "hardware"}
 _GENERATION_SPEEDS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0}
@@ -41,7 +49,9 @@ def _slow_under_load(gpu: Device, health: GpuHealth) -> tuple[str, str] | None:
     return None
 
 
-def check_gpus(gpus: list[Device], found: dict[str, GpuHealth] | str, facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
+def check_gpus(
+    gpus: list[Device], found: dict[str, GpuHealth] | str, facts: Facts, profile: Profile
+) -> Iterator[Finding | Unknown]:
     if isinstance(found, str):
         yield from (Unknown(check, None, found) for check in NVML_CHECKS)
         return
@@ -51,6 +61,8 @@ def check_gpus(gpus: list[Device], found: dict[str, GpuHealth] | str, facts: Fac
             yield Unknown("gpu.count", gpu.address, "NVML could not open it")
         elif gpu.nvlinks and health.nvlinks is None:
             yield Unknown("gpu.nvlink", gpu.address, "NVML did not give the state of its NVLinks")
-        yield from (gpu.finding(check, name, observed, expected) for check, observed, expected in _faults(gpu, health))
+        yield from (
+            gpu.finding(check, name, observed, expected) for check, observed, expected in _faults(gpu, health)
+        )
         if speeds := _slow_under_load(gpu, health):
             yield gpu.finding("pcie.speed", name, *speeds, hop=gpu.address)

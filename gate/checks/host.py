@@ -23,11 +23,15 @@ def check_processes(processes: Processes | None, profile: Profile) -> Iterator[F
         yield Finding("host.memlock", None, "slurmd", f"{(processes.memlock or 0) >> 10}KiB", "unlimited")
 
 
-def check_strays(processes: Processes, gpus: dict[str, GpuHealth], facts: Facts, profile: Profile) -> Iterator[Finding]:
+def check_strays(
+    processes: Processes, gpus: dict[str, GpuHealth], facts: Facts, profile: Profile
+) -> Iterator[Finding]:
     for gpu in profile.gpus:
         holders = gpus.get(str(gpu.address), GpuHealth()).pids
         if strays := sorted(set(holders).intersection(processes.strays)):
-            yield gpu.finding("gpu.stray", facts.name(gpu, profile), f"pid:{','.join(map(str, strays[:8]))}", "none")
+            yield gpu.finding(
+                "gpu.stray", facts.name(gpu, profile), f"pid:{','.join(map(str, strays[:8]))}", "none"
+            )
 
 
 def check_versions(drivers: Drivers, facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
@@ -41,6 +45,8 @@ def check_versions(drivers: Drivers, facts: Facts, profile: Profile) -> Iterator
         yield Finding("version.driver", None, "nvidia", str(drivers.version), profile.driver)
     for device, port in judged_ports(facts, profile):
         if device.firmware and not port.firmware:
-            yield Unknown("version.firmware", device.address, f"the firmware of {port.name} could not be read")
+            yield Unknown(
+                "version.firmware", device.address, f"the firmware of {port.name} could not be read"
+            )
         elif device.firmware and port.firmware != device.firmware:
             yield device.finding("version.firmware", port.name, str(port.firmware), device.firmware)

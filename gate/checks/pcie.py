@@ -64,7 +64,9 @@ def _judge(
     if speed and not (lower.speed and lower.width != 0):
         yield Unknown("pcie.speed", device.address, f"the link speed of {lower.address} could not be read")
     elif lower.speed and lower.speed < speed:
-        finding = device.finding("pcie.speed", name, f"{lower.speed:g}GT/s", f"{speed:g}GT/s", hop=lower.address)
+        finding = device.finding(
+            "pcie.speed", name, f"{lower.speed:g}GT/s", f"{speed:g}GT/s", hop=lower.address
+        )
         yield finding._replace(severity="info") if may_idle else finding
 
 
@@ -83,4 +85,6 @@ def check_pcie_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unkno
                 yield from (Unknown(check, device.address, why) for check in ("pcie.width", "pcie.speed"))
                 continue
             may_idle = index == 0 and device.role == "gpu" and not profile.gpus_hold_speed
-            yield from _judge(device, facts.name(device, profile), facts.functions[address], expected, may_idle)
+            yield from _judge(
+                device, facts.name(device, profile), facts.functions[address], expected, may_idle
+            )

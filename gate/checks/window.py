@@ -9,7 +9,7 @@ from gate.model.facts import Facts, LogEvent
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Profile
 from gate.model.settings import Settings
-from gate.model.window import Movement, Window
+from gate.model.window import Window
 
 
 def _passes(count: int, threshold: tuple[int, int], seconds: float) -> bool:
@@ -17,33 +17,47 @@ def _passes(count: int, threshold: tuple[int, int], seconds: float) -> bool:
     return count >= max(least, 1) and count * 3600 >= per_hour * seconds
 
 
-def links_lost(moved: Movement) -> int:
-    return max(moved.deltas.get(name, 0) // step for name, step in LINK_LOSS.items())
-
-
-def check_port_counters(window: Window, facts: Facts, profile: Profile, settings: Settings) -> Iterator[Finding | Unknown]:
+def check_port_counters(
+    window: Window, facts: Facts, profile: Profile, settings: Settings
+) -> Iterator[Finding | Unknown]:
     for device in profile.ports:
         moved = window.moved.get(device.key)
         if not moved:
             continue
         name = facts.name(device, profile)
-        over = [c for c in PHYSICAL if _passes(moved.deltas.get(c, 0), settings.thresholds[c], window.seconds)]
+        over = [
+            c for c in PHYSICAL if _passes(moved.deltas.get(c, 0), settings.thresholds[c], window.seconds)
+        ]
         if over:
             observed = f"{over[0]}+{moved.deltas[over[0]]}"
-            finding = device.finding("link.errors", name, observed, f"under-{settings.thresholds[over[0]][0]}")
+            finding = device.finding(
+                "link.errors", name, observed, f"under-{settings.thresholds[over[0]][0]}"
+            )
             # A link that goes down, as when its switch reboots, counts errors on the way.
-            yield finding._replace(severity="warn", suspect=True) if links_lost(moved) else finding
+            yield finding._replace(severity="warn", suspect=True) if moved.links_lost else finding
         retries = moved.total(RETRIES)
         if _passes(retries, settings.thresholds["retries"], window.seconds):
-            yield device.finding("link.retries", name, f"+{retries}", f"under-{settings.thresholds['retries'][0]}", suspect=True)
+            yield device.finding(
+                "link.retries",
+                name,
+                f"+{retries}",
+                f"under-{settings.thresholds['retries'][0]}",
+                suspect=True,
+            )
         if moved.reloaded:
-            yield Unknown("link.errors", device.address, f"the driver of {name} was loaded again during the job")
+            yield Unknown(
+                "link.errors", device.address, f"the driver of {name} was loaded again during the job"
+            )
         for counters, trouble in ((moved.blind, "at the ceiling"), (moved.unreadable, "unreadable")):
             if judged := [counter for counter in counters if counter in PHYSICAL or counter in LINK_LOSS]:
-                yield Unknown("link.errors", device.address, f"{name} is blind: {', '.join(judged)} {trouble}")
+                yield Unknown(
+                    "link.errors", device.address, f"{name} is blind: {', '.join(judged)} {trouble}"
+                )
 
 
-def check_aer(window: Window, events: list[LogEvent], facts: Facts, profile: Profile, settings: Settings) -> Iterator[Finding]:
+def check_aer(
+    window: Window, events: list[LogEvent], facts: Facts, profile: Profile, settings: Settings
+) -> Iterator[Finding]:
     """The log counts too: after a fatal error the kernel cannot always reach the device to book it."""
     logged = [event.address for event in events if event.kind == "aer"]
     judged = set()
@@ -53,7 +67,9 @@ def check_aer(window: Window, events: list[LogEvent], facts: Facts, profile: Pro
             booked = window.moved[hop].deltas.get("aer_fatal", 0) if hop in window.moved else 0
             count = max(booked, logged.count(hop))
             if hop not in judged and _passes(count, settings.thresholds["aer_fatal"], window.seconds):
-                yield device.finding("pcie.aer", facts.name(device, profile), f"fatal+{count}", "none", hop=hop)
+                yield device.finding(
+                    "pcie.aer", facts.name(device, profile), f"fatal+{count}", "none", hop=hop
+                )
             judged.add(hop)
 
 

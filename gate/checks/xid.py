@@ -31,12 +31,16 @@ def _severity(event: LogEvent, settings: Settings) -> str | None:
 def check_xids(events: list[LogEvent], facts: Facts, profile: Profile, settings: Settings) -> list[Finding]:
     """One finding for each device and severity, with the first code that it logged."""
     gpus = {gpu.address: gpu for gpu in profile.gpus}
-    verdicts = {event.address: event for event in events if event.kind == "xid" and event.code == RECOVERY_ACTION}
+    verdicts = {
+        event.address: event for event in events if event.kind == "xid" and event.code == RECOVERY_ACTION
+    }
     findings: dict[tuple[str, str], Finding] = {}
     for event in events:
         severity = _severity(event, settings) if event.kind != "aer" else None
         # The driver can take a recovery action back.
-        if severity is None or (event.code == RECOVERY_ACTION and verdicts.get(event.address, event) is not event):
+        if severity is None or (
+            event.code == RECOVERY_ACTION and verdicts.get(event.address, event) is not event
+        ):
             continue
         if event.kind == "sxid":
             name: str | None = "nvswitch"
@@ -45,5 +49,7 @@ def check_xids(events: list[LogEvent], facts: Facts, profile: Profile, settings:
         else:
             name, severity = None, "warn"
         label = f"{'SXid' if event.kind == 'sxid' else 'Xid'}{event.code}"
-        findings.setdefault((event.address, severity), Finding("gpu.xid", event.address, name, label, "none", severity))
+        findings.setdefault(
+            (event.address, severity), Finding("gpu.xid", event.address, name, label, "none", severity)
+        )
     return list(findings.values())

@@ -31,7 +31,9 @@ def _at(survey: Facts, role: str, address: str | None) -> Device:
 
 
 def _port(survey: Facts, port: Port, role: str, alike: list[Port]) -> Device:
-    device = _at(survey, role, port.address)._replace(address=port.address, port=port.number, netdev=port.parent)
+    device = _at(survey, role, port.address)._replace(
+        address=port.address, port=port.number, netdev=port.parent
+    )
     if not device.adapter:
         device = device._replace(name=port.name)
     if role == "unused":
@@ -50,9 +52,16 @@ def _port(survey: Facts, port: Port, role: str, alike: list[Port]) -> Device:
 
 def _ports(survey: Facts) -> tuple[list[Device], list[str]]:
     roles, notes = assign_roles(survey)
-    ports = sorted(survey.ports.values(), key=lambda port: (len(port.address or ""), port.address or port.name, port.number))
+    ports = sorted(
+        survey.ports.values(),
+        key=lambda port: (len(port.address or ""), port.address or port.name, port.number),
+    )
     rails = [port for port in ports if roles[port.key] == "rail"]
-    adapters = [survey.functions[port.address] for port in rails if port.address in survey.functions and not port.parent]
+    adapters = [
+        survey.functions[port.address]
+        for port in rails
+        if port.address in survey.functions and not port.parent
+    ]
     links, remarks = learn_links(survey, adapters, gpus=False)
     devices = [
         _port(survey, port, "rail", rails)._replace(rail=str(label), links=links.get(port.address or "", ()))
@@ -64,7 +73,9 @@ def _ports(survey: Facts) -> tuple[list[Device], list[str]]:
     return devices, notes + remarks
 
 
-def _with_rails(survey: Facts, gpus: list[Device], rails: list[Device], layout: dict[str, Function]) -> list[Device]:
+def _with_rails(
+    survey: Facts, gpus: list[Device], rails: list[Device], layout: dict[str, Function]
+) -> list[Device]:
     """Gives each GPU the nearest rail that the fewest others have."""
     rails = [rail for rail in rails if rail.address in survey.functions]
     if not rails:
@@ -112,14 +123,21 @@ def self_evident(survey: Facts) -> Profile:
         halved = card and len(slots[card]) == 2 and device.links[:1] and device.links[0][1] == 8
         return device._replace(links=device.links if halved else (), firmware=None)
 
-    return profile._replace(gpus=tuple(map(by_capability, profile.gpus)), ports=tuple(map(by_capability, profile.ports)))
+    return profile._replace(
+        gpus=tuple(map(by_capability, profile.gpus)), ports=tuple(map(by_capability, profile.ports))
+    )
 
 
 def _holds_speed(survey: Facts, gpu: Device, health: GpuHealth) -> bool:
     """The survey counts as well as NVML's word, because opening a GPU can itself wake its link."""
     at_full_speed = bool(gpu.links) and survey.functions[str(gpu.address)].speed == gpu.links[0][0]
     idle = health.busy is False and not health.pids
-    return at_full_speed and idle and health.generation is not None and health.generation == health.max_generation
+    return (
+        at_full_speed
+        and idle
+        and health.generation is not None
+        and health.generation == health.max_generation
+    )
 
 
 def with_health(

@@ -44,7 +44,9 @@ def _expected(link: _Link, alike: list[_Link], idles: bool) -> Figure:
     return speed, int(width)
 
 
-def learn_links(survey: Facts, endpoints: list[Function], gpus: bool) -> tuple[dict[str, tuple[Figure, ...]], list[str]]:
+def learn_links(
+    survey: Facts, endpoints: list[Function], gpus: bool
+) -> tuple[dict[str, tuple[Figure, ...]], list[str]]:
     """The figures by each endpoint's address, and what the admin should confirm."""
     seen = {endpoint: _links(survey, endpoint) for endpoint in endpoints}
     figures, notes = {}, []
@@ -63,7 +65,9 @@ def learn_links(survey: Facts, endpoints: list[Function], gpus: bool) -> tuple[d
             figure = _expected(link, alike, gpus and index == 0)
             if over_c2c:
                 figure = ANY_LINK
-            elif figure[1] < max(other.now[1] for other in alike) or (link.capability and figure != link.capability and figure == link.now):
+            elif figure[1] < max(other.now[1] for other in alike) or (
+                link.capability and figure != link.capability and figure == link.now
+            ):
                 notes.append(
                     f"The link above {link.address} is learned at {format_link(figure)}, which is less than "
                     "its ends or its siblings can do. Check that the machine is built so."

@@ -54,7 +54,9 @@ def _toml(value: Any) -> str:
 
 
 def _device(device: Device) -> str:
-    fields = {key: value for key, value in device._asdict().items() if value != Device._field_defaults.get(key)}
+    fields = {
+        key: value for key, value in device._asdict().items() if value != Device._field_defaults.get(key)
+    }
     if device.links:
         fields["links"] = [format_link(link) for link in device.links]
     if device.role == "gpu":

@@ -136,7 +136,9 @@ def parse_nodes(text: str) -> NodeSet:
         nodes = NodeSet(text, resolver=RESOLVER_NOGROUP)
     except (NodeSetException, ValueError) as error:
         raise GateError(f"{text!r} is not a node set such as gpu[001-128]: {error}") from None
-    if not 0 < len(nodes) <= MAX_NODES or re.search(r"[^\w.,\[\]!&^/-]|(^|,)-", text.replace(", ", ","), re.ASCII):
+    if not 0 < len(nodes) <= MAX_NODES or re.search(
+        r"[^\w.,\[\]!&^/-]|(^|,)-", text.replace(", ", ","), re.ASCII
+    ):
         raise GateError(f"{text!r} is not a node set such as gpu[001-128]")
     return nodes
 

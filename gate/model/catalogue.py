@@ -101,9 +101,7 @@ CHECKS = {
         "A link was lost during jobs. Once makes the node a suspect; repeated losses drain it.",
         _CABLE,
     ),
-    "link.bandwidth": Check(
-        "fail", "The sweep found this rail slow with one partner after another.", _CABLE
-    ),
+    "link.bandwidth": Check("fail", "The sweep found this rail slow with one partner after another.", _CABLE),
     "pcie.acs": Check(
         "fail",
         "ACS on a bridge sends traffic between a GPU and its peer through the CPU, not across their switch.",

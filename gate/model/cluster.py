@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+# How far ahead a reservation starts that only marks something.
+MARKER_WEEKS = 520
+
 
 class NodeState(NamedTuple):
     name: str

@@ -30,7 +30,10 @@ class Finding(NamedTuple):
     @property
     def place(self) -> str:
         parts = [self.name, self.device, self.port and self.port > 1 and f"port {self.port}"]
-        parts += [self.rail and f"rail {self.rail}", self.hop != self.device and self.hop and f"at {self.hop}"]
+        parts += [
+            self.rail and f"rail {self.rail}",
+            self.hop != self.device and self.hop and f"at {self.hop}",
+        ]
         return " ".join(part for part in parts if isinstance(part, str))
 
     def line(self) -> str:

@@ -29,7 +29,15 @@ class Reason(NamedTuple):
         get = self.fields.get
         port = int(get("port", "")) if get("port", "").isdecimal() else None
         return Finding(
-            self.check, get("at"), self.name, get("got", ""), get("want", ""), "fail", get("hop"), port, get("rail")
+            self.check,
+            get("at"),
+            self.name,
+            get("got", ""),
+            get("want", ""),
+            "fail",
+            get("hop"),
+            port,
+            get("rail"),
         )
 
 
@@ -58,7 +66,9 @@ def _escape(value: str) -> str:
 def encode(reason: Reason) -> str:
     """Shortens the longest free texts until the line fits; what identifies the fault is never cut."""
     values = {"": reason.name or "", **reason.fields}
-    loose = [key for key in values if key not in ("at", "port", "hop", "by", "job", "more", "boot", "id", "v")]
+    loose = [
+        key for key in values if key not in ("at", "port", "hop", "by", "job", "more", "boot", "id", "v")
+    ]
     values.update({key: values[key][:MAX_LENGTH] for key in loose})
     while True:
         words = [f"{key}={_escape(value)}" if key else _escape(value) for key, value in values.items()]

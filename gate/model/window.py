@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from typing import Any, NamedTuple
 
-from gate.model.counters import CEILINGS, RECEIVED, SENT
-from gate.model.facts import Facts
+from gate.model.counters import CEILINGS, LINK_LOSS, RECEIVED, SENT
+from gate.model.facts import Facts, LogEvent
+from gate.model.profile import Profile
 
 SNAPSHOT_VERSION = 1
 
@@ -34,6 +35,10 @@ class Movement(NamedTuple):
 
     def total(self, names: tuple[str, ...]) -> int:
         return sum(self.deltas.get(name, 0) for name in names)
+
+    @property
+    def links_lost(self) -> int:
+        return max(self.deltas.get(name, 0) // step for name, step in LINK_LOSS.items())
 
     def _bytes(self, units: dict[str, int]) -> int | None:
         if self.reloaded or not units.keys().isdisjoint(self.reset + self.blind + self.unreadable):
@@ -85,4 +90,39 @@ def between(start: dict[str, Any], end: dict[str, Any]) -> Window:
         moved[key] = movement
     # Uptime is proof against a clock that jumps.
     seconds = end["uptime"] - start["uptime"] if start["uptime"] and end["uptime"] else 0
-    return Window(start["time"], seconds if seconds > 0 else max(end["time"] - start["time"], 0), moved, start["counters"])
+    return Window(
+        start["time"],
+        seconds if seconds > 0 else max(end["time"] - start["time"], 0),
+        moved,
+        start["counters"],
+    )
+
+
+def no_window(why: str) -> dict[str, Any]:
+    """A window's part of a journal record, where nothing could be compared."""
+    return {"missing": why, "start": None, "seconds": None, "ports": [], "pcie": [], "log": []}
+
+
+def describe(window: Window, facts: Facts, profile: Profile, events: list[LogEvent]) -> dict[str, Any]:
+    """A window's part of a journal record. Of the PCI functions it lists those where something moved."""
+    ports = []
+    for device in profile.ports:
+        if moved := window.moved.get(device.key):
+            where = {"device": device.address, "port": device.port, "name": facts.name(device, profile)}
+            traffic = {"rail": device.rail, "sent": moved.sent, "received": moved.received}
+            ports.append({**where, **traffic, **moved._asdict()})
+    pcie = [
+        {"device": address, **moved._asdict()}
+        for address, moved in window.moved.items()
+        if "/" not in address and any(moved)
+    ]
+    counts: dict[tuple[str, str, int], int] = {}
+    for event in events:
+        key = (event.kind, event.address, event.code)
+        counts[key] = counts.get(key, 0) + 1
+    log = [
+        {"kind": kind, "device": at, "code": code, "count": count}
+        for (kind, at, code), count in counts.items()
+    ]
+    times = {"start": window.start, "seconds": round(window.seconds, 2)}
+    return {"missing": None, **times, "ports": ports, "pcie": pcie, "log": log}

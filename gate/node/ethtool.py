@@ -45,7 +45,9 @@ def statistics(netdev: str) -> dict[str, int]:
         raise OSError("the set of counters changed while it was read")
     labels = struct.unpack_from(f"{_NAME_SIZE}s" * count, names, 12)
     numbers = struct.unpack_from(f"{count}Q", values, 8)
-    return {label.partition(b"\0")[0].decode(errors="replace"): number for label, number in zip(labels, numbers)}
+    return {
+        label.partition(b"\0")[0].decode(errors="replace"): number for label, number in zip(labels, numbers)
+    }
 
 
 def read_ethtool(source: Source, netdev: str) -> dict[str, int | None]:

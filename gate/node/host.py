@@ -20,7 +20,11 @@ _FIRST_DMABUF_KERNEL = (5, 12)
 def _live_processes() -> Processes:
     import psutil
 
-    table = {process.pid: process for process in psutil.process_iter(["name", "ppid", "uids"]) if process.info["uids"]}
+    table = {
+        process.pid: process
+        for process in psutil.process_iter(["name", "ppid", "uids"])
+        if process.info["uids"]
+    }
     owner = {pid: process.info["uids"].real for pid, process in table.items()}
     # Anyone can give a process any name, so only those of system accounts count.
     system = {pid: process.info["name"] for pid, process in table.items() if owner[pid] < _FIRST_USER_ID}
@@ -41,7 +45,9 @@ def _live_processes() -> Processes:
             continue
     return Processes(
         services=sorted({name for name in system.values() if name}),
-        memlock=min((limit for limit in limits if limit != psutil.RLIM_INFINITY), default=UNLIMITED) if limits else None,
+        memlock=min((limit for limit in limits if limit != psutil.RLIM_INFINITY), default=UNLIMITED)
+        if limits
+        else None,
         strays=[pid for pid in table if pid not in system and owner[pid] not in users_with_jobs],
     )
 
@@ -55,10 +61,14 @@ def read_processes(source: Source) -> Processes | None:
 
 def read_drivers(source: Source) -> Drivers:
     banner = source.text("proc/driver/nvidia/version") or ""
-    version = source.text("sys/module/nvidia/version") or next(iter(re.findall(r" (\d+\.\d+(?:\.\d+)?) ", banner)), None)
+    version = source.text("sys/module/nvidia/version") or next(
+        iter(re.findall(r" (\d+\.\d+(?:\.\d+)?) ", banner)), None
+    )
     if any(source.text(path) for path in _PEER_MEMORY):
         return Drivers(version, True)
     kernel = re.match(r"(\d+)\.(\d+)", source.text("proc/sys/kernel/osrelease") or "")
     if not banner or not kernel:
         return Drivers(version, None)
-    return Drivers(version, "Open Kernel Module" in banner and tuple(map(int, kernel.groups())) >= _FIRST_DMABUF_KERNEL)
+    return Drivers(
+        version, "Open Kernel Module" in banner and tuple(map(int, kernel.groups())) >= _FIRST_DMABUF_KERNEL
+    )

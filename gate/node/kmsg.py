@@ -67,7 +67,11 @@ def parse_records(records: list[bytes], after: int) -> KernelLog | None:
         if header and header[1] <= after:
             break
         # Only the kernel itself can write facility 0.
-        if header and header[0] < 8 and (b"Xid" in record or b"off the bus" in record or b"(Fatal)" in record):
+        if (
+            header
+            and header[0] < 8
+            and (b"Xid" in record or b"off the bus" in record or b"(Fatal)" in record)
+        ):
             message = parse_message(record.partition(b";")[2].partition(b"\n")[0].decode(errors="replace"))
             if message and len(events) < MAX_EVENTS:
                 events.append(LogEvent(header[1], header[2] / 1e6, *message))

@@ -26,7 +26,9 @@ def find_topology_file(root: str) -> str | None:
     return next(filter(os.path.isfile, candidates), None)
 
 
-def _walk(element: ElementTree.Element, above: tuple[str, ...], numa: int, found: dict[str, Function]) -> None:
+def _walk(
+    element: ElementTree.Element, above: tuple[str, ...], numa: int, found: dict[str, Function]
+) -> None:
     for child in element.findall("pci"):
         address = child.get("busid", "").lower()
         chain = (*(above or (f"root of {address}",)), address)

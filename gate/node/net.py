@@ -43,7 +43,9 @@ def add_netdev(source: Source, port: Port) -> Port:
     if not netdev or not port.active:
         return port._replace(netdev=netdev)
     mtu = source.number(f"{NET}/{netdev}/mtu")
-    legs = tuple((leg, _up(source, leg), _gigabits(source, leg)) for leg in _bond_members(source, port, netdev))
+    legs = tuple(
+        (leg, _up(source, leg), _gigabits(source, leg)) for leg in _bond_members(source, port, netdev)
+    )
     if (port.rate, port.lanes) == _PLACEHOLDER_RATE:
         port = port._replace(rate=_gigabits(source, netdev) or port.rate, lanes=None)
     return port._replace(netdev=netdev, mtu=mtu if mtu and mtu >= _SMALLEST_MTU else None, legs=legs or None)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import fcntl
 import time
 from typing import Any, Callable
 
+from gate import files
 from gate.model.health import GpuHealth
 from gate.node.isolation import NoAnswer, in_child
 from gate.node.recorded import recorded
@@ -18,6 +18,7 @@ _RESET_ACTION = 1
 _BUSY_PERCENT = 20
 # Throttle bits and link speed flicker, so each is sampled twice, this far apart.
 _SAMPLE_SECONDS = 0.5
+_LOCK_SECONDS = 5
 _FABRIC_COMPLETE = 3
 _FABRIC_STATES = {1: "not started", 2: "in progress"}
 
@@ -106,32 +107,40 @@ def _merge(health: GpuHealth, first: tuple[Any, ...], second: tuple[Any, ...]) -
 
 
 def _query(addresses: list[str], lock_path: str | None) -> dict[str, GpuHealth] | str:
-    with open(lock_path or "/dev/null", "a") as lock:
-        try:
-            if lock_path:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            library = _Library()
-        except BlockingIOError:
-            return "an earlier NVML query is still waiting for the driver"
-        except ImportError:
-            return "nvidia-ml-py is not installed"
-        except Exception as error:
-            return f"NVML did not start: {error}"
-        found = {address: library.health(address) for address in addresses}
-        first = {address: library.sample(gpu) for address, (gpu, _) in found.items() if gpu is not None}
-        time.sleep(_SAMPLE_SECONDS)
-        return {
-            address: _merge(health, first[address], library.sample(gpu)) if address in first else health
-            for address, (gpu, health) in found.items()
-        }
+    try:
+        if lock_path:
+            files.lock(lock_path, _LOCK_SECONDS)  # held until this child ends
+    except TimeoutError:
+        return "an earlier NVML query is still waiting for the driver"
+    except OSError:
+        pass
+    try:
+        library = _Library()
+    except ImportError:
+        return "nvidia-ml-py is not installed"
+    except Exception as error:
+        return f"NVML did not start: {error}"
+    found = {address: library.health(address) for address in addresses}
+    first = {address: library.sample(gpu) for address, (gpu, _) in found.items() if gpu is not None}
+    time.sleep(_SAMPLE_SECONDS)
+    return {
+        address: _merge(health, first[address], library.sample(gpu)) if address in first else health
+        for address, (gpu, health) in found.items()
+    }
 
 
-def read_gpus(root: str, addresses: list[str], seconds: float, lock_path: str | None = None) -> dict[str, GpuHealth] | str:
+def read_gpus(
+    root: str, addresses: list[str], seconds: float, lock_path: str | None = None
+) -> dict[str, GpuHealth] | str:
     """Each GPU's health, or why none could be read. The lock keeps stuck children from piling up."""
 
     def replay() -> dict[str, GpuHealth] | str:
         stored = recorded(Source(root), "nvml")
-        return {address: GpuHealth(**fields) for address, fields in stored.items()} if stored else "NVML was not recorded"
+        return (
+            {address: GpuHealth(**fields) for address, fields in stored.items()}
+            if stored
+            else "NVML was not recorded"
+        )
 
     try:
         if not Source(root).live:

@@ -16,7 +16,11 @@ _ALL_ONES_WIDTH = 63
 DATA_DIRECT = "15b3:2100"
 _NETWORK_CLASS = 0x02
 _DISPLAY_AND_ACCELERATOR_CLASSES = (0x03, 0x12)
-AER_TOTALS = {"aer_correctable": "aer_dev_correctable", "aer_nonfatal": "aer_dev_nonfatal", "aer_fatal": "aer_dev_fatal"}
+AER_TOTALS = {
+    "aer_correctable": "aer_dev_correctable",
+    "aer_nonfatal": "aer_dev_nonfatal",
+    "aer_fatal": "aer_dev_fatal",
+}
 
 
 def is_address(name: str) -> bool:
@@ -55,12 +59,19 @@ def _speed(source: Source, path: str) -> float | None:
 def _status(source: Source, folder: str) -> dict[str, Any]:
     width = source.number(f"{folder}/current_link_width")
     speed = _speed(source, f"{folder}/current_link_speed")
-    return {"speed": speed, "width": width if width in _WIDTHS else None, "dead": width == _ALL_ONES_WIDTH and not speed}
+    return {
+        "speed": speed,
+        "width": width if width in _WIDTHS else None,
+        "dead": width == _ALL_ONES_WIDTH and not speed,
+    }
 
 
 def _capability(source: Source, folder: str) -> dict[str, Any]:
     width = source.number(f"{folder}/max_link_width")
-    return {"max_speed": _speed(source, f"{folder}/max_link_speed"), "max_width": width if width and width in _WIDTHS else None}
+    return {
+        "max_speed": _speed(source, f"{folder}/max_link_speed"),
+        "max_width": width if width and width in _WIDTHS else None,
+    }
 
 
 def identify(source: Source, function: Function) -> Function:

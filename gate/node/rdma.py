@@ -83,7 +83,9 @@ def read_port(source: Source, port: Port, survey: bool) -> Port:
     if port.link_layer != "Ethernet":
         return port
     gid, index = routable_gid(source, folder, prefer_ipv4=survey)
-    return port._replace(gid=gid, gid_index=index, netdev=source.text(f"{folder}/gid_attrs/ndevs/{index or 0}"))
+    return port._replace(
+        gid=gid, gid_index=index, netdev=source.text(f"{folder}/gid_attrs/ndevs/{index or 0}")
+    )
 
 
 def read_firmware(source: Source, port: Port) -> str | None:
@@ -96,7 +98,9 @@ def read_card(source: Source, port: Port) -> str | None:
 
 def manages_switch(source: Source, port: Port) -> bool:
     """Whether this is the adapter through which an HGX B200 or B300 manages its NVSwitches."""
-    return bool(port.address) and _SWITCH_MANAGEMENT in (source.data(f"{pci.DEVICES}/{port.address}/vpd") or b"")
+    return bool(port.address) and _SWITCH_MANAGEMENT in (
+        source.data(f"{pci.DEVICES}/{port.address}/vpd") or b""
+    )
 
 
 def read_port_counters(source: Source, port: Port) -> dict[str, int | None]:

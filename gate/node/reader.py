@@ -104,7 +104,9 @@ class _Reading:
         if survey or self.request.firmware:
             port = port._replace(firmware=rdma.read_firmware(source, port))
         if survey:
-            port = port._replace(manages_switch=rdma.manages_switch(source, port), card=rdma.read_card(source, port))
+            port = port._replace(
+                manages_switch=rdma.manages_switch(source, port), card=rdma.read_card(source, port)
+            )
         self.facts.ports[key] = port
         counting = gates and self.request.counters
         if counting:
@@ -140,7 +142,9 @@ class _Reading:
     def run(self, seconds: float) -> Facts:
         ends = time.monotonic() + seconds
         targets = self.targets()
-        tasks: dict[str, Callable[[], None]] = {"": partial(_read_host, self.sources[""], self.facts, self.request)}
+        tasks: dict[str, Callable[[], None]] = {
+            "": partial(_read_host, self.sources[""], self.facts, self.request)
+        }
         for name, (address, ports) in targets.items():
             self.sources[name] = Source(self.sources[""].root)
             tasks[name] = partial(self.read_device, name, address, ports)

@@ -1,0 +1,156 @@
+"""Drains a node and moves a job on, under the promises: read before writing, and never beyond the cap."""
+
+from __future__ import annotations
+
+import time
+from typing import Callable, NamedTuple
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+
+from gate.model.cluster import NodeState, Reservation
+from gate.model.reason import Reason, encode
+from gate.model.settings import Settings
+from gate.model.text import iso_time
+from gate.policy import markers
+from gate.policy.cap import ahead_of, cap_for, is_live
+from gate.policy.ownership import hands_off, our_reason
+from gate.scheduler.commands import SlurmError
+from gate.scheduler.slurm import Slurm
+
+_TIDIED_AT_ONCE = 3
+
+
+class Outcome(NamedTuple):
+    """
+    drained    the gate has just drained the node
+    held       the gate had drained it already
+    taken      someone else has drained it
+    free       it is in service, and no drain was asked for
+    capped     the cap leaves no room
+    paused     gate pause covers it
+    pending    Slurm did not answer, or the node is down or rebooting
+    unwritten  there was room, but the drain itself failed; it may still land
+    """
+
+    action: str
+    why: str | None = None
+
+    @property
+    def out_of_service(self) -> bool:
+        return self.action in ("drained", "held", "taken")
+
+
+def _members(nodes: str) -> set[str]:
+    return set(NodeSet(nodes, resolver=RESOLVER_NOGROUP))
+
+
+class _Drain:
+    def __init__(self, slurm: Slurm, node: str, settings: Settings) -> None:
+        self.slurm, self.node, self.settings = slurm, node, settings
+        self.members = _members(settings.profile.nodes) if settings.profile else {node}
+        self.reservations: list[Reservation] = []
+        self.nodes: dict[str, NodeState] = {}
+
+    def read(self) -> None:
+        self.reservations = self.slurm.reservations()
+        self.nodes = {name: state for name, state in self.slurm.nodes().items() if name in self.members}
+
+    def obstacle(self, check: str | None) -> Outcome | None:
+        state, now = self.nodes.get(self.node), time.time()
+        if not state:
+            return Outcome("pending", f"Slurm has no node {self.node} in any partition")
+        for pause in markers.pauses(self.reservations):
+            if pause.until > now and self.node in _members(pause.nodes) and not our_reason(state):
+                return Outcome("paused", f"paused until {iso_time(pause.until)}")
+        if state.drained:
+            return (
+                Outcome("held") if our_reason(state) else Outcome("taken", f"drained already: {state.reason}")
+            )
+        if any(fence.node == self.node for fence in markers.fences(self.reservations)):
+            # The sweep has undrained it for a moment, and will put the first reason back.
+            return Outcome("taken", "the sweep is testing it")
+        if not check:
+            return Outcome("free")
+        if hands_off(state):
+            return Outcome("pending", f"the node is {state.state}")
+        ahead = ahead_of(self.node, check, self.nodes, self.reservations, now)
+        if not cap_for(self.settings.max_drained, len(self.nodes)).has_room(ahead, check):
+            same = sum(other == check for other in ahead.values())
+            return Outcome(
+                "capped", f"the gate holds {same} of {len(self.nodes)} nodes for {check}, {len(ahead)} in all"
+            )
+        return None
+
+    def claim(self, name: str) -> None:
+        """Takes a place in the queue. One left by a call that timed out is still good."""
+        for claim in markers.claims(self.reservations):
+            if claim.name == name and is_live(claim, None, time.time() + markers.CLAIM_SECONDS / 2):
+                return
+            if claim.name == name:
+                self.slurm.delete_reservation(name)
+        self.slurm.mark(name, self.node)
+        self.read()
+
+    def tidy(self) -> None:
+        """Removes this node's claims, and a few markers that have run out."""
+        now, claims = time.time(), markers.claims(self.reservations)
+        unnamed = not (self.node in self.nodes and our_reason(self.nodes[self.node]))
+        own = [
+            c.name
+            for c in claims
+            if c.node == self.node and not (unnamed and is_live(c, self.nodes.get(c.node), 0))
+        ]
+        spent = [c.name for c in claims if c.node in self.nodes and not is_live(c, self.nodes[c.node], now)]
+        spent += [pause.name for pause in markers.pauses(self.reservations) if pause.until <= now]
+        for name in dict.fromkeys(own + spent[:_TIDIED_AT_ONCE]):
+            try:
+                self.slurm.delete_reservation(name)
+            except SlurmError:
+                return  # another node was quicker, or the next one will do it
+
+    def attempt(self, reason: Reason | None, before_write: Callable[[], None]) -> Outcome:
+        self.read()
+        outcome = self.obstacle(reason.check if reason else None)
+        if outcome or not reason:
+            return outcome or Outcome("free")
+        before_write()
+        if min(cap_for(self.settings.max_drained, len(self.nodes))) < len(self.nodes):
+            self.claim(markers.claim_name(reason.check, self.node))
+            if outcome := self.obstacle(reason.check):
+                return outcome
+        try:
+            self.slurm.drain(self.node, encode(reason))
+        except SlurmError as error:
+            return Outcome("unwritten", str(error))
+        return Outcome("drained")
+
+
+def drain(
+    slurm: Slurm,
+    node: str,
+    settings: Settings,
+    reason: Reason | None,
+    before_write: Callable[[], None] = lambda: None,
+) -> Outcome:
+    """Drains the node if the promises allow it. Without a reason, it only says where the node stands."""
+    attempt = _Drain(slurm, node, settings)
+    try:
+        outcome = attempt.attempt(reason, before_write)
+    except SlurmError as error:
+        return Outcome("pending", str(error))
+    # A drain that may still land keeps its claim, and so its room under the cap.
+    if outcome.action != "unwritten":
+        attempt.tidy()
+    return outcome
+
+
+def move_job_on(slurm: Slurm, job: str, message: str) -> str | None:
+    """Tells the job's owner and requeues the job. Returns why Slurm would not, as for srun and salloc."""
+    failure = None
+    for step in (lambda: slurm.comment(job, message), lambda: slurm.requeue(job)):
+        slurm.commands.start_budget()
+        try:
+            step()
+        except SlurmError as error:
+            failure = str(error)
+    return failure

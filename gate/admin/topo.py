@@ -1,0 +1,84 @@
+"""The map of a node: its GPUs and RDMA ports, and how far apart they are."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from typing import Any
+
+from gate.admin.init import published_layout, survey_node
+from gate.checks.stale import follow_devices
+from gate.config.learn import learn
+from gate.config.roles import gpus_of
+from gate.config.setup import Setup
+from gate.model.facts import Facts, Function, Port
+from gate.model.profile import Profile
+from gate.model.topology import distance, path_class
+
+
+def _hca(port: Port) -> str:
+    return f"{port.name}:{port.number}"
+
+
+def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[dict[str, Any]]:
+    """One entry for each port and each GPU that it serves. A port that serves none shows its nearest."""
+    gpus = gpus_of(survey)
+    listed = {device.key: device for device in profile.ports}
+    entries = []
+    for port in survey.ports.values():
+        device, adapter = listed.get(port.key), tree.get(port.address or "")
+        rail = device.rail if device and device.role == "rail" else None
+        served = {gpu.address for gpu in profile.gpus if rail and gpu.rail == rail}
+        partners: list[Function | None] = [gpu for gpu in gpus if gpu.address in served]
+        if not partners:
+            partners = [
+                min(gpus, key=lambda gpu: distance(tree[gpu.address], adapter)) if adapter and gpus else None
+            ]
+        entries += [
+            {
+                "gpu": gpu and f"gpu{gpus.index(gpu)}",
+                "gpu_address": gpu and gpu.address,
+                "nic": port.name,
+                "port": port.number,
+                "address": port.address,
+                "role": device.role if device else "unused",
+                "rail": rail,
+                "netdev": port.netdev,
+                "gid_index": port.gid_index,
+                "numa": adapter.numa if adapter and adapter.numa != -1 else None,
+                "path": path_class(tree[gpu.address], adapter) if gpu and adapter else None,
+                "nccl_ib_hca": f"NCCL_IB_HCA=={_hca(port)}",
+            }
+            for gpu in partners
+        ]
+    return sorted(
+        entries,
+        key=lambda entry: (
+            entry["rail"] is None,
+            len(entry["address"] or ""),
+            entry["address"] or entry["nic"],
+            entry["port"],
+        ),
+    )
+
+
+def map_node(setup: Setup, topology_file: str | None = None) -> dict[str, Any]:
+    settings = setup.settings()
+    survey = survey_node(setup, settings.deadline)
+    layout = published_layout(setup.root, survey, topology_file)
+    profile = follow_devices(survey, settings.profile)[0] if settings.profile else learn(survey, layout)[0]
+    gpus = gpus_of(survey)
+    adapters = {port.address for port in survey.ports.values()}
+    ends = [*gpus, *(function for function in survey.functions.values() if function.address in adapters)]
+    tree = {end.address: layout.get(end.address, end) for end in sorted(ends, key=lambda end: end.address)}
+    ports = _ports(survey, profile, tree)
+    rails = dict.fromkeys(f"{entry['nic']}:{entry['port']}" for entry in ports if entry["rail"])
+    return {
+        "node": setup.node,
+        "from_topology_file": not layout.keys().isdisjoint(tree),
+        "gpus": [
+            {"gpu": f"gpu{index}", "address": gpu.address, "numa": gpu.numa} for index, gpu in enumerate(gpus)
+        ],
+        "ports": ports,
+        "nccl_ib_hca": f"NCCL_IB_HCA=={','.join(rails)}" if rails else None,
+        "pairs": [{"a": a, "b": b, "path": path_class(tree[a], tree[b])} for a, b in combinations(tree, 2)],
+    }

@@ -1,0 +1,42 @@
+"""gate explain"""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+
+from gate.cli.tables import print_columns
+from gate.config.setup import Setup
+from gate.model.catalogue import CHECKS, SITE_PREFIX, describe
+from gate.model.errors import GateError
+
+_LEVELS = {
+    "fail": "drains the node and refuses the job",
+    "drain": "drains the node, but lets the job run",
+    "warn": "is recorded, and leaves the node in service",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "check", nargs="?", metavar="CHECK", help="a check's id, or a drain reason (default: list them)"
+    )
+
+
+def run(arguments: argparse.Namespace, setup: Setup) -> int:
+    from gate.config.values import likely
+
+    if not arguments.check:
+        print_columns(
+            ["CHECK", "DEFAULT", "FIRST STEP"],
+            ((id, check.level, check.action) for id, check in CHECKS.items()),
+        )
+        return 0
+    id = arguments.check.strip().removeprefix("gate:").partition(" ")[0].lower()
+    if id not in CHECKS and not id.startswith(SITE_PREFIX):
+        raise GateError(f'there is no check "{id}"{likely(id, CHECKS) or "; gate explain lists them"}')
+    check = describe(id)
+    print(textwrap.fill(f"{id}: {check.meaning} By default it {_LEVELS[check.level]}.", 79), end="\n\n")
+    for number, step in enumerate(check.repair, 1):
+        print(textwrap.fill(f"{number}. {step.rstrip('.')}.", 79, subsequent_indent="   "))
+    return 0

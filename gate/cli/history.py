@@ -1,0 +1,98 @@
+"""gate history"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+from gate.cli.options import print_json, warn
+from gate.config.setup import Setup
+from gate.model.counters import RECEIVED, SENT
+from gate.model.finding import Finding
+from gate.model.text import iso_time, printable, size
+from gate.store.journal import Journal
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--job", metavar="ID", type=int, help="only this job, with its windows in full")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _movement(moved: dict[str, Any]) -> list[str]:
+    words = [
+        f"{name} +{rise}"
+        for name, rise in moved["deltas"].items()
+        if name not in SENT and name not in RECEIVED
+    ]
+    words += [f"{kind}: {' '.join(moved[kind])}" for kind in ("reset", "blind", "unreadable") if moved[kind]]
+    return words + ["driver reloaded"] * moved["reloaded"]
+
+
+def _window_lines(window: dict[str, Any], in_full: bool) -> Iterator[str]:
+    if window["missing"]:
+        yield f"no window: {window['missing']}"
+        return
+    remarks = ["shared with another job"] * window["shared"] + ["the kernel log wrapped"] * window[
+        "log_wrapped"
+    ]
+    yield ", ".join([f"window of {window['seconds']:.0f} s", *remarks])
+    for port in window["ports"]:
+        words = _movement(port)
+        if words or in_full:
+            traffic = f"sent {size(port['sent'])}, received {size(port['received'])}"
+            yield f"  {port['name']}{' rail ' + port['rail'] if port['rail'] else ''}: {', '.join([traffic, *words])}"
+    yield from (f"  {function['device']}: {', '.join(_movement(function))}" for function in window["pcie"])
+    for event in window["log"]:
+        what = {"xid": f"Xid {event['code']}", "sxid": f"SXid {event['code']}"}.get(
+            event["kind"], "fatal AER"
+        )
+        yield f"  {event['device']}: {what} x{event['count']}"
+
+
+def _lines(record: dict[str, Any], in_full: bool) -> Iterator[str]:
+    job = (
+        f" job {record['job']}" + (f" (restart {record['restart']})" if record["restart"] else "")
+        if record["job"]
+        else ""
+    )
+    action = (
+        ""
+        if record["action"] == "none"
+        else f", {record['action']}" + (f": {record['why']}" if record["why"] else "")
+    )
+    yield f"{iso_time(record['time'])} {record['id']} {record['hook']}{job}: {record['verdict']}{action}"
+    for finding in record["findings"]:
+        yield f"  {'suspect' if finding['suspect'] else finding['severity']}: {Finding.from_json(finding).line()}"
+    reasons: dict[str, list[str]] = {}
+    for unknown in record["unknown"]:
+        reasons.setdefault(unknown["why"], []).append(unknown["check"])
+    yield from (f"  unknown: {', '.join(dict.fromkeys(checks))}: {why}" for why, checks in reasons.items())
+    if record["window"]:
+        yield from (f"  {line}" for line in _window_lines(record["window"], in_full))
+
+
+def _with_iso_times(record: dict[str, Any]) -> dict[str, Any]:
+    window = record["window"] and {
+        **record["window"],
+        "start": record["window"]["start"] and iso_time(record["window"]["start"]),
+    }
+    return {
+        **record,
+        **{key: record[key] and iso_time(record[key]) for key in ("time", "first_seen")},
+        "window": window,
+    }
+
+
+def run(arguments: argparse.Namespace, setup: Setup) -> int:
+    journal, damaged = Journal(setup.state_dir), list[str]()
+    job = None if arguments.job is None else str(arguments.job)
+    records = [record for record in journal.records(damaged) if job in (None, record["job"])]
+    warn("\n".join(f"gate: {path} is damaged, and was passed over" for path in damaged))
+    if arguments.json:
+        print_json({"node": setup.node, "records": list(map(_with_iso_times, records))})
+    elif records:
+        print("\n".join(printable(line) for record in records for line in _lines(record, job is not None)))
+    else:
+        print(f"No records{f' of job {job}' if job else ''} in {journal.folder}.")
+    return 0

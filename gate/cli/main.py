@@ -1,0 +1,35 @@
+"""The gate command. Each subcommand is a module here, with add_arguments(parser) and run(arguments, setup)."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from importlib import import_module
+
+from gate.cli.options import add_places, guarded, new_parser, setup_from
+
+COMMANDS = {
+    "init": "print a config with this node's profile",
+    "check": "run the prolog's checks, and change nothing",
+    "topo": "show GPUs, rails and how far apart they are",
+    "explain": "say what a check means, and how to repair its fault",
+    "history": "show this node's findings and job windows",
+    "pause": "put nodes into observe mode for a while",
+    "acs": "switch off ACS redirection where the profile wants it off",
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = new_parser("gate", "A health gate for Slurm clusters of GPU nodes on InfiniBand or RoCE.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        import_module(f"gate.cli.{name}").add_arguments(command)
+        add_places(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    command = import_module(f"gate.cli.{arguments.command}")
+    return guarded("gate", lambda: command.run(arguments, setup_from(arguments)))

@@ -1,0 +1,76 @@
+"""gate topo"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from gate.cli.options import print_json
+from gate.cli.tables import print_columns
+from gate.config.setup import Setup
+from gate.model.errors import GateError
+from gate.model.text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument(
+        "--matrix", action="store_true", help="print every pair's path class, as nvidia-smi topo -m does"
+    )
+    form.add_argument("--rail", help="print only the NCCL_IB_HCA setting that selects this rail")
+    parser.add_argument(
+        "--topo-file",
+        metavar="FILE",
+        help="NCCL's topology file (default: where NCCL looks, on a flat guest)",
+    )
+
+
+def _print_matrix(document: dict[str, Any]) -> None:
+    names = {gpu["address"]: gpu["gpu"] for gpu in document["gpus"]}
+    names.update({port["address"]: port["nic"] for port in document["ports"] if port["path"]})
+    paths = {frozenset((pair["a"], pair["b"])): pair["path"] for pair in document["pairs"]}
+    rows = ([name, *(paths.get(frozenset((a, b)), "X") for b in names)] for a, name in names.items())
+    print_columns(["", *names.values()], rows)
+
+
+def _print_table(document: dict[str, Any]) -> None:
+    rows = [
+        [
+            *(port[key] for key in ("gpu", "gpu_address")),
+            port["nic"] + (f":{port['port']}" if port["port"] > 1 else ""),
+            port["address"],
+            port["rail"] or port["role"],
+            *(port[key] for key in ("netdev", "gid_index", "numa", "path")),
+        ]
+        for port in document["ports"]
+    ]
+    shown = {port["gpu"] for port in document["ports"]}
+    rows += [
+        [gpu["gpu"], gpu["address"], *[None] * 5, gpu["numa"], None]
+        for gpu in document["gpus"]
+        if gpu["gpu"] not in shown
+    ]
+    print_columns(["GPU", "AT", "NIC", "AT", "RAIL", "NETDEV", "GID", "NUMA", "PATH"], rows)
+    if document["from_topology_file"]:
+        print("\nThe path classes come from NCCL's topology file.")
+    rails = {port["rail"]: port["nccl_ib_hca"] for port in document["ports"] if port["rail"]}
+    if rails:
+        print()
+        print_columns(["RAIL", "TO USE IT ALONE"], [*rails.items(), ("all", document["nccl_ib_hca"])])
+
+
+def run(arguments: argparse.Namespace, setup: Setup) -> int:
+    from gate.admin.topo import map_node
+
+    document = map_node(setup, arguments.topo_file)
+    if arguments.rail is not None:
+        rails = {port["rail"]: port["nccl_ib_hca"] for port in document["ports"] if port["rail"]}
+        if arguments.rail not in rails:
+            raise GateError(
+                f'there is no rail "{arguments.rail}" here; the rails are: {", ".join(rails) or "none"}'
+            )
+        print(printable(rails[arguments.rail]))
+    else:
+        (print_json if arguments.json else _print_matrix if arguments.matrix else _print_table)(document)
+    return 0

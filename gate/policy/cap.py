@@ -1,0 +1,62 @@
+"""How many of a profile's nodes the gate may hold."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gate.model.cluster import NodeState, Reservation
+from gate.policy.markers import CLAIM_SECONDS, Claim, claims, fences
+from gate.policy.ownership import HOOK_FAILURES, our_reason
+
+_LEAST = 2
+
+
+class Cap(NamedTuple):
+    per_check: int
+    in_all: int
+
+    def has_room(self, held: dict[str, str], check: str) -> bool:
+        """held gives each node's check."""
+        return len(held) < self.in_all and sum(other == check for other in held.values()) < self.per_check
+
+
+def cap_for(max_drained: int | str, profile_size: int) -> Cap:
+    if isinstance(max_drained, str):
+        max_drained = max(_LEAST, int(profile_size * float(max_drained.rstrip("%")) / 100))
+    return Cap(max_drained, max(_LEAST, profile_size // 2))
+
+
+def is_live(claim: Claim, node: NodeState | None, now: float) -> bool:
+    """A drain that Slurm wrote after our hook failed does not name us, so the claim stands in for it."""
+    return abs(now - claim.made) < CLAIM_SECONDS or bool(
+        node and node.drained and node.reason in HOOK_FAILURES
+    )
+
+
+def held_nodes(nodes: dict[str, NodeState], reservations: list[Reservation]) -> dict[str, str]:
+    """The check for which the gate holds each of these nodes. The sweep undrains a fenced one for a moment."""
+    held = {
+        fence.node: fence.check
+        for fence in fences(reservations)
+        if fence.node in nodes and "." in fence.check
+    }
+    held.update({name: reason.check for name, node in nodes.items() if (reason := our_reason(node))})
+    return held
+
+
+def ahead_of(
+    node: str, check: str, nodes: dict[str, NodeState], reservations: list[Reservation], now: float
+) -> dict[str, str]:
+    """The nodes that are held, or have claimed room before this one.
+
+    Read the reservations before the nodes: a claim is deleted after its drain, so one of the two then shows.
+    """
+    earlier = {}
+    for claim in claims(reservations):
+        if (claim.node, claim.check) == (node, check):
+            break
+        if claim.node in nodes and is_live(claim, nodes[claim.node], now):
+            earlier[claim.node] = claim.check
+    return {
+        name: held for name, held in {**earlier, **held_nodes(nodes, reservations)}.items() if name != node
+    }

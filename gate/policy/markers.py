@@ -1,0 +1,72 @@
+"""Reservations that carry the gate's shared state, since Slurm is all that its nodes have in common.
+
+A claim or a pause starts ten years ahead, where it is in no job's way. A fence is a real reservation.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from gate.model.cluster import MARKER_WEEKS, Reservation
+from gate.model.job import FENCE_PREFIX
+
+CLAIM_PREFIX = "gate-claim-"
+PAUSE_PREFIX = "gate-pause-"
+# Longer than a drain that timed out can take to land.
+CLAIM_SECONDS = 600
+
+
+class Claim(NamedTuple):
+    """A node's place in the queue for room under the cap, or the room that a fenced node keeps."""
+
+    name: str
+    node: str
+    check: str
+    made: float
+
+
+class Pause(NamedTuple):
+    name: str
+    nodes: str
+    until: float
+
+
+def claim_name(check: str, node: str) -> str:
+    return f"{CLAIM_PREFIX}{check}-{node}"
+
+
+def fence_name(check: str, node: str) -> str:
+    """check is the one that the node is drained for."""
+    return f"{FENCE_PREFIX}{check}-{node}"
+
+
+def pause_name(until: float) -> str:
+    return f"{PAUSE_PREFIX}{until:.0f}-{os.urandom(3).hex()}"
+
+
+def _of_single_nodes(reservations: list[Reservation], prefix: str, ahead: float) -> list[Claim]:
+    return [
+        Claim(name, nodes, name[len(prefix) :].removesuffix(f"-{nodes}"), start - ahead)
+        for name, nodes, start, _ in reservations
+        if name.startswith(prefix) and name.endswith(f"-{nodes}")
+    ]
+
+
+def claims(reservations: list[Reservation]) -> list[Claim]:
+    """In the order in which the controller took them."""
+    return _of_single_nodes(reservations, CLAIM_PREFIX, MARKER_WEEKS * 7 * 86400)
+
+
+def fences(reservations: list[Reservation]) -> list[Claim]:
+    return _of_single_nodes(reservations, FENCE_PREFIX, 0)
+
+
+def pauses(reservations: list[Reservation]) -> list[Pause]:
+    """Also those that have run out."""
+    ends = {each: each.name[len(PAUSE_PREFIX) :].partition("-")[0] for each in reservations}
+    return [
+        Pause(each.name, each.nodes, float(until))
+        for each, until in ends.items()
+        if each.name.startswith(PAUSE_PREFIX) and until.isdecimal()
+    ]

@@ -1,0 +1,64 @@
+"""Runs Slurm's commands under a deadline, in an environment that cannot change what they mean."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+
+from gate.model.errors import GateError
+from gate.node.programs import SYSTEM_PATH, run
+
+_USUAL_PLACES = f"{SYSTEM_PATH}:/opt/slurm/bin:/cm/shared/apps/slurm/current/bin"
+_OPTION_PREFIXES = (
+    "SLURM_",
+    "SINFO_",
+    "SCONTROL_",
+    "SQUEUE_",
+    "SBATCH_",
+    "SRUN_",
+    "SALLOC_",
+    "SCANCEL_",
+    "SPANK_",
+)
+_NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+class SlurmError(GateError):
+    """Slurm refused, or could not be asked. After a time-out, a change may still land."""
+
+
+def environment() -> dict[str, str]:
+    kept = {
+        key: value
+        for key, value in os.environ.items()
+        if key in _NEEDED or not key.startswith(_OPTION_PREFIXES)
+    }
+    return {"PATH": SYSTEM_PATH, **kept, "SLURM_TIME_FORMAT": "%s"}
+
+
+class Commands:
+    def __init__(self, folder: str | None, timeout: float) -> None:
+        self.folder, self.timeout = folder, timeout
+        self._ends: float | None = None
+
+    def start_budget(self) -> None:
+        """From now, all calls together have the time-out, and not each of them."""
+        self._ends = time.monotonic() + self.timeout
+
+    def path(self, name: str) -> str:
+        places = self.folder or ":".join(filter(None, (os.environ.get("PATH"), _USUAL_PLACES)))
+        found = shutil.which(name, path=places)
+        if not found:
+            raise SlurmError(f"{name} is not in {places}; name its folder with the config's slurm_bin")
+        return found
+
+    def call(self, name: str, *arguments: str, stdin: str = "") -> str:
+        seconds = self.timeout if self._ends is None else self._ends - time.monotonic()
+        if seconds <= 0:
+            raise SlurmError(f"Slurm's controller did not answer within {self.timeout:g} s")
+        result = run([self.path(name), *arguments], seconds, environment(), stdin)
+        if result.status != 0:
+            words = (result.errors.strip() or result.output.strip()).rpartition("\n")[2]
+            raise SlurmError(words if name in words else f"{name}: {words or f'exit status {result.status}'}")
+        return result.output

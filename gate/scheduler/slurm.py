@@ -1,0 +1,103 @@
+"""What the gate reads from Slurm about nodes and reservations, and what it writes."""
+
+from __future__ import annotations
+
+import os
+
+from gate.model.cluster import MARKER_WEEKS, NodeState, Reservation
+from gate.model.settings import Settings
+from gate.scheduler.commands import Commands, SlurmError
+
+_NODE_FIELDS = ("nodelist", "statecomplete", "partitionname", "user", "timestamp")
+_NO_VALUE = ("", "none", "Unknown", "(null)")
+
+
+def parse_nodes(listing: str, terminator: str) -> dict[str, NodeState]:
+    """sinfo repeats a node for each of its partitions."""
+    nodes: dict[str, NodeState] = {}
+    *rows, rest = listing.split(terminator + "\n")
+    for row in rows:
+        fields = row.split("|", len(_NODE_FIELDS))
+        if len(fields) <= len(_NODE_FIELDS):
+            raise SlurmError(f"sinfo printed a line that is no node: {row[:80]!r}")
+        name, state, partition, user, since, reason = fields
+        base, *flags = state.lower().split("+")
+        nodes[name] = NodeState(
+            name,
+            base.rstrip("*"),
+            tuple(flags),
+            None if reason in _NO_VALUE else reason,
+            None if user in _NO_VALUE else user,
+            float(since) if since.isdecimal() else None,
+            (*(nodes[name].partitions if name in nodes else ()), partition),
+        )
+    if rest.strip():
+        raise SlurmError(f"sinfo's output is cut short: {rest[:80]!r}")
+    return nodes
+
+
+def parse_reservations(listing: str) -> list[Reservation]:
+    reservations = []
+    for line in listing.splitlines():
+        # The first of a key counts: a comment further on may hold anything.
+        fields = dict(reversed([word.partition("=")[::2] for word in line.split()]))
+        if line.startswith("ReservationName="):
+            nodes, start = fields.get("Nodes", ""), fields.get("StartTime", "")
+            flags = tuple(filter(None, fields.get("Flags", "").lower().split(",")))
+            nodes = "" if nodes in _NO_VALUE else nodes
+            reservations.append(
+                Reservation(fields["ReservationName"], nodes, float(start) if start.isdecimal() else 0, flags)
+            )
+    return reservations
+
+
+class Slurm:
+    """Every method raises SlurmError."""
+
+    def __init__(self, commands: Commands) -> None:
+        self.commands = commands
+
+    def nodes(self) -> dict[str, NodeState]:
+        """The whole fleet in one call, which costs the controller no more than one node."""
+        # A reason may hold any character, newlines too, so only an unguessable word can end it.
+        terminator = "~" + os.urandom(4).hex()
+        layout = "".join(f"{field}:|," for field in _NODE_FIELDS) + f"reason:{terminator}"
+        return parse_nodes(self.commands.call("sinfo", "-h", "-a", "-N", "-O", layout), terminator)
+
+    def reservations(self) -> list[Reservation]:
+        """In the order in which they were made."""
+        return parse_reservations(self.commands.call("scontrol", "-o", "show", "reservation"))
+
+    def drain(self, node: str, reason: str) -> None:
+        """Replaces any reason: read the node first."""
+        self.commands.call("scontrol", "update", f"nodename={node}", "state=drain", f"reason={reason}")
+
+    def undrain(self, node: str) -> None:
+        """Unlike "resume", this cannot revive a DOWN node."""
+        self.commands.call("scontrol", "update", f"nodename={node}", "state=undrain")
+
+    def mark(self, name: str, nodes: str) -> None:
+        """Creating a named reservation is atomic. This one starts too late to be in any job's way."""
+        when = (f"starttime=now+{MARKER_WEEKS}weeks", "duration=1", "flags=overlap,ignore_jobs,maint")
+        self.commands.call(
+            "scontrol",
+            "create",
+            "reservation",
+            f"reservationname={name}",
+            f"nodes={nodes}",
+            "users=root",
+            *when,
+        )
+
+    def delete_reservation(self, name: str) -> None:
+        self.commands.call("scontrol", "delete", f"reservationname={name}")
+
+    def comment(self, job: str, text: str) -> None:
+        self.commands.call("scontrol", "update", f"jobid={job}", f"admincomment={text}")
+
+    def requeue(self, job: str) -> None:
+        self.commands.call("scontrol", "requeue", job)
+
+
+def connect(settings: Settings) -> Slurm:
+    return Slurm(Commands(settings.slurm_bin, settings.slurm_timeout))

@@ -1,0 +1,71 @@
+"""The counters at the start of each run of a job, kept until its epilog."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from gate import files
+from gate.model.job import Job
+from gate.model.window import SNAPSHOT_VERSION
+
+_SHARED = ".shared"
+# A snapshot that no epilog has fetched by then has lost its job.
+_STALE_SECONDS = 60 * 86400
+
+
+class Snapshots:
+    """A file is named JOB.RESTART.BOOT, and an empty one beside it says that another job overlapped."""
+
+    def __init__(self, state_dir: str) -> None:
+        self.folder = os.path.join(state_dir, "snapshots")
+
+    def _names(self) -> list[str]:
+        try:
+            return os.listdir(self.folder)
+        except OSError:
+            return []
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def save(self, job: Job, snapshot: dict[str, Any]) -> None:
+        boot = "." + (snapshot["boot"] or "")[:8]
+        own = f"{job.id}.{job.restart or 0}{boot}"
+        files.write_json(self._path(own), snapshot)
+        # Listed after the write, so that of two jobs that start together at least one sees the other.
+        names = self._names()
+        others = [name for name in names if name.endswith(boot) and not name.startswith((".", f"{job.id}."))]
+        for name in [*others, own] if others else []:
+            if name + _SHARED not in names:
+                os.close(os.open(self._path(name + _SHARED), os.O_CREAT | os.O_WRONLY, 0o644))
+
+    def take(self, job: Job) -> dict[str, Any] | None:
+        """The run's snapshot, with "restart" and "shared". It and those of earlier runs are removed."""
+        runs = {}
+        for name in self._names():
+            id, _, rest = name.partition(".")
+            restart = rest.partition(".")[0]
+            if id == job.id and restart.isdecimal() and (job.restart is None or int(restart) <= job.restart):
+                runs[name] = int(restart)
+        newest = max(
+            (name for name in runs if not name.endswith(_SHARED)), key=runs.__getitem__, default=None
+        )
+        snapshot = files.read_json(self._path(newest)) if newest else None
+        for name in runs:
+            files.remove(self._path(name))
+        # When a job is requeued, its epilog already sees the next run's count.
+        if not newest or runs[newest] < (job.restart or 0) - 1 or not snapshot or not _whole(snapshot):
+            return None
+        return {**snapshot, "restart": runs[newest], "shared": newest + _SHARED in runs}
+
+    def clean(self, boot: str | None) -> None:
+        """After a reboot, Slurm runs the epilogs of lost jobs at once, or never."""
+        for name in self._names():
+            this_boot = not boot or f".{boot[:8]}" in name
+            files.remove_if_older(self._path(name), _STALE_SECONDS if this_boot else 86400)
+
+
+def _whole(snapshot: dict[str, Any]) -> bool:
+    keys = {"time", "boot", "uptime", "sequence", "counters", "instances"}
+    return snapshot.get("version") == SNAPSHOT_VERSION and snapshot.keys() >= keys
