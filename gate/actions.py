@@ -146,11 +146,13 @@ def drain(
 
 def move_job_on(slurm: Slurm, job: str, message: str) -> str | None:
     """Tells the job's owner and requeues the job. Returns why Slurm would not, as for srun and salloc."""
-    failure = None
-    for step in (lambda: slurm.comment(job, message), lambda: slurm.requeue(job)):
-        slurm.commands.start_budget()
-        try:
-            step()
-        except SlurmError as error:
-            failure = str(error)
-    return failure
+    slurm.commands.start_budget()
+    try:
+        slurm.comment(job, message)
+    except SlurmError:
+        slurm.commands.start_budget()  # the requeue matters more
+    try:
+        slurm.requeue(job)
+    except SlurmError as error:
+        return str(error)
+    return None

@@ -60,7 +60,10 @@ def check_lines(document: dict[str, Any]) -> Iterator[str]:
         if document["profile"]
         else "no profile, so the hooks only record"
     )
-    yield f"{document['node']}: {document['verdict']} (GPUs: {counts['gpus']}, rails: {counts['rails']}, other ports: {counts['ports'] - counts['rails']}; {basis})"
+    devices = (
+        f"GPUs: {counts['gpus']}, rails: {counts['rails']}, other ports: {counts['ports'] - counts['rails']}"
+    )
+    yield f"{document['node']}: {document['verdict']} ({devices}; {basis})"
 
 
 def run(arguments: argparse.Namespace, setup: Setup) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -34,6 +35,7 @@ def _profile(name: str, fields: dict[str, Any]) -> Profile:
 class Config:
     def __init__(self, document: dict[str, Any]) -> None:
         self.document = document
+        self.fleet: dict[str, Any] = document["fleet"]
         self.sweep: dict[str, Any] = document["sweep"]
         self.report: dict[str, Any] = document["report"]
         self._tables: dict[str, dict[str, Any]] = document.get("profiles", {})
@@ -48,6 +50,9 @@ class Config:
         self.defaults = Settings(**{key: document[key] for key in SETTINGS if key in document})._replace(
             thresholds=thresholds, levels=document.get("levels", {})
         )
+
+    def database(self, state_dir: str) -> str:
+        return str(self.fleet.get("database") or os.path.join(state_dir, "fleet.db"))
 
     def profile_for(self, node: str) -> Profile | None:
         return self.profiles.get(self._members.get(node, ""))

@@ -108,7 +108,8 @@ def assign_roles(survey: Facts) -> tuple[dict[str, str], list[str]]:
             roles[port.key] = "other"
         else:
             notes.append(
-                f'{port.name} port {port.number} ({port.address or "no PCI address"}) is not up and is learned as "unused". '
+                f"{port.name} port {port.number} ({port.address or 'no PCI address'}) is not up, "
+                'and is learned as "unused". '
                 "If it should be a rail, repair it and run gate init again."
             )
     return roles, notes

@@ -7,6 +7,7 @@ from typing import Any
 from voluptuous import All, Invalid, Optional, Required, Schema
 
 from gate.config import values
+from gate.config.fleet import FLEET
 from gate.config.report import REPORT
 from gate.config.sweep import SWEEP
 from gate.config.values import likely, number, one_of, seconds, table
@@ -48,19 +49,19 @@ def _identified(port: dict[str, Any]) -> dict[str, Any]:
     return port
 
 
-_PCI = {
+_PCI: dict[Any, Any] = {
     "id": values.pci_id,
     "place": values.matching(r"[0-9a-f./]+", "a place as gate init writes it"),
     "links": [values.link_figure],
     "rail": values.name,
 }
-GPU = {
+GPU: dict[Any, Any] = {
     Required("address"): values.pci_address,
     **_PCI,
     "locality": one_of(*PATH_CLASSES),
     "nvlinks": number(whole=True),
 }
-PORT = {
+PORT: dict[Any, Any] = {
     "address": values.pci_address,
     Optional("port", default=1): number(1, 255, whole=True),
     Optional("role", default="rail"): one_of("rail", "gate", "other", "unused"),
@@ -76,8 +77,8 @@ PORT = {
     "firmware": str,
     "bandwidth": number(),
 }
-OVERRIDE = {Required("nodes"): values.node_set, "mode": _MODE, "levels": _levels}
-PROFILE = {
+OVERRIDE: dict[Any, Any] = {Required("nodes"): values.node_set, "mode": _MODE, "levels": _levels}
+PROFILE: dict[Any, Any] = {
     **OVERRIDE,
     "max_drained": values.count_or_share,
     "acs": one_of("off", "on", "ignore"),
@@ -97,7 +98,7 @@ SITE_CHECK = {
 }
 _THRESHOLD = table({"count": number(1, whole=True), "per_hour": number()})
 # Each is a field of Settings.
-SETTINGS = {
+SETTINGS: dict[str, Any] = {
     "mode": _MODE,
     "deadline": seconds(0.1, 100),
     "slurm_timeout": seconds(0.1, 100),
@@ -117,13 +118,14 @@ SETTINGS = {
     "textfile_dir": values.absolute_path,
     "site_checks": [table(SITE_CHECK)],
 }
-TOP = {
+TOP: dict[Any, Any] = {
     "version": _version,
     **SETTINGS,
     "levels": _levels,
     "thresholds": table(dict.fromkeys(THRESHOLDS, _THRESHOLD)),
     "profiles": {values.name: table(PROFILE)},
     "overrides": [table(OVERRIDE)],
+    Optional("fleet", default=dict): FLEET,
     Optional("sweep", default=dict): SWEEP,
     Optional("report", default=dict): REPORT,
 }

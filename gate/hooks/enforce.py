@@ -79,7 +79,7 @@ def _in_turn(visit: Visit, slurm: Slurm, reason: Reason | None) -> Outcome:
 
 def _refuse(visit: Visit, slurm: Slurm, job: str, fault: Fault) -> None:
     finding = fault.finding
-    message = f"slurm-gate: node {visit.setup.node} failed {finding.check} before this job started. It is no fault of the job."
+    message = f"slurm-gate: node {visit.setup.node} failed {finding.check} before the job started; not the job's fault"
     failure = actions.move_job_on(slurm, job, message)
     if failure:
         complain(f"job {job} was not requeued, and ends here: {failure}")

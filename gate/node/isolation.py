@@ -25,6 +25,7 @@ def _serve(work: Callable[[], object], pipe: int) -> None:
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor not in (null, pipe):
             os.dup2(null, descriptor)
+    answer: tuple[object, str | None]
     try:
         answer = (work(), None)
     except Exception as error:

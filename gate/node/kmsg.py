@@ -61,7 +61,7 @@ def parse_records(records: list[bytes], after: int) -> KernelLog | None:
     last = next(filter(None, map(_header, reversed(records))), None)
     if not first or not last:
         return None
-    events = []
+    events: list[LogEvent] = []
     for record in reversed(records):
         header = _header(record)
         if header and header[1] <= after:
