@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,14 +11,13 @@ from typing import NamedTuple
 from gate.model.errors import GateError
 from gate.sweep.blame import Measurement
 
-MAX_BYTES = 32 * 2**20
+MAX_BYTES = 64 * 2**20
 MAX_RAILS = 256
+MAX_VALUE = 1e300
 HEADER_WITHIN = 50  # lines
 REQUIRED = ("a", "b", "value")
 COLUMNS = (*REQUIRED, "rail")
-
-_NUMBER = re.compile(r"\+?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
-_MAYBE_THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
+NATIVE_MARK = {",": ".", ";": ","}  # the decimal mark that goes with a delimiter
 
 
 class _Row(NamedTuple):
@@ -31,6 +29,7 @@ class _Row(NamedTuple):
 
 
 def read_figures(path: str) -> list[Measurement]:
+    """The file's rows in order, or a GateError that names the file and the line."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -39,10 +38,8 @@ def read_figures(path: str) -> list[Measurement]:
     if len(data) > MAX_BYTES:
         raise GateError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB: split it by rail")
     try:
-        return parse_figures(data.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise GateError(f"{path}: line {line}: not UTF-8 text; save the file as CSV UTF-8") from error
+        # A note in a spreadsheet's own code page does no harm in a column that is not read.
+        return parse_figures(data.decode("utf-8-sig", "surrogateescape"))
     except GateError as error:
         raise GateError(f"{path}: {error}") from error
 
@@ -54,9 +51,8 @@ def parse_figures(text: str) -> list[Measurement]:
     if all(row.a == row.b for row in rows):
         raise GateError(f"no pair of two nodes under the header in line {start + 1}")
     _check_rails(rows)
-    measurements = [Measurement(row.a, row.b, row.rail or None, _value(row)) for row in rows]
-    _check_decimal_mark(rows, delimiter)
-    return measurements
+    values = _values({row.line: row.value for row in rows if row.value}, NATIVE_MARK.get(delimiter))
+    return [Measurement(row.a, row.b, row.rail or None, values.get(row.line)) for row in rows]
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
@@ -79,7 +75,7 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     index, missing = nearest
     raise GateError(
         f"line {index + 1}: no column named {' or '.join(missing)}; "
-        "the header needs a, b and value, and may have rail"
+        "the header needs a, b and value, and may have rail, in UTF-8"
     )
 
 
@@ -114,7 +110,7 @@ def _row(line: int, cells: list[str], places: list[int | None]) -> _Row:
         raise GateError(f"line {line}: no node in column {'b' if row.a else 'a'}")
     for name in (row.a, row.b, row.rail):
         if not name.isprintable():
-            raise GateError(f"line {line}: the name {name[:40]!r} holds a character that cannot be printed")
+            raise GateError(f"line {line}: the name {name[:40]!r} is not printable UTF-8 text")
     return row
 
 
@@ -129,29 +125,51 @@ def _check_rails(rows: list[_Row]) -> None:
         )
 
 
-def _value(row: _Row) -> float | None:
-    if not row.value:
-        return None
-    value = float(row.value.replace(",", ".")) if _NUMBER.fullmatch(row.value) else math.nan
-    if not value < 1e300:
-        raise GateError(
-            f"line {row.line}: the value {row.value[:40]!r} is not a number of 0 or more; "
-            "write it without unit or thousands separator, and leave it empty for a run that failed"
-        )
-    return value
+_SPACES = " \u00a0\u202f'\u2019"
 
 
-def _check_decimal_mark(rows: list[_Row], delimiter: str) -> None:
-    """Refuse 1,234 where it may be a thousand times more and that would change how the rows compare."""
-    values = [row for row in rows if row.value.strip("0")]
-    for mark, other in ((",", "."), (".", ",")):
-        marked = [row for row in values if mark in row.value]
-        unsure = [row for row in marked if _MAYBE_THOUSANDS.fullmatch(row.value)]
-        if not unsure or len(unsure) < len(marked) or len(unsure) == len(values):
-            continue
-        is_native = (mark, delimiter) in ((".", ","), (",", ";"))
-        if not is_native or any(other in row.value for row in values):
+def _numeral(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{_SPACES}][0-9]{{3}})+"
+    return re.compile(rf"\+?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?")
+
+
+_NUMERAL = {".": _numeral(".", ","), ",": _numeral(",", ".")}
+_PLAIN = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
+
+
+def _values(cells: dict[int, str], native: str | None) -> dict[int, float]:
+    """The number in each line's cell. The column as a whole shows which mark is the decimal one."""
+    readings = {mark: _read(cells, mark) for mark in _NUMERAL}
+    whole = [mark for mark, values in readings.items() if len(values) == len(cells)]
+    if not whole:
+        raise _unreadable(cells, readings)
+    if len(whole) == 1:
+        return readings[whole[0]]
+    unsure = [line for line in cells if readings["."][line] != readings[","][line]]
+    # Where all are like 1,234, either reading is only another unit.
+    if 0 < len(unsure) < sum(map(bool, readings["."].values())):
+        unsure = [line for line in unsure if not native or native not in cells[line]]
+        if unsure:
             raise GateError(
-                f"line {unsure[0].line}: in {unsure[0].value!r}, {mark!r} may mark decimals or thousands; "
+                f"line {unsure[0]}: the mark in {cells[unsure[0]]!r} may stand for decimals or thousands; "
                 "save the values without thousands separators"
             )
+    return readings[native or "."]
+
+
+def _read(cells: dict[int, str], mark: str) -> dict[int, float]:
+    numeral, plain = _NUMERAL[mark], _PLAIN[mark]
+    values = ((line, float(text.translate(plain))) for line, text in cells.items() if numeral.fullmatch(text))
+    return {line: value for line, value in values if value < MAX_VALUE}
+
+
+def _unreadable(cells: dict[int, str], readings: dict[str, dict[int, float]]) -> GateError:
+    best = max(readings.values(), key=len)
+    line = next(line for line in cells if line not in best)
+    start = f"line {line}: the value {cells[line][:40]!r}"
+    if any(line in values for values in readings.values()):
+        return GateError(f"{start} has another decimal mark than other rows; use one throughout")
+    return GateError(
+        f"{start} is not a number of 0 or more; "
+        "write it without a unit, and leave it empty for a run that failed"
+    )

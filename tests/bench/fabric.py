@@ -1,6 +1,6 @@
 """The real planner and blame on a simulated fabric: python -m tests.bench.fabric [--seeds N] [SCENARIO...]
 
-Exits 1 if a target is missed. With --scale it measures time and memory against the number of nodes.
+Exits 1 if a target is missed.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from statistics import mean
 from typing import NamedTuple
 
 from gate.sweep.blame import assess
+from gate.sweep.figures import parse_figures
 from gate.sweep.rounds import next_round
 from tests.lab.fabric import LEAF_SIZE, Fabric
 
@@ -75,6 +76,7 @@ def misses(scenario, nights):
     targets = {
         "bad rails blamed": sum(n.found for n in nights) >= 0.999 * sum(n.bad for n in nights),
         "no healthy rail blamed": not any(n.wronged for n in nights),
+        "slow fabric reported": scenario == "plain" or all(n.fabric_reported for n in nights),
         "tests": max(n.tests for n in nights) <= tests,
         "rounds": max(n.rounds for n in nights) <= rounds,
     }
@@ -93,17 +95,47 @@ def report(scenario, nights):
     )
 
 
+def cost(work, *arguments):
+    start = time.process_time()
+    work(*arguments)
+    seconds = time.process_time() - start
+    tracemalloc.start()
+    work(*arguments)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{seconds:.2f} s of CPU, {peak / 2**20:.0f} MiB"
+
+
 def scale():
-    for nodes in (1000, 2500, 5000, 10000):
+    for nodes in (1000, 10000):
         fabric = Fabric(0, nodes)
-        start = time.process_time()
         measurements, rounds = fabric.sweep()
-        each = (time.process_time() - start) / (len(rounds) + 1)
-        tracemalloc.start()
-        next_round(fabric.nodes, fabric.rails, measurements, fabric.expected, 0)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        print(f"{nodes} nodes: {len(rounds)} rounds, {each:.2f} s of CPU each, peak {peak / 2**20:.0f} MiB")
+        before_the_last = measurements[: rounds[-2]]
+        table = "a,b,rail,value\n" + "".join(f"{a},{b},{rail},{v:.4f}\n" for a, b, rail, v in measurements)
+        print(f"{nodes} nodes: {len(rounds)} rounds, {len(measurements)} tests")
+        print(
+            "  planning the last round:",
+            cost(next_round, fabric.nodes, fabric.rails, before_the_last, fabric.expected, 0),
+        )
+        print("  blame:", cost(assess, measurements, fabric.expected))
+        print("  reading them as CSV:", cost(parse_figures, table), flush=True)
+
+
+def small(seeds):
+    """All pairs of a few nodes on one rail, a fifth of them unlucky, and no pass mark given."""
+    for nodes in (6, 7, 8, 10, 12, 20):
+        wronged = found = 0
+        for seed in seeds:
+            wronged += bool(assess(Fabric(seed, nodes, 1, bad=0, unlucky=0.2).all_pairs()).blamed)
+            fabric = Fabric(seed, nodes, 1, bad=1 / nodes, unlucky=0.2)
+            blamed = {(node, rail) for node, rail, _ in assess(fabric.all_pairs()).blamed}
+            wronged += bool(blamed - fabric.bad.keys())
+            found += bool(blamed & fabric.bad.keys())
+        print(
+            f"{nodes} nodes: the bad node blamed in {found} of {len(seeds)} tables; "
+            f"a healthy one in {wronged} of {2 * len(seeds)}",
+            flush=True,
+        )
 
 
 def main():
@@ -111,11 +143,14 @@ def main():
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(SCENARIOS))
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--scale", action="store_true")
+    parser.add_argument("--scale", action="store_true", help="time and memory against the number of nodes")
+    parser.add_argument("--small", action="store_true", help="accuracy on small tables")
     options = parser.parse_args()
     if options.scale:
         return scale()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
+    if options.small:
+        return small(seeds)
     missed = []
     with ProcessPoolExecutor() as pool:
         for scenario in options.scenarios or SCENARIOS:

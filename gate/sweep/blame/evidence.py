@@ -37,6 +37,7 @@ class Evidence:
         for index, group in enumerate(self.groups):
             self.side.update(dict.fromkeys(group.nodes, index))
         self.outliers: set[str] = set()
+        self._levels: dict[str, float] = {}
         self.background = Tally()
         self._find_outliers()
         self.sizes = Counter(side for node, side in self.side.items() if node not in self.outliers)
@@ -67,12 +68,11 @@ class Evidence:
 
     def level(self, node: str) -> float:
         """What holds it back: the upper quartile of its slow figures, since bad luck only lowers them."""
-        figures = sorted(
-            self.figure(node, partner)
-            for partner, slow in self.results[node].items()
-            if slow and partner not in self.outliers
-        )
-        return figures[3 * len(figures) // 4] if figures else 0.0
+        if node not in self._levels:
+            partners = (other for other, slow in self.results[node].items() if slow)
+            figures = sorted(self.figure(node, other) for other in partners if other not in self.outliers)
+            self._levels[node] = figures[3 * len(figures) // 4] if figures else 0.0
+        return self._levels[node]
 
     def other_pairs(self, node: str) -> Tally:
         if node in self.outliers:

@@ -6,7 +6,8 @@ from gate.sweep.blame.evidence import BLAME_RISK, MIN_PARTNERS, REST, Evidence
 from gate.sweep.blame.marks import APART
 from gate.sweep.blame.odds import Tally, combined
 
-SAME_LEVEL = 1.07
+SAME_LEVEL = 1.07  # medians within this factor cannot be told apart
+WITNESSES = 20
 
 
 def blamed(seen: Evidence) -> set[str]:
@@ -37,7 +38,7 @@ def excuse(seen: Evidence, node: str) -> str | None:
 
 def _passes_in_bad_company(seen: Evidence, node: str) -> bool:
     """A bad node's few passes are with ordinary nodes. A leaf's are with nodes that are often slow too."""
-    ordinary = [_is_ordinary(seen, partner) for partner in seen.passed_with(node)]
+    ordinary = [_is_ordinary(seen, partner) for partner in sorted(seen.passed_with(node))[:WITNESSES]]
     return 2 * sum(ordinary) < len(ordinary)
 
 

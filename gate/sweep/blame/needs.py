@@ -97,6 +97,14 @@ class Needs:
             return Need()
         if seen.side[node] != REST:
             return self._of_member(node)
+        return self._of_proven(node)
+
+    def _of_proven(self, node: str) -> Need | None:
+        seen, count = self.seen, self.seen.counts[node]
+        if count.slow >= ACCUSED_AFTER and count.mostly_slow:
+            # Only its passes with a group keep it out of doubt, so it probably belongs there.
+            among = self._unmet(node, sorted({seen.side[other] for other in seen.passed_with(node)} - {REST}))
+            return Need(among, anyone=False) if among else None
         if node in self._witnesses and count.fast < 2 * count.slow + 3 and (self.thorough or self._is_small):
             return Need()  # it may be behind the same switch as the accused that it passed with
         # Where a switch is slow, a single pass may have stayed behind it.

@@ -54,8 +54,12 @@ def assess(measurements: Iterable[Measurement], expected: Mapping[Rail, float] |
     return Assessment(blamed, suspects, groups, slow_rails, proven, undecided, marks.mark)
 
 
+def _shown(figure: float) -> str:
+    return f"{figure:.0f}" if 1e3 <= figure < 1e12 else f"{figure:.4g}"
+
+
 def _under(mark: float) -> str:
-    return f"under {mark:.4g} or failed" if mark else "failed"
+    return f"under {_shown(mark)} or failed" if mark else "failed"
 
 
 def _counts(seen: Evidence, node: str, mark: float) -> str:
@@ -94,6 +98,8 @@ def _slow_rail(seen: Evidence, rail: Rail, figures: Figures, marks: Marks) -> li
         return [SlowRail(rail, f"{_under(marks.mark[rail])} in {seen.background} pairs")]
     if not seen.groups and _trails(rail, figures, marks):
         level, siblings = marks.level[rail], marks.siblings[rail]
-        why = f"its {len(figures)} pairs usually reach {level:.4g}, and the other rails {siblings:.4g}"
+        why = (
+            f"its {len(figures)} pairs usually reach {_shown(level)}, and the other rails {_shown(siblings)}"
+        )
         return [SlowRail(rail, f"{why}: a fault, unless it is a slower kind of link")]
     return []
