@@ -54,5 +54,5 @@ def epilog(visit: Visit) -> bool:
     return runner.conclude(visit)
 
 
-def main() -> int:
-    return runner.main("epilog", epilog)
+def main() -> None:
+    runner.main("epilog", epilog)

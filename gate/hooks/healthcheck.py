@@ -32,5 +32,5 @@ def healthcheck(visit: Visit) -> bool:
     return False
 
 
-def main() -> int:
-    return runner.main("healthcheck", healthcheck)
+def main() -> None:
+    runner.main("healthcheck", healthcheck)

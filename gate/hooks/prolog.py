@@ -21,5 +21,5 @@ def prolog(visit: Visit) -> bool:
     return refused
 
 
-def main() -> int:
-    return runner.main("prolog", prolog)
+def main() -> None:
+    runner.main("prolog", prolog)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from typing import Callable
+from typing import Callable, NoReturn
 
 from gate.config.cache import cached_settings, last_good_settings
 from gate.config.setup import Setup, locate
@@ -72,8 +72,8 @@ def run_hook(hook: str, work: Work, setup: Setup, job: Job | None) -> bool:
     return fails
 
 
-def main(hook: str, work: Work) -> int:
-    if sys.argv[1:] and sys.argv[0].endswith(hook):
+def main(hook: str, work: Work) -> NoReturn:
+    if sys.argv[1:]:
         from gate.cli.options import hook_setup
 
         setup = hook_setup(hook)
@@ -82,4 +82,5 @@ def main(hook: str, work: Work) -> int:
     fails = run_hook(hook, work, setup, current_job() if hook != "healthcheck" else None)
     # Python itself exits 1 when it cannot start, so the entry for Slurm names another status for "refuse".
     status = os.environ.get("GATE_REFUSE_STATUS", "")
-    return (int(status) if status.isdecimal() else 1) if fails else 0
+    # Nothing is buffered, and tidying up the interpreter would be a tenth of the hook's time.
+    os._exit((int(status) if status.isdecimal() else 1) if fails else 0)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import _pickle as pickle  # the pure-Python half of pickle is slow to import, and unused
 import _thread
 import os
-import pickle
 import select
 import time
 from typing import Callable, TypeVar
@@ -13,6 +13,7 @@ from gate.model.errors import GateError
 
 T = TypeVar("T")
 _SIGKILL = 9  # the signal module is slow to import
+_QUICK_SECONDS = 0.002
 
 
 class NoAnswer(GateError):
@@ -88,9 +89,14 @@ def side_by_side(tasks: dict[str, Callable[[], None]], seconds: float) -> list[s
         running.release()
 
     locks = {name: _thread.allocate_lock() for name in tasks}
+    quick = True
     for name, lock in locks.items():
         lock.acquire()
         _thread.start_new_thread(run, (tasks[name], lock))
+        # Threads that never wait for a device only fight over the interpreter, so those take turns.
+        quick = quick and lock.acquire(True, _QUICK_SECONDS)
+        if quick:
+            lock.release()
     late = [name for name, lock in locks.items() if not lock.acquire(True, max(ends - time.monotonic(), 0))]
     if errors:
         raise errors[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+from functools import partial
 
 from gate.model.facts import KernelLog, LogEvent
 from gate.node.source import Source
@@ -79,25 +80,42 @@ def parse_records(records: list[bytes], after: int) -> KernelLog | None:
 
 
 def _device_records(descriptor: int) -> list[bytes]:
-    records = []
+    """The device cannot seek to a record, and gives one for each read."""
+    records: list[bytes] = []
     while True:
         try:
-            records.append(os.read(descriptor, _RECORD_LIMIT))
+            records.extend(iter(partial(os.read, descriptor, _RECORD_LIMIT), b""))
         except BrokenPipeError:  # overwritten while we read; the next read goes on from the oldest
             continue
         except BlockingIOError:
-            return records
-        if not records[-1]:
-            return records
+            pass
+        return records
+
+
+def _file_records(descriptor: int, size: int, after: int) -> list[bytes]:
+    """The first record, and enough of the end to hold those after that sequence number."""
+    length = _RECORD_LIMIT
+    while length < size:
+        records = os.pread(descriptor, length, size - length).split(b"\n")[1:]
+        oldest = next(filter(None, map(_header, records)), None)
+        if oldest and oldest[1] <= after:
+            return os.pread(descriptor, _RECORD_LIMIT, 0).split(b"\n")[:1] + records
+        length *= 8
+    return os.pread(descriptor, size, 0).split(b"\n")
 
 
 def read_log(source: Source, after: int) -> KernelLog | None:
     """The events with a sequence number above after; None where the log cannot be read."""
     try:
-        with open(os.open(source.locate(KMSG), os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as log:
-            if stat.S_ISREG(os.fstat(log.fileno()).st_mode):
-                content = log.readall()
-                return parse_records(content.split(b"\n"), after) if content else KernelLog(0, -1, [])
-            return parse_records(_device_records(log.fileno()), after)
+        descriptor = os.open(source.locate(KMSG), os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                return parse_records(_device_records(descriptor), after)
+            if not status.st_size:
+                return KernelLog(0, -1, [])
+            return parse_records(_file_records(descriptor, status.st_size, after), after)
+        finally:
+            os.close(descriptor)
     except OSError:
         return None
