@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
-from gate.config.values import table
+from voluptuous import Optional
 
-REPORT = table({})
+from gate.config.values import number, seconds, table
+
+REPORT = table(
+    {
+        Optional("event_nodes", default=3): number(2, whole=True),
+        Optional("event_window", default=900): seconds(1),
+    }
+)
