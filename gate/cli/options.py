@@ -47,10 +47,6 @@ def hook_parser(hook: str) -> argparse.ArgumentParser:
     return new_parser(f"gate-{hook}", f"The {hook} of slurm-gate. slurmd runs it, with no arguments.")
 
 
-def hook_setup(hook: str) -> Setup:
-    return setup_from(hook_parser(hook).parse_args())
-
-
 def print_json(document: dict[str, Any]) -> None:
     print(json.dumps({"schema": 1, **document}, indent=2))
 

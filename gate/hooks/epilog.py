@@ -52,7 +52,3 @@ def epilog(visit: Visit) -> bool:
         )
     visit.remember()
     return runner.conclude(visit)
-
-
-def main() -> None:
-    runner.main("epilog", epilog)

@@ -30,7 +30,3 @@ def healthcheck(visit: Visit) -> bool:
     Snapshots(visit.setup.state_dir).clean(visit.inspection.facts.boot)
     Journal(visit.setup.state_dir).prune(settings.journal_records, settings.journal_days)
     return False
-
-
-def main() -> None:
-    runner.main("healthcheck", healthcheck)

@@ -19,7 +19,3 @@ def prolog(visit: Visit) -> bool:
         except OSError as error:
             visit.problems.append(f"cannot save the snapshot: {error}")
     return refused
-
-
-def main() -> None:
-    runner.main("prolog", prolog)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
-from typing import Callable, NoReturn
+from typing import Callable
 
 from gate.config.cache import cached_settings, last_good_settings
-from gate.config.setup import Setup, locate
+from gate.config.setup import Setup
 from gate.hooks.output import complain, publish, write_hook_metrics
 from gate.hooks.visit import Visit
 from gate.model.errors import GateError
-from gate.model.job import Job, current_job
+from gate.model.job import Job
 from gate.model.settings import Settings
 from gate.policy.memory import just_drained_for
 
@@ -70,17 +69,3 @@ def run_hook(hook: str, work: Work, setup: Setup, job: Job | None) -> bool:
         except OSError as error:
             complain(f"cannot write the metrics: {error}")
     return fails
-
-
-def main(hook: str, work: Work) -> NoReturn:
-    if sys.argv[1:]:
-        from gate.cli.options import hook_setup
-
-        setup = hook_setup(hook)
-    else:
-        setup = locate()
-    fails = run_hook(hook, work, setup, current_job() if hook != "healthcheck" else None)
-    # Python itself exits 1 when it cannot start, so the entry for Slurm names another status for "refuse".
-    status = os.environ.get("GATE_REFUSE_STATUS", "")
-    # Nothing is buffered, and tidying up the interpreter would be a tenth of the hook's time.
-    os._exit((int(status) if status.isdecimal() else 1) if fails else 0)

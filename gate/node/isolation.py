@@ -77,27 +77,38 @@ def in_child(work: Callable[[], T], seconds: float, kill: bool = True) -> T:
 
 
 def side_by_side(tasks: dict[str, Callable[[], None]], seconds: float) -> list[str]:
-    """Runs each task in a thread, and names those that have not ended in time."""
+    """Runs the tasks in threads, and names those that have not ended in time.
+
+    Threads that never wait for a device only fight over the interpreter. So one thread takes task after
+    task for as long as they are quick, and at the first slow one, each of the rest gets its own.
+    """
     ends = time.monotonic() + seconds
     errors: list[Exception] = []
+    running = {name: _thread.allocate_lock() for name in tasks}
+    waiting = list(reversed(tasks))
 
-    def run(task: Callable[[], None], running: _thread.LockType) -> None:
-        try:
-            task()
-        except Exception as error:
-            errors.append(error)
-        running.release()
+    def work() -> None:
+        while True:
+            try:
+                name = waiting.pop()
+            except IndexError:
+                return
+            try:
+                tasks[name]()
+            except Exception as error:
+                errors.append(error)
+            running[name].release()
 
-    locks = {name: _thread.allocate_lock() for name in tasks}
-    quick = True
-    for name, lock in locks.items():
+    for lock in running.values():
         lock.acquire()
-        _thread.start_new_thread(run, (tasks[name], lock))
-        # Threads that never wait for a device only fight over the interpreter, so those take turns.
-        quick = quick and lock.acquire(True, _QUICK_SECONDS)
-        if quick:
-            lock.release()
-    late = [name for name, lock in locks.items() if not lock.acquire(True, max(ends - time.monotonic(), 0))]
+    _thread.start_new_thread(work, ())
+    late = []
+    for name, lock in running.items():
+        if not lock.acquire(True, _QUICK_SECONDS if waiting else 0):
+            for _ in range(len(waiting)):
+                _thread.start_new_thread(work, ())
+            if not lock.acquire(True, max(ends - time.monotonic(), 0)):
+                late.append(name)
     if errors:
         raise errors[0]
     return late
