@@ -63,9 +63,6 @@ class Evidence:
     def figure(self, a: str, b: str) -> float:
         return self.figures[min(a, b), max(a, b)]
 
-    def level_with(self, node: str, others: Set[str]) -> float:
-        return median([self.figure(node, other) for other in self.results[node] if other in others] or [0.0])
-
     def level(self, node: str) -> float:
         """What holds it back: the upper quartile of its slow figures, since bad luck only lowers them."""
         if node not in self._levels:

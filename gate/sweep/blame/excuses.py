@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from statistics import median
+
 from gate.sweep.blame.evidence import BLAME_RISK, MIN_PARTNERS, REST, Evidence
 from gate.sweep.blame.marks import APART
 from gate.sweep.blame.odds import Tally, combined
 
-SAME_LEVEL = 1.07  # medians within this factor cannot be told apart
+SAME_LEVEL = 1.07  # medians of several figures within this factor cannot be told apart
 WITNESSES = 20
 
 
@@ -59,7 +61,12 @@ def _is_faster_with_an_outlier(seen: Evidence, node: str) -> bool:
 
 def _may_be_alone_on_its_leaf(seen: Evidence, node: str) -> bool:
     """Under a slow spine, a node whose leaf-mates were not tested is slow with everyone."""
-    if REST in seen.sizes or 3 * max(seen.sizes.values()) > 2 * sum(seen.sizes.values()):
+    if not seen.groups or 3 * max(seen.sizes.values()) > 2 * sum(seen.sizes.values()):
         return False
-    levels = (seen.level_with(node, group.nodes) for group in seen.groups)
-    return all(seen.crossing / SAME_LEVEL <= level <= seen.crossing * SAME_LEVEL for level in levels)
+    partners = seen.results[node].keys() - seen.outliers
+    for side in seen.sizes:
+        figures = [seen.figure(node, other) for other in partners if seen.side[other] == side]
+        margin = SAME_LEVEL if len(figures) >= MIN_PARTNERS else APART
+        if figures and not seen.crossing / margin <= median(figures) <= seen.crossing * margin:
+            return False
+    return True

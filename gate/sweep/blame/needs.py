@@ -136,11 +136,11 @@ class Needs:
         return [other for other in self._shut_in if other != node and other not in seen.results[node]]
 
     def _neighbours(self, node: str) -> list[str]:
-        """The nodes next to it by name, which are the likeliest to share its leaf."""
+        """The nodes near it by name, which are the likeliest to share its leaf."""
         place = self.accused[node]
         return [
             other
-            for other in self._nodes[max(place - 1, 0) : place + 2]
+            for other in self._nodes[max(place - 2, 0) : place + 3]
             if other not in self.seen.results[node] and self.is_fair_partner(other)
         ]
 
@@ -148,15 +148,16 @@ class Needs:
         """The likeliest to share a leaf first: those in a run of names, else those that read alike."""
         meetings = self._meetings(node)
         in_a_run = node in self.seen.maybe_a_leaf
-        if meetings >= (2 if self.thorough else 1) and not in_a_run:
+        quota = LEAF_RUN if self._is_small else 2
+        if meetings >= (quota if self.thorough else 1) and not in_a_run:
             return []
         near = (self._by_name if in_a_run else self._by_level).near(node)
         unmet = [other for other in near if other not in self.seen.results[node]]
         if in_a_run:
             return unmet
         # A meeting costs the other a round, so those who have had theirs are spared if possible.
-        unmet.sort(key=lambda other: self._meetings(other) >= 2)
-        return [other for other in unmet if self._meetings(other) < (2 if meetings else 3)]
+        unmet.sort(key=lambda other: self._meetings(other) >= quota)
+        return [other for other in unmet if self._meetings(other) < (quota if meetings else quota + 1)]
 
     def _meetings(self, node: str) -> int:
         """Late in the sweep, a meeting still counts if the other has been cleared since."""
