@@ -6,7 +6,8 @@ import fcntl
 import json
 import os
 import time
-from typing import Any
+
+from gate.typed import Any
 
 DRAFT_SUFFIX = ".draft"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from gate.checks.acs import check_acs
 from gate.checks.devices import check_devices
@@ -18,6 +17,7 @@ from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.profile import Profile
 from gate.model.settings import Settings
 from gate.node.reader import Request, read_node
+from gate.typed import NamedTuple
 
 PATH_CHECKS = (check_devices, check_links, check_roce, check_pcie_links, check_acs, check_locality)
 # A link that retrains is back within this time.

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, NamedTuple
 
 from gate.model.errors import GateError
 from gate.model.settings import Settings
+from gate.typed import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from gate.config.cluster import Config

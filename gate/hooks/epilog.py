@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gate.checks.window import check_aer, check_idle_rails, check_port_counters
 from gate.hooks import runner
 from gate.hooks.visit import Visit
@@ -11,6 +9,7 @@ from gate.model.ledger import EVENT, Ledger
 from gate.model.window import Window, between, describe, no_window, snapshot
 from gate.policy.memory import count_flaps
 from gate.store.snapshots import Snapshots
+from gate.typed import Any
 
 
 def _judge(visit: Visit, window: Window, start: dict[str, Any], ledger: Ledger) -> None:

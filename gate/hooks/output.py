@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
 
 from gate.hooks.visit import Visit
 from gate.model.finding import DRAINING
@@ -12,6 +11,7 @@ from gate.model.ledger import EVENT, Ledger
 from gate.model.settings import Settings
 from gate.model.text import printable
 from gate.store.journal import Journal
+from gate.typed import Any
 
 
 def say(text: str, severity: str) -> None:

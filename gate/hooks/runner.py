@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Callable
 
 from gate.config.cache import cached_settings, last_good_settings
 from gate.config.setup import Setup
@@ -14,6 +13,7 @@ from gate.model.errors import GateError
 from gate.model.job import Job
 from gate.model.settings import Settings
 from gate.policy.memory import just_drained_for
+from gate.typed import Callable
 
 Work = Callable[[Visit], bool]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
-from typing import Any, Callable
 
 from gate.config.setup import Setup
 from gate.inspection import Inspection, grade, inspect, worst_first
@@ -17,6 +16,7 @@ from gate.node.reader import Request
 from gate.policy import memory
 from gate.store.journal import new_id
 from gate.store.ledger import LedgerFile
+from gate.typed import Any, Callable
 
 # Without a ledger, as after an installation, an Xid older than this may have been dealt with long ago.
 _UNWATCHED_SECONDS = 900

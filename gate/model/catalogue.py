@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from gate.typed import NamedTuple
 
 
 class Check(NamedTuple):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from gate.model.profile import Device, Profile
+from gate.typed import NamedTuple
 
 
 class Function(NamedTuple):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 from gate.model.catalogue import describe
+from gate.typed import Any, NamedTuple
 
 DRAINING = ("fail", "drain")
 

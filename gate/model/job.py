@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+
+from gate.typed import NamedTuple
 
 FENCE_PREFIX = "gate-sweep-"
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 from gate.model.finding import Finding
+from gate.typed import Any, NamedTuple
 
 LEDGER_VERSION = 1
 # How a fault was found, and so who can look at it again. A site's check goes by its own id.

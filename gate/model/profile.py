@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 from gate.model.finding import Finding
+from gate.typed import Any, NamedTuple
 
 # In a link figure, a speed or width of 0 is not judged.
 ANY_LINK = (0.0, 0)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 from gate.model.catalogue import describe
 from gate.model.profile import Profile
+from gate.typed import Any, NamedTuple
 
 # A rise must reach both figures: (count in the window, count per hour).
 THRESHOLDS = {

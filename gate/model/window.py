@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from typing import Any, NamedTuple
 
 from gate.model.counters import CEILINGS, LINK_LOSS, RECEIVED, SENT
 from gate.model.facts import Facts, LogEvent
 from gate.model.profile import Profile
+from gate.typed import Any, NamedTuple
 
 SNAPSHOT_VERSION = 1
 

@@ -7,9 +7,9 @@ import _thread
 import os
 import select
 import time
-from typing import Callable, TypeVar
 
 from gate.model.errors import GateError
+from gate.typed import Callable, TypeVar
 
 T = TypeVar("T")
 _SIGKILL = 9  # the signal module is slow to import

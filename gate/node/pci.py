@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gate.model.facts import Function
 from gate.model.topology import is_gpu
 from gate.node.config_space import acs_control, fell_off_bus
 from gate.node.source import Source
+from gate.typed import Any
 
 DEVICES = "sys/bus/pci/devices"
 _SPEEDS = (2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0)

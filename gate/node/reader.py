@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from functools import partial
-from typing import Callable, NamedTuple
 
 from gate.model.facts import Facts, Function, Port
 from gate.model.profile import Profile
@@ -13,6 +12,7 @@ from gate.node.ethtool import read_ethtool
 from gate.node.isolation import NoAnswer, in_child, side_by_side
 from gate.node.kmsg import read_log
 from gate.node.source import Source
+from gate.typed import Callable, NamedTuple
 
 # Time for the child to report what is stuck, once the deadline has passed.
 _REPORTING_SECONDS = 1.0

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
 from gate.node.source import Source
+from gate.typed import Any
 
 RECORDED = "recorded"
 _LIMIT = 1 << 20

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from gate import files
+from gate.typed import Any
 
 RECORD_VERSION = 1
 # Routine records never push rarer ones out.

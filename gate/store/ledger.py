@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Callable, TypeVar
 
 from gate import files
 from gate.model.ledger import Ledger
+from gate.typed import Callable, TypeVar
 
 T = TypeVar("T")
 # Its holders only compute and write one small file.

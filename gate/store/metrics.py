@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
 
 from gate import files
 from gate.model.counters import RECEIVED, SENT
 from gate.model.facts import Facts
 from gate.model.profile import Profile
+from gate.typed import Any, NamedTuple
 
 
 class Metric(NamedTuple):

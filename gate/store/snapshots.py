@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from gate import files
 from gate.model.job import Job
 from gate.model.window import SNAPSHOT_VERSION
+from gate.typed import Any
 
 _SHARED = ".shared"
 # A snapshot that no epilog has fetched by then has lost its job.
