@@ -8,10 +8,9 @@ from typing import Any
 
 from gate.cli.options import print_json
 from gate.config.setup import Setup
-from gate.inspection import grade, inspect, worst_first
-from gate.model.finding import Finding, verdict
+from gate.fleet.status import check_with
+from gate.model.finding import Finding
 from gate.model.text import printable
-from gate.node.reader import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,29 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def check_node(setup: Setup, full: bool = False) -> dict[str, Any]:
-    from gate.health import check_slow
-
-    settings = setup.settings()
-    setup.require_root()
-    inspection = inspect(setup.root, settings, Request(None, firmware=full))
-    site_checks = [check for check in settings.site_checks if full]
-    slow = check_slow(setup, inspection, full, site_checks, None)
-    findings, unknown = grade((result for results in slow.values() for result in results), settings)
-    findings, unknown = worst_first(inspection.findings + findings), inspection.unknown + unknown
-    profile = inspection.profile
-    return {
-        "node": setup.node,
-        "verdict": verdict(findings, unknown),
-        "profile": settings.profile and settings.profile.name,
-        "mode": "enforce" if settings.enforcing else "observe",
-        "checked": {
-            "gpus": len(profile.gpus),
-            "rails": len(profile.rails),
-            "ports": len(profile.devices) - len(profile.gpus),
-        },
-        "findings": [finding.as_json() for finding in findings],
-        "unknown": [each._asdict() for each in unknown],
-    }
+    return check_with(setup, setup.settings(), full)
 
 
 def check_lines(document: dict[str, Any]) -> Iterator[str]:

@@ -16,6 +16,7 @@ COMMANDS = {
     "history": "show this node's findings and job windows",
     "pause": "put nodes into observe mode for a while",
     "acs": "switch off ACS redirection where the profile wants it off",
+    "answer": "answer the sweep's host, which runs this over ssh",
 }
 
 

@@ -1,0 +1,35 @@
+"""A node's side of ssh: the answer to each question. None of them changes anything on the node."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from gate.config.setup import Setup
+from gate.fleet.cursor import news
+from gate.fleet.status import node_status
+from gate.model.errors import GateError
+from gate.store.journal import Journal
+
+Message = dict[str, Any]
+
+
+def _evidence(setup: Setup, question: Message) -> Message:
+    """The journal is sent even where the checks cannot run."""
+    answer = {**news(Journal(setup.state_dir), question["cursor"])._asdict(), "status": None, "problem": None}
+    try:
+        answer["status"] = node_status(setup, setup.settings())
+    except GateError as error:
+        answer["problem"] = str(error)
+    return answer
+
+
+_ANSWERS: dict[str, Callable[[Setup, Message], Message]] = {"evidence": _evidence}
+
+
+def answer(setup: Setup, question: Message) -> Message:
+    try:
+        if question.get("ask") not in _ANSWERS:
+            raise GateError(f"this release has no answer to {question.get('ask')!r}")
+        return _ANSWERS[question["ask"]](setup, question)
+    except (GateError, OSError) as error:
+        return {"error": str(error)}

@@ -1,0 +1,130 @@
+"""What a node's answers must look like before anything relies on them. Further keys are kept."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from voluptuous import ALLOW_EXTRA, All, In, Invalid, Length, Match, Optional, Schema
+
+from gate.config.values import Validator, number
+from gate.model.errors import GateError
+from gate.model.text import printable
+
+STATUS_LIMIT = 1 << 20
+_YEAR_3000 = 32_503_680_000
+
+
+def shape(keys: dict[Any, Any]) -> Schema:
+    return Schema(keys, required=True, extra=ALLOW_EXTRA)
+
+
+def maybe(validator: Any) -> Validator:
+    """Several times faster than voluptuous's own, and a first fetch checks millions of values."""
+    schema = Schema(validator)
+    return lambda value: None if value is None else schema(value)
+
+
+def _count(value: Any) -> int:
+    if type(value) is not int or not 0 <= value < 1 << 72:
+        raise Invalid("expected a count")
+    return value
+
+
+def _small(status: Any) -> Any:
+    if len(json.dumps(status)) > STATUS_LIMIT:
+        raise Invalid(f"larger than {STATUS_LIMIT >> 20} MiB")
+    return status
+
+
+_WORD = Match(r"[ -~]{1,200}\Z")  # these become columns
+_TEXT, _TIME, _FIGURE = maybe(str), number(0, _YEAR_3000), maybe(number(-1))
+_VERDICT = In(("pass", "warn", "fail"))
+_FINDING = shape(
+    {
+        "check": _WORD,
+        "severity": In(("fail", "drain", "warn", "info")),
+        **dict.fromkeys(("device", "name", "hop", "rail"), _TEXT),
+        "observed": str,
+        "expected": str,
+        "port": maybe(int),
+        "suspect": bool,
+    }
+)
+_JUDGED = {
+    "verdict": _VERDICT,
+    "profile": _TEXT,
+    "mode": In(("observe", "enforce")),
+    "findings": [All(_FINDING, shape({"action": str}))],
+    "unknown": [shape({"check": str, "device": _TEXT, "why": str})],
+}
+_MOVED = {
+    "device": _TEXT,
+    "deltas": {Optional(str): _count},
+    **{kind: [str] for kind in ("reset", "blind", "unreadable")},
+    "reloaded": bool,
+}
+_TRAFFIC = {
+    "name": _TEXT,
+    "rail": _TEXT,
+    "port": maybe(int),
+    "sent": maybe(_count),
+    "received": maybe(_count),
+}
+_WINDOW = {
+    "missing": _TEXT,
+    "start": maybe(_TIME),
+    "seconds": _FIGURE,
+    "ports": [shape({**_MOVED, **_TRAFFIC})],
+    "pcie": [shape(_MOVED)],
+    "log": [shape({"kind": str, "device": str, "code": int, "count": int})],
+}
+_HOP = {
+    "address": str,
+    "kind": str,
+    **dict.fromkeys(("speed", "width", "expected_speed", "expected_width"), _FIGURE),
+    "acs": maybe(int),
+    "faults": [str],
+}
+_PATH = {
+    "role": str,
+    **dict.fromkeys(("name", "device", "rail"), _TEXT),
+    **dict.fromkeys(("port", "numa"), maybe(int)),
+    "hops": [shape(_HOP)],
+}
+_FAULT = {"finding": _FINDING, "origin": str, "since": _TIME, "hook": str, "job": _TEXT, "acted": bool}
+
+RECORD = shape(
+    {
+        **_JUDGED,
+        **dict.fromkeys(("id", "hook", "action"), _WORD),
+        **dict.fromkeys(("job", "reason"), maybe(_WORD)),
+        **dict.fromkeys(("boot", "why"), _TEXT),
+        "time": _TIME,
+        "first_seen": maybe(_TIME),
+        "restart": maybe(int),
+        "window": maybe(shape(_WINDOW)),
+    }
+)
+CHECK = All(_small, shape({**_JUDGED, "checked": shape(dict.fromkeys(("gpus", "rails", "ports"), int))}))
+STATUS = All(
+    _small, shape({"check": CHECK, "faults": [shape(_FAULT)], "boot": _TEXT, "paths": [shape(_PATH)]})
+)
+CURSOR = All(Length(max=20_000), [All([_WORD], Length(2, 2))])
+EVIDENCE = shape(
+    {
+        "records": All([str], Length(max=100_000)),
+        "cursor": CURSOR,
+        "more": bool,
+        "status": maybe(STATUS),
+        "problem": _TEXT,
+        Optional("capture", default=None): _TEXT,
+    }
+)
+
+
+def conform(validator: Validator, value: Any, what: str = "the answer") -> Any:
+    try:
+        return Schema(validator)(value)
+    except Invalid as error:
+        raise GateError(printable(f"{what} is garbled: {error}"[:200])) from None

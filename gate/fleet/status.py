@@ -1,0 +1,105 @@
+"""What a node says about itself: the document of gate check, its open faults and its PCIe paths."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gate.checks.pcie import _expected as expected_link
+from gate.config.setup import Setup
+from gate.inspection import Inspection, grade, inspect, worst_first
+from gate.model.facts import Function
+from gate.model.finding import verdict
+from gate.model.profile import Device
+from gate.model.settings import Settings
+from gate.model.topology import real_links
+from gate.node.reader import Request
+from gate.store.ledger import LedgerFile
+
+
+def _document(setup: Setup, settings: Settings, inspection: Inspection) -> dict[str, Any]:
+    profile = inspection.profile
+    return {
+        "node": setup.node,
+        "verdict": verdict(inspection.findings, inspection.unknown),
+        "profile": settings.profile and settings.profile.name,
+        "mode": "enforce" if settings.enforcing else "observe",
+        "checked": {
+            "gpus": len(profile.gpus),
+            "rails": len(profile.rails),
+            "ports": len(profile.devices) - len(profile.gpus),
+        },
+        "findings": [finding.as_json() for finding in inspection.findings],
+        "unknown": [each._asdict() for each in inspection.unknown],
+    }
+
+
+def check_with(setup: Setup, settings: Settings, full: bool = False) -> dict[str, Any]:
+    """The document of gate check."""
+    setup.require_root()
+    inspection = inspect(setup.root, settings, Request(None, firmware=full))
+    if full:
+        from gate.health import check_slow
+
+        slow = check_slow(setup, inspection, True, settings.site_checks, None)
+        findings, unknown = grade((result for results in slow.values() for result in results), settings)
+        inspection = inspection._replace(
+            findings=worst_first(inspection.findings + findings), unknown=inspection.unknown + unknown
+        )
+    return _document(setup, settings, inspection)
+
+
+def _hop(inspection: Inspection, device: Device, endpoint: Function, depth: int) -> dict[str, Any]:
+    """The link figures are those of the wire above the function, and null where there is none."""
+    facts, address = inspection.facts, endpoint.chain[depth]
+    lower_ends = [lower for _, lower in real_links(endpoint.chain)]
+    function = facts.functions.get(address)
+    wired = function if address in lower_ends else None
+    expected = expected_link(facts, device, endpoint, lower_ends.index(address)) if wired else None
+    if address == endpoint.address:
+        kind = "endpoint"
+    else:
+        kind = "switch" if address in lower_ends else "switch port" if depth else "root port"
+    return {
+        "address": address,
+        "kind": kind,
+        "speed": wired and wired.speed,
+        "width": wired and wired.width,
+        "expected_speed": (expected and expected[0]) or None,
+        "expected_width": (expected and expected[1]) or None,
+        "acs": function and function.acs,
+        "faults": [f.check for f in inspection.findings if f.hop == address and f.severity != "info"],
+    }
+
+
+def pcie_paths(inspection: Inspection) -> list[dict[str, Any]]:
+    """Each GPU's and gating port's hops, from the root port down. A missing device has none."""
+    facts, profile = inspection.facts, inspection.profile
+    paths = []
+    for device in (device for device in profile.devices if device.gates):
+        endpoint = facts.functions.get(device.address or "")
+        hops = (
+            [_hop(inspection, device, endpoint, at) for at in range(len(endpoint.chain))] if endpoint else []
+        )
+        paths.append(
+            {
+                "role": device.role,
+                "name": facts.name(device, profile),
+                "device": device.address,
+                "port": device.port,
+                "rail": device.rail,
+                "numa": endpoint and endpoint.numa,
+                "hops": hops,
+            }
+        )
+    return paths
+
+
+def node_status(setup: Setup, settings: Settings) -> dict[str, Any]:
+    setup.require_root()
+    inspection = inspect(setup.root, settings)
+    return {
+        "check": _document(setup, settings, inspection),
+        "faults": LedgerFile(setup.state_dir).read().as_json()["faults"],
+        "boot": inspection.facts.boot,
+        "paths": pcie_paths(inspection),
+    }

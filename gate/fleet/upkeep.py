@@ -1,0 +1,50 @@
+"""Keeps the fleet's database bounded, and readable by the help desk."""
+
+from __future__ import annotations
+
+import grp
+import os
+import sqlite3
+import sys
+
+from gate.config.cluster import Config
+
+_NEWS = "(suspect OR action != 'none')"
+# A node's last outcome and last healthy capture stay, however old: the patrol and gate diff go by them.
+_EXPIRED = (
+    "records WHERE time < :oldest AND node IN (SELECT node FROM nodes)",
+    "drains WHERE ended < :oldest",
+    "tests WHERE sweep IN (SELECT id FROM sweeps WHERE started < :oldest)",
+    "rails WHERE sweep IN (SELECT id FROM sweeps WHERE started < :oldest)",
+    "outcomes WHERE time < :oldest AND sweep < (SELECT max(sweep) FROM outcomes o WHERE o.node = outcomes.node)",
+    "sweeps WHERE started < :oldest AND id NOT IN (SELECT sweep FROM outcomes)",
+    "holds WHERE released < :oldest",
+    "captures WHERE time < :oldest AND verdict = 'fail'",
+)
+
+
+def trim_node(database: sqlite3.Connection, node: str, most: int) -> None:
+    """Routine records never push out those that led to something."""
+    for kind in (_NEWS, f"NOT {_NEWS}"):
+        surplus = f"SELECT rowid FROM records WHERE node = ? AND {kind} ORDER BY time DESC LIMIT -1 OFFSET ?"
+        database.execute(f"DELETE FROM records WHERE rowid IN ({surplus})", (node, most))
+
+
+def _share(path: str, group: str) -> None:
+    """An outage of the directory service must not stop a sweep, so this only complains."""
+    try:
+        wanted, status = grp.getgrnam(group).gr_gid, os.stat(path)
+        if status.st_gid != wanted or not status.st_mode & 0o040:
+            os.chown(path, -1, wanted)
+            os.chmod(path, 0o640)
+    except (KeyError, OSError) as error:
+        why = error.strerror if isinstance(error, OSError) else "there is no such group"
+        print(f"slurm-gate: fleet.read_group: {group} cannot be given {path}: {why}", file=sys.stderr)
+
+
+def tend(database: sqlite3.Connection, config: Config, now: float) -> None:
+    with database:
+        for rows in _EXPIRED:
+            database.execute(f"DELETE FROM {rows}", {"oldest": now - config.fleet["keep_days"] * 86400})
+    if "read_group" in config.fleet:
+        _share(database.execute("PRAGMA database_list").fetchone()[2], config.fleet["read_group"])
