@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.qemu.node import *  # noqa: F403
 from tests.qemu.rails import *  # noqa: F403
 
 pytestmark = pytest.mark.qemu

@@ -1,7 +1,7 @@
 """Two QEMU guests with Debian's kernel, joined by two Soft-RoCE rails and a management network.
 
-A guest has no disk. It mounts, read-only, this machine's /usr, the virtual environment's packages, and a
-compiled copy of gate/. The cables are socket pairs, so nothing reaches a network.
+A guest has no disk. It mounts this machine's /usr and the virtual environment's packages read-only, and
+has a copy of gate/. The cables are socket pairs, so nothing reaches a network.
 """
 
 import shutil
@@ -10,27 +10,35 @@ import subprocess
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from tests.lab.qemu.guest import Guest
-from tests.lab.qemu.image import HERE, image
+from tests.lab.qemu.image import HERE, archive, image
 from tests.lab.qemu.machine import MANAGEMENT_NIC, RAILS, qemu_argv
+from tests.lab.subject import tomllib
 
-COMMANDS = {"gate": "gate.cli.main", "gate-prolog": "gate.hooks.prolog", "gate-epilog": "gate.hooks.epilog"}
-PYTHON = "/usr/bin/python3"
+CHECKOUT = HERE.parents[2]
+PYTHON = Path("/usr/bin/python3")
+UNUSED = ("config-*", "ensurepip", "idlelib", "lib2to3", "pydoc_data", "test", "tkinter")
 
 
-def _stage(folder):
-    """What a guest sees as /lab. Compiling under emulation would take longer than the tests."""
-    shutil.copytree(HERE.parents[2] / "gate", folder / "gate", ignore=shutil.ignore_patterns("__pycache__"))
-    subprocess.run([PYTHON, "-m", "compileall", "-qq", folder / "gate"], check=True)
-    shutil.copy(HERE / "agent.py", folder)
-    shutil.copytree("/etc/libibverbs.d", folder / "etc/libibverbs.d")
-    (folder / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\n")
-    (folder / "bin").mkdir()
-    for name, module in COMMANDS.items():
-        script = folder / "bin" / name
-        script.write_text(f"#!{PYTHON} -S\nimport sys\nfrom {module} import main\nsys.exit(main())\n")
+def _own_files(root):
+    """Python's modules go into the guest's memory, compiled: else each start takes many seconds."""
+    lab = root / "lab"
+    shutil.copytree(CHECKOUT / "gate", lab / "gate", ignore=shutil.ignore_patterns("__pycache__"))
+    subprocess.run([PYTHON, "-m", "compileall", "-qq", lab / "gate"], check=True)
+    library = Path("/usr/lib", PYTHON.resolve().name)
+    shutil.copytree(library, lab / library.name, symlinks=True, ignore=shutil.ignore_patterns(*UNUSED))
+    shutil.copy(HERE / "agent.py", lab)
+    shutil.copy(HERE / "init", root)
+    shutil.copytree("/etc/libibverbs.d", root / "etc/libibverbs.d")
+    (lab / "bin").mkdir()
+    for name, entry in tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["scripts"].items():
+        module, main = entry.split(":")
+        script = lab / "bin" / name
+        script.write_text(f"#!{PYTHON} -S\nimport sys\nfrom {module} import {main}\nsys.exit({main}())\n")
         script.chmod(0o755)
+    return archive(root)
 
 
 def bring_up(guest, rail):
@@ -61,13 +69,14 @@ def _connect(guest):
 @contextmanager
 def guests(folder):
     """Boots guests a and b. Their consoles are kept in folder."""
-    _stage(folder / "lab")
-    shares = {"usr": "/usr", "lab": folder / "lab", "packages": sysconfig.get_path("purelib")}
+    initrd = folder / "initrd"
+    initrd.write_bytes((image() / "initrd").read_bytes() + _own_files(folder / "root"))
+    shares = {"usr": "/usr", "packages": sysconfig.get_path("purelib")}
     with ExitStack() as stack:
         cables = [tuple(map(stack.enter_context, socket.socketpair())) for _ in (*RAILS, MANAGEMENT_NIC)]
         pair = []
         for host, (name, ends) in enumerate(zip("ab", zip(*cables)), 1):
-            argv = qemu_argv(name, host, image(), shares, ends)
+            argv = qemu_argv(name, host, image() / "vmlinux", initrd, shares, ends)
             pair.append(Guest(name, f"10.0.9.{host}", argv, ends, folder / f"{name}.console"))
             stack.callback(pair[-1].close)
         with ThreadPoolExecutor() as pool:

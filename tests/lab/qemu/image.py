@@ -10,9 +10,10 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 CACHE = HERE.parents[2] / "build" / "qemu"
+XZ_MAGIC = b"\xfd7zXZ\0\0"
 MODULES = (
     *("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "virtio_net", "e1000e"),
-    *("crc32_generic", "rdma_rxe", "ib_uverbs", "sch_netem", "sch_prio", "cls_u32", "aer_inject"),
+    *("crc32_generic", "rdma_rxe", "ib_uverbs", "sch_netem", "sch_prio", "cls_u32"),
 )
 
 
@@ -44,6 +45,12 @@ def _copy_modules(kernel, release, target):
         (target / f"{number:02}-{path.name.partition('.')[0]}.ko").write_bytes(content)
 
 
+def archive(root):
+    """The kernel unpacks any number of these, one after the other, into its first file system."""
+    names = "\n".join(sorted(str(path.relative_to(root)) for path in root.rglob("*"))).encode()
+    return _output("cpio", "--quiet", "--owner=0:0", "-o", "-H", "newc", input=names, cwd=root)
+
+
 def _build(scratch):
     kernel, busybox = _unpack(kernel_package(), scratch), _unpack("busybox-static", scratch)
     [vmlinuz] = kernel.glob("boot/vmlinuz-*")
@@ -52,16 +59,16 @@ def _build(scratch):
     image.mkdir()
     _copy_modules(kernel, vmlinuz.name.partition("-")[2], root / "modules")
     shutil.copy(next(busybox.glob("**/bin/busybox")), root)
-    shutil.copy(HERE / "init", root)
-    names = "\n".join(sorted(str(path.relative_to(root)) for path in root.rglob("*"))).encode()
-    (image / "initrd").write_bytes(_output("cpio", "--quiet", "-o", "-H", "newc", input=names, cwd=root))
-    shutil.copy(vmlinuz, image / "vmlinuz")
+    (image / "initrd").write_bytes(archive(root))
+    # Unpacked here, since an emulated CPU takes seconds over it.
+    packed = vmlinuz.read_bytes()
+    (image / "vmlinux").write_bytes(lzma.LZMADecompressor().decompress(packed[packed.index(XZ_MAGIC) :]))
     return image
 
 
 def image():
-    """The folder that holds vmlinuz and initrd. It is built again when its recipe changes."""
-    recipe = hashlib.sha256(Path(__file__).read_bytes() + (HERE / "init").read_bytes())
+    """The folder that holds vmlinux and initrd. It is built again when this file changes."""
+    recipe = hashlib.sha256(Path(__file__).read_bytes())
     folder = CACHE / recipe.hexdigest()[:12]
     if not folder.exists():
         CACHE.mkdir(parents=True, exist_ok=True)

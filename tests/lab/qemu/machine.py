@@ -51,13 +51,15 @@ def _numa_node(n, host, cable):
         yield from ("-device", device)
 
 
-def qemu_argv(name, host, image, shares, cables):
+def qemu_argv(name, host, kernel, initrd, shares, cables):
     """host numbers the guest on its networks. cables are a socket for each rail, then one for management."""
     argv = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-no-reboot", "-machine", "q35"]
     # Never KVM: CI is often a guest itself, whose /dev/kvm is absent or hangs.
     argv += ["-accel", "tcg", "-m", "512", "-smp", "2,sockets=2"]
-    argv += ["-kernel", image / "vmlinuz", "-initrd", image / "initrd"]
-    argv += ["-append", f"hostname={name} console=ttyS0 quiet panic=-1 mitigations=off no_timer_check"]
+    argv += ["-kernel", kernel, "-initrd", initrd]
+    # With norandmaps, QEMU translates a program once and not at each start.
+    tuning = "mitigations=off no_timer_check norandmaps"
+    argv += ["-append", f"hostname={name} console=ttyS0 quiet panic=-1 {tuning}"]
     # With ACPI hot-plug, the firmware keeps AER to itself.
     argv += ["-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off"]
     for tag, folder in shares.items():
