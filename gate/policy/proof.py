@@ -1,0 +1,289 @@
+"""Which proof each fault needs before its node is resumed, and what a node's tests still fall short of."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gate.model.catalogue import CHECKS, SITE_PREFIX
+from gate.model.finding import DRAINING, Finding, Unknown
+from gate.model.profile import Device, Profile
+from gate.model.reason import Reason
+
+# The steps of the ladder.
+PASSIVE, BANDWIDTH, LATENCY, ALL_RAILS = "passive", "bandwidth", "latency", "all-rails"
+GPU_MEMORY, GPU_COPY, NCCL = "gpu-memory", "gpu-copy", "nccl"
+# Needs that are not steps.
+COUNTERS = "counters"  # the port's error counters can be read, and can still rise
+PARTNERS = "partners"  # BANDWIDTH with several partners
+NVML, RESET = "nvml", "reset"
+
+# A bad rail can have a few good results.
+PARTNERS_AFTER_BLAME = 3
+
+# Every fault needs its own check to be readable and clean. BANDWIDTH applies where the device is a rail,
+# GPU_COPY where it is a GPU, and GPU_MEMORY to both; the last two only where their tool is installed.
+PROOFS: dict[str, tuple[str, ...]] = {
+    "device.missing": (BANDWIDTH, GPU_COPY),
+    "device.hung": (BANDWIDTH, GPU_COPY),
+    "link.state": (BANDWIDTH,),
+    "link.rate": (BANDWIDTH,),
+    "link.errors": (BANDWIDTH, COUNTERS),
+    "link.flap": (BANDWIDTH, COUNTERS),
+    "link.retries": (BANDWIDTH,),
+    "link.idle": (BANDWIDTH,),
+    "link.bandwidth": (BANDWIDTH, PARTNERS),
+    "roce.gid": (BANDWIDTH,),
+    "roce.mtu": (BANDWIDTH,),
+    "pcie.width": (BANDWIDTH, GPU_COPY),
+    "pcie.speed": (BANDWIDTH, GPU_COPY),
+    "pcie.aer": (BANDWIDTH, GPU_COPY),
+    "pcie.acs": (GPU_MEMORY, GPU_COPY),
+    "topo.locality": (GPU_MEMORY,),
+    "gpu.xid": (RESET, NVML),
+    "gpu.count": (NVML,),
+    "gpu.recovery": (NVML,),
+    "gpu.remap": (NVML,),
+    "gpu.ecc": (NVML,),
+    "gpu.nvlink": (NVML, GPU_COPY),
+    "gpu.fabric": (NVML,),
+    "gpu.slowdown": (NVML, GPU_COPY),
+    "gpu.stray": (NVML,),
+    "gpu.direct": (),
+    "host.service": (),
+    "host.memlock": (),
+    "version.driver": (),
+    "version.firmware": (),
+    "profile.stale": (),
+}
+_NVML_CHECKS = ("gpu.count", "gpu.recovery", "gpu.remap", "gpu.ecc", "gpu.nvlink", "gpu.fabric")
+_UNREAD_DEVICE = ("device.missing", "device.hung")
+
+
+class OpenFault(NamedTuple):
+    finding: Finding
+    boot: str | None  # the boot in which it was seen, or the start of that boot's id
+    mark: str = ""  # changes when the fault comes again
+
+
+class Trial(NamedTuple):
+    """One run of a tool from a to b, or on a alone."""
+
+    step: str
+    a: str
+    b: str | None
+    status: str  # a probe's
+    why: str = ""  # what is wrong with the run or its figure; empty if nothing is
+    rail: str | None = None
+    gpu: str | None = None
+    value: float | None = None
+    expected: float | None = None
+    unit: str | None = None
+    noise: Mapping[str, str] = {}  # by node: the counters that were not quiet
+    time: float = 0
+    body: Mapping[str, Any] = {}
+
+    @property
+    def passed(self) -> bool:
+        return not self.why and not self.noise
+
+    def complaint(self, node: str) -> str:
+        """Errors on the partner's own link are not held against this node."""
+        return self.why or self.noise.get(node, "")
+
+    def partner(self, node: str) -> str | None:
+        return self.b if self.a == node else self.a
+
+    @property
+    def is_evidence(self) -> bool:
+        """A dead rail can look like a tool that hangs, so that is at least a doubt."""
+        return self.status in ("ok", "failed") or (self.status, self.step) == ("timed-out", BANDWIDTH)
+
+
+class Passive(NamedTuple):
+    """What the checks of all three hooks say now."""
+
+    profile: Profile  # at today's addresses
+    boot: str | None
+    findings: Sequence[Finding] = ()
+    unknown: Sequence[Unknown] = ()
+    blind: Mapping[str, str] = {}  # by port key: the error counters that could not show a rise
+    site_checks: Collection[str] = ()
+
+    @property
+    def failing(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity in DRAINING]
+
+
+class Case(NamedTuple):
+    """All that is known of a drained node."""
+
+    node: str
+    passive: Passive
+    reason: Reason | None  # None where a person drained it
+    faults: Sequence[OpenFault] = ()  # from its ledger and kernel log
+    reset: Collection[str] = ()  # the marks of faults after which its GPUs were reset
+    steps: Collection[str] = ()  # those whose tools it has
+    trials: Sequence[Trial] = ()
+
+
+class Gap(NamedTuple):
+    why: str
+    rail: str | None = None  # set where a test of this rail with another partner could close the gap
+
+
+def open_faults(case: Case) -> list[OpenFault]:
+    first = [OpenFault(case.reason.finding(), case.reason.fields.get("boot"))] if case.reason else []
+    return [*first, *case.faults]
+
+
+def _device(finding: Finding, profile: Profile) -> Device | None:
+    """A label outlasts a change of addresses."""
+    by_label = (rail for rail in profile.rails if finding.rail and rail.rail == finding.rail)
+    by_place = (
+        device
+        for device in (*profile.gpus, *profile.ports)
+        if device.adapter == (finding.device or finding.name) and (device.port or 1) == (finding.port or 1)
+    )
+    return next(by_label, None) or next(by_place, None)
+
+
+def _concerned(finding: Finding, profile: Profile) -> list[Device]:
+    """A device that can no longer be told could be any."""
+    device = _device(finding, profile)
+    if device:
+        return [device]
+    on_gpu = finding.check.startswith("gpu.") or (finding.name or "").startswith("gpu")
+    return list(profile.gpus) if on_gpu else profile.rails
+
+
+def _forgotten(case: Case) -> bool:
+    """Whether the reason counts more faults than the node remembers, as after a diskless node's reboot."""
+    more = case.reason.fields.get("more", "") if case.reason else ""
+    known = {fault.finding.key for fault in case.faults}
+    return more.isdecimal() and len(known) <= int(more)
+
+
+def needs(case: Case) -> dict[tuple[str, str], int]:
+    """For each step, and each rail or GPU that needs it, with how many partners it has to pass."""
+    profile = case.passive.profile
+    wanted = [
+        (PROOFS.get(fault.finding.check, ()), _concerned(fault.finding, profile))
+        for fault in open_faults(case)
+    ]
+    if not case.reason or _forgotten(case):
+        blamed = (PARTNERS,) if case.reason and case.reason.check == "link.bandwidth" else ()
+        wanted.append(((BANDWIDTH, GPU_COPY, *blamed), [*profile.rails, *profile.gpus]))
+    served = {gpu.rail for gpu in profile.gpus}
+    found: dict[tuple[str, str], int] = {}
+    for proof, devices in wanted:
+        for device in devices:
+            rail = str(device.rail)
+            if BANDWIDTH in proof and device.role == "rail":
+                count = PARTNERS_AFTER_BLAME if PARTNERS in proof else 1
+                found[BANDWIDTH, rail] = max(count, found.get((BANDWIDTH, rail), 0))
+                found[LATENCY, rail] = 1
+            if GPU_MEMORY in proof and device.rail and device.rail in served:
+                found[GPU_MEMORY, rail] = 1
+            if GPU_COPY in proof and device.role == "gpu":
+                found[GPU_COPY, str(device.address)] = 1
+    return {key: count for key, count in found.items() if key[0] == BANDWIDTH or key[0] in case.steps}
+
+
+def _unread(fault: OpenFault, case: Case) -> Iterator[str]:
+    finding, passive = fault.finding, case.passive
+    proof, devices = PROOFS.get(finding.check, ()), _concerned(finding, passive.profile)
+    checks = {finding.check, *_UNREAD_DEVICE, *(_NVML_CHECKS if NVML in proof else ())}
+    if finding.check == "pcie.aer":
+        checks.update(("pcie.width", "pcie.speed"))
+    places = {None, finding.device, finding.hop, *(device.address for device in devices)}
+    for unknown in passive.unknown:
+        if unknown.check in checks and unknown.device in places:
+            yield f"could not be checked: {unknown.why}"
+    if COUNTERS in proof:
+        yield from (passive.blind[device.key] for device in devices if device.key in passive.blind)
+    if finding.check == "pcie.speed" and GPU_COPY not in case.steps:
+        for seen in passive.findings:
+            if seen.check == "pcie.speed" and seen.severity == "info" and seen.device in places:
+                yield f"the idle GPU shows {seen.observed}, and nvbandwidth is not installed to load it"
+
+
+def _was_reset(fault: OpenFault, case: Case) -> bool:
+    boot = case.passive.boot
+    return fault.mark in case.reset or bool(fault.boot and boot and not boot.startswith(fault.boot))
+
+
+def _fault_gaps(fault: OpenFault, case: Case) -> Iterator[str]:
+    check = fault.finding.check
+    if check.startswith(SITE_PREFIX) and check not in case.passive.site_checks:
+        yield "the config no longer has this check, so nothing can prove it; resume the node by hand"
+    elif not check.startswith(SITE_PREFIX) and check not in CHECKS:
+        yield "this release knows no proof for it"
+    if RESET in PROOFS.get(check, ()) and not _was_reset(fault, case):
+        yield f"no reboot or GPU reset since {fault.finding.observed or 'the Xid'}"
+    yield from _unread(fault, case)
+
+
+def by_partner(node: str, trials: Sequence[Trial]) -> dict[tuple[str, str], dict[str | None, Trial]]:
+    """For each step and its rail or GPU, the node's worst trial with each partner: both directions count."""
+    found: dict[tuple[str, str], dict[str | None, Trial]] = {}
+    for trial in trials:
+        if node in (trial.a, trial.b):
+            seen = found.setdefault((trial.step, trial.rail or trial.gpu or ""), {})
+            earlier = seen.get(trial.partner(node))
+            if not earlier or not earlier.complaint(node):
+                seen[trial.partner(node)] = trial
+    return found
+
+
+def _place(step: str, target: str) -> str:
+    if step == PASSIVE:
+        return "during the test"
+    return (
+        f"{step} of GPU {target}"
+        if step == GPU_COPY
+        else f"{step} on {f'rail {target}' if target else 'all'}"
+    )
+
+
+def _test_gap(node: str, key: tuple[str, str], results: Collection[Trial], needed: int) -> Gap | None:
+    step, target = key
+    bad = [trial for trial in results if trial.complaint(node)]
+    good, against = len(results) - len(bad), [trial for trial in bad if trial.is_evidence]
+    # Where several passes are needed, they must also be the greater part.
+    if good >= needed and (good > len(against) if needed > 1 else good or not against):
+        return None
+    if bad:
+        worst = (against or bad)[-1]
+        others = ", ".join(filter(None, (trial.partner(node) for trial in bad)))
+        why = worst.complaint(node) + (f" (with {others})" if others else "")
+    else:
+        why = f"passed with {good} of the {needed} partners that it needs" if good else "not tested"
+    return Gap(f"{_place(step, target)}: {why}", None if step in (PASSIVE, GPU_COPY) else target)
+
+
+def doubts(node: str, trials: Sequence[Trial], needed: Mapping[tuple[str, str], int]) -> list[Gap]:
+    """The needed tests that have not passed, and any other that has only ever gone badly."""
+    results = by_partner(node, trials)
+    gaps = {
+        key: gap
+        for key in {**needed, **results}
+        if (gap := _test_gap(node, key, results.get(key, {}).values(), needed.get(key, 0)))
+    }
+    # The higher steps do not run on a rail that is slow alone.
+    return [gap for (step, at), gap in gaps.items() if step == BANDWIDTH or (BANDWIDTH, at) not in gaps]
+
+
+def gaps(case: Case) -> list[Gap]:
+    """What keeps the node drained. Empty when every open fault has its proof and nothing else looks bad."""
+    if case.passive.failing:
+        return [Gap(f"still fails {finding.line()}") for finding in case.passive.failing]
+    found = [
+        Gap(f"{fault.finding.check} {fault.finding.place}".strip() + f": {why}")
+        for fault in open_faults(case)
+        for why in _fault_gaps(fault, case)
+    ]
+    needed = needs(case)
+    if BANDWIDTH not in case.steps and any(step == BANDWIDTH for step, _ in needed):
+        found.append(Gap("ib_write_bw is not installed, and a rail cannot be proven without it"))
+    return list(dict.fromkeys(found)) or doubts(case.node, case.trials, needed)

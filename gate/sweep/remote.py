@@ -1,0 +1,146 @@
+"""The sweep's end of the conversation with an agent. It is the probes' Host."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import select
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from concurrent import futures
+from contextlib import suppress
+from typing import Any
+
+from gate.model.errors import GateError
+from gate.scheduler.jobs import Srun
+from gate.sweep.probes.host import Outcome
+
+PROTOCOL = 1
+# An agent that hears nothing for this long ends its job.
+SILENCE_SECONDS = 60
+_HEARTBEAT_SECONDS = 10
+# The passive checks have deadlines of their own, which this outlasts.
+_ANSWER_SECONDS = 300
+_EXPIRED = 124
+
+
+class AgentLost(GateError):
+    """Its job did not start, or ended early."""
+
+
+class Agent:
+    name = address = job = ""  # known once it has arrived
+
+    def __init__(self, srun: Srun) -> None:
+        self._srun, self._ids, self._turn = srun, itertools.count(1), threading.Lock()
+        self._hello: futures.Future[Any] = futures.Future()
+        self._waiting = {0: self._hello}
+        self._remarks: deque[str] = deque(maxlen=3)  # srun's, or the end of a traceback
+        self._lost: AgentLost | None = None
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def _write(self, line: str) -> None:
+        stdin = self._srun.process.stdin
+        with self._turn, suppress(OSError, ValueError):  # the listener tells of a lost agent
+            if stdin:
+                stdin.write(line.encode() + b"\n")
+
+    def _hear(self, line: str) -> None:
+        try:
+            answer = json.loads(line)
+            version, id = answer["gate"], answer["id"]
+        except (ValueError, LookupError, TypeError):
+            self._remarks.extend(filter(None, [line.strip()[:200]]))
+            return
+        if version != PROTOCOL:
+            self._remarks.append("the node has another release of slurm-gate")
+            self.hang_up()
+        elif id in self._waiting:
+            self._waiting.pop(id).set_result(answer["result"])
+
+    def _listen(self) -> None:
+        stdout, pending, beat = self._srun.process.stdout, b"", time.monotonic()
+        assert stdout
+        while True:
+            if select.select([stdout], [], [], _HEARTBEAT_SECONDS)[0]:
+                received = os.read(stdout.fileno(), 1 << 20)
+                if not received:
+                    break
+                *lines, pending = (pending + received).split(b"\n")
+                for line in lines:
+                    self._hear(line.decode(errors="replace"))
+            if time.monotonic() - beat >= _HEARTBEAT_SECONDS:
+                beat = time.monotonic()
+                self._write("")
+        stdout.close()
+        what = f"the job on {self.name} ended early" if self._hello.done() else "its job did not start"
+        with self._turn:
+            self._lost = AgentLost(f"{what}: {'; '.join(self._remarks) or 'srun said nothing'}")
+            while self._waiting:
+                self._waiting.popitem()[1].set_exception(self._lost)
+
+    def _ask(self, op: str, *arguments: Any) -> tuple[int, futures.Future[Any]]:
+        answer: futures.Future[Any] = futures.Future()
+        with self._turn:
+            if self._lost:
+                raise self._lost
+            id = next(self._ids)
+            self._waiting[id] = answer
+        self._write(json.dumps([id, op, arguments]))
+        return id, answer
+
+    def arrive(self, seconds: float, addresses: Mapping[str, str]) -> None:
+        try:
+            hello = self._hello.result(seconds)
+        except futures.TimeoutError:
+            raise AgentLost(f"its job did not start within {seconds:.0f} s") from None
+        self.name, self.job = hello["node"], hello["job"]
+        self.address = addresses.get(self.name) or self.name
+
+    def call(self, op: str, *arguments: Any) -> Any:
+        """One of onsite.Site's methods."""
+        try:
+            return self._ask(op, *arguments)[1].result(_ANSWER_SECONDS)
+        except futures.TimeoutError:
+            raise AgentLost(f"{self.name} did not answer within {_ANSWER_SECONDS} s") from None
+
+    def start(self, argv: Sequence[str], env: Mapping[str, str], seconds: float) -> _Process:
+        return _Process(self, *self._ask("start", list(argv), dict(env)), time.monotonic() + seconds)
+
+    def stop(self, id: int) -> None:
+        self._write(json.dumps([-1, "stop", [id]]))
+
+    def hang_up(self) -> None:
+        """The agent then ends. A job that has not started is withdrawn."""
+        with self._turn, suppress(OSError):
+            if self._srun.process.stdin:
+                self._srun.process.stdin.close()
+        if not self._hello.done():
+            self._srun.process.terminate()
+
+    def end(self) -> None:
+        self.hang_up()
+        self._srun.end(patience=10)
+        self._listener.join(10)
+
+
+class _Process:
+    def __init__(self, agent: Agent, id: int, answer: futures.Future[Any], due: float) -> None:
+        self._agent, self._id, self._answer, self._due = agent, id, answer, due
+
+    def done(self) -> bool:
+        return self._answer.done()
+
+    def stop(self) -> None:
+        self._agent.stop(self._id)
+
+    def wait(self) -> Outcome:
+        try:
+            return Outcome(*self._answer.result(max(self._due - time.monotonic(), 0)))
+        except futures.TimeoutError:
+            self.stop()
+            return Outcome(_EXPIRED, "")
