@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 DEFAULT_CONFIG = "/etc/slurm-gate/gate.toml"
 DEFAULT_STATE_DIR = "/var/lib/slurm-gate"
 DISKLESS_STATE_DIR = "/run/slurm-gate"
+MOUNTS = "/proc/self/mounts"
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "wekafs", "panfs")
 
 
@@ -40,7 +41,7 @@ class Setup(NamedTuple):
 
 def on_network_file_system(path: str) -> bool:
     try:
-        with open("/proc/self/mounts", errors="replace") as table:
+        with open(MOUNTS, errors="replace") as table:
             mounts = [line.split()[1:3] for line in table]
     except OSError:
         return False

@@ -103,6 +103,7 @@ def enforce(visit: Visit, unseen: list[Fault]) -> bool:
         visit.due = [*visit.due, *unseen]
     if outcome.action == "free":
         visit.action = "none"
+        visit.dismiss(visit.due)
     if outcome.action not in ("drained", "unwritten"):
         visit.reason = None
     if outcome.action in ("pending", "unwritten"):

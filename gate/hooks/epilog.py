@@ -22,13 +22,13 @@ def _judge(visit: Visit, window: Window, start: dict[str, Any], ledger: Ledger) 
     gpus = visit.job and visit.job.gpus
     whole_node = not start["shared"] and (not gpus or gpus >= len(profile.gpus))
     multi_node = bool(start.get("multi_node") or (visit.job and visit.job.multi_node))
+    visit.across_drain = start.get("drained_at", 0) != ledger.drained_at
     visit.add(EVENT, check_port_counters(window, facts, profile, settings))
     visit.add(EVENT, check_aer(window, during, facts, profile, settings))
-    visit.add(EVENT, count_flaps(ledger, window, facts, profile, settings, visit.time))
+    visit.add(EVENT, count_flaps(ledger, window, facts, profile, settings, visit.across_drain))
     if whole_node and multi_node:
         visit.add(EVENT, check_idle_rails(window, facts, profile, settings))
     wrapped = bool(facts.log and start["sequence"] is not None and facts.log.first > start["sequence"] + 1)
-    visit.window_start = window.start
     visit.window = describe(window, facts, profile, during)
     visit.window.update(
         shared=start["shared"], multi_node=multi_node, whole_node=whole_node, log_wrapped=wrapped

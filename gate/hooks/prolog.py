@@ -10,7 +10,7 @@ from gate.store.snapshots import Snapshots
 
 def prolog(visit: Visit) -> bool:
     visit.look(counters=visit.job is not None)
-    start = snapshot(visit.inspection.facts)
+    start = {**snapshot(visit.inspection.facts), "drained_at": visit.earlier.drained_at}
     visit.remember()
     refused = runner.conclude(visit)
     if visit.job and start["counters"] and not refused:

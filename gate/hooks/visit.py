@@ -33,7 +33,8 @@ class Visit:
         self.found: dict[str, list[Finding]] = {EVENT: []}  # by origin
         self.unknown: list[Unknown] = []
         self.window: dict[str, Any] | None = None
-        self.window_start: float | None = None
+        # What a window saw across a drain of ours has been dealt with, or is the repair itself.
+        self.across_drain = False
         self.due: list[Fault] = []
         self.action = "none"
         self.why: str | None = None
@@ -87,10 +88,8 @@ class Visit:
                 ),
             )
 
-    def _seen(self, ledger: Ledger) -> list[Fault]:
+    def _seen(self) -> list[Fault]:
         job = self.job.id if self.job else None
-        # What a window saw across a drain of ours has been dealt with, or is the repair itself.
-        across_drain = self.window_start is not None and self.window_start <= ledger.drained_at
         return [
             Fault(
                 finding,
@@ -98,7 +97,7 @@ class Visit:
                 self.time,
                 self.hook,
                 job,
-                only_if_held=across_drain and origin == EVENT and finding.check != "gpu.xid",
+                only_if_held=self.across_drain and origin == EVENT and finding.check != "gpu.xid",
             )
             for origin, findings in self.found.items()
             for finding in findings
@@ -122,7 +121,7 @@ class Visit:
             ledger.faults = [
                 f for f in ledger.faults if f.acted or self.settings.level(f.finding.check) in DRAINING
             ]
-            due = memory.update_faults(ledger, self._seen(ledger), self.found.keys() - {EVENT})
+            due = memory.update_faults(ledger, self._seen(), self.found.keys() - {EVENT})
             self.earlier = ledger
             return due
 
@@ -130,7 +129,13 @@ class Visit:
         if self.ledger_file.problem:
             # An event that cannot be ticked off would drain the node again after every resume.
             self.problems.append(self.ledger_file.problem)
-            self.due = [fault for fault in self.due if fault.origin != EVENT]
+            self.dismiss([fault for fault in self.due if fault.origin == EVENT])
+
+    def dismiss(self, faults: list[Fault]) -> None:
+        """These events will drain nothing, so they go on record as warnings."""
+        findings = [fault.finding for fault in faults]
+        self.due = [fault for fault in self.due if fault not in faults]
+        self.found[EVENT] = [f._replace(severity="warn") if f in findings else f for f in self.found[EVENT]]
 
     @property
     def findings(self) -> list[Finding]:

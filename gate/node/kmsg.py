@@ -12,8 +12,8 @@ from gate.node.source import Source
 
 KMSG = "dev/kmsg"
 _RECORD_LIMIT = 8192
-# A flood of application errors must not cost memory without end; the newest are kept.
-MAX_EVENTS = 20000
+# A flood of application errors must not cost memory without end, nor hide another message.
+MOST_OF_A_KIND = 1000
 _SLOT = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(\.[0-7])?"
 # A process's name is its owner's choice. It has 15 characters, too few to forge any of these from the start.
 _XID = rf"NVRM: Xid \((?:PCI:)?{_SLOT}(?: GPU-[A-Z]+:\d+)*\): (\d{{1,4}}),"
@@ -63,6 +63,7 @@ def parse_records(records: list[bytes], after: int) -> KernelLog | None:
     if not first or not last:
         return None
     events: list[LogEvent] = []
+    counts: dict[object, int] = {}
     for record in reversed(records):
         header = _header(record)
         if header and header[1] <= after:
@@ -74,7 +75,8 @@ def parse_records(records: list[bytes], after: int) -> KernelLog | None:
             and (b"Xid" in record or b"off the bus" in record or b"(Fatal)" in record)
         ):
             message = parse_message(record.partition(b";")[2].partition(b"\n")[0].decode(errors="replace"))
-            if message and len(events) < MAX_EVENTS:
+            counts[message] = counts.get(message, 0) + 1
+            if message and counts[message] <= MOST_OF_A_KIND:
                 events.append(LogEvent(header[1], header[2] / 1e6, *message))
     return KernelLog(first[1], last[1], events[::-1])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Iterator
 
 from gate.model.counters import LINK_LOSS
@@ -74,9 +75,10 @@ def _port(finding: Finding) -> str:
 
 
 def count_flaps(
-    ledger: Ledger, window: Window, facts: Facts, profile: Profile, settings: Settings, now: float
+    ledger: Ledger, window: Window, facts: Facts, profile: Profile, settings: Settings, across_drain: bool
 ) -> Iterator[Finding]:
     """A loss is known by the value that it took its counter to, so windows that overlap count it once."""
+    now = time.time()
     ledger.losses = [loss for loss in ledger.losses if abs(now - loss[2]) < settings.flap_hours * 3600]
     for device in profile.ports:
         moved = window.moved.get(device.key)
@@ -91,7 +93,7 @@ def count_flaps(
         finding = device.finding("link.flap", facts.name(device, profile), "", f"under-{settings.flap_count}")
         port = _port(finding)
         # Once the node has been drained, a lost link may be the admin changing the cable.
-        if window.start > ledger.drained_at:
+        if not across_drain:
             known = {mark for where, mark, at, _ in ledger.losses if where == port and at >= window.start}
             marks = (f"{counter} {first + step + 1}" for step in range(min(moved.links_lost, _MOST_LOSSES)))
             ledger.losses += [[port, mark, now, False] for mark in marks if mark not in known]

@@ -1,0 +1,202 @@
+"""What a failing hook does in Slurm, and when it does nothing."""
+
+import socket
+import time
+
+import pytest
+from ClusterShell.NodeSet import NodeSet
+
+from gate.admin.pause import set_pause
+from gate.hooks import visit
+from gate.policy.markers import fence_name
+from gate.scheduler.commands import SlurmError
+from gate.scheduler.slurm import Slurm
+from gate.store import syslog
+from tests.lab import faults
+from tests.lab.hooked import GPU, RAIL, HookedFleet, job
+
+
+@pytest.fixture
+def bad(node):
+    faults.narrow(node, RAIL)
+    return node
+
+
+def failing_at(text):
+    def intercept(words, carry_out):
+        if text in " ".join(words):
+            raise SlurmError("no answer")
+        return carry_out()
+
+    return intercept
+
+
+def test_a_failing_prolog_records_drains_and_requeues_in_that_order(bad):
+    slurm, order = bad.fleet.slurm, []
+
+    def watch(words, carry_out):
+        if "state=drain" in words or "requeue" in words:
+            order.append((words[1], bad.last["action"]))
+        return carry_out()
+
+    slurm.intercept = watch
+    faults.port_rate(bad, RAIL)
+    assert bad.prolog(job(42))
+    assert order == [("update", "pending"), ("requeue", "drained")]
+    (record,) = bad.records
+    boot = record["boot"][:4]
+    expected = f"gate:pcie.width mlx5_0 at={RAIL} got=x8 want=x16 by=prolog job=42 more=1 boot={boot} id={record['id']} v=1"
+    assert slurm.drained()["n1"].replace(" rail=0", "") == expected
+    assert (slurm.requeued, list(slurm.comments), slurm.reservations) == (["42"], ["42"], {})
+
+
+def test_findings_go_to_syslog(bad, monkeypatch):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as log:
+        log.bind("")
+        log.settimeout(30)
+        monkeypatch.setattr(syslog, "ADDRESS", log.getsockname())
+        bad.prolog(job(42))
+        line = log.recv(999).decode()
+    assert line.startswith("<27>slurm-gate[")
+    assert line.endswith(f"n1 prolog job 42: fail: pcie.width mlx5_0 {RAIL} rail 0: x8, expected x16")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"mode": "observe"},
+        {"tables": '[[overrides]]\nnodes = "n[1-2]"\nmode = "observe"'},
+        {"tables": '[[overrides]]\nnodes = "n1"\nlevels = { "pcie.width" = "warn" }'},
+    ],
+)
+def test_an_observing_node_records_and_calls_nobody(bad, config):
+    bad.fleet.configure(**config)
+    assert (bad.prolog(), bad.epilog(), bad.healthcheck(), bad.fleet.slurm.calls) == (False, False, False, [])
+    assert bad.records[0]["findings"][0]["check"] == "pcie.width"
+
+
+def test_a_node_in_no_profile_is_only_recorded(bad):
+    bad.fleet.config.write_text('mode = "enforce"')
+    assert (bad.prolog(), bad.last["action"], bad.fleet.slurm.calls) == (False, "observed", [])
+
+
+@pytest.mark.parametrize("call", ["sinfo", "show reservation", "create"])
+def test_a_controller_that_does_not_answer_lets_the_job_run_and_the_fault_stays_pending(node, call, capfd):
+    node.prolog()
+    faults.xid(node, GPU, 79)
+    slurm = node.fleet.slurm
+    slurm.intercept = failing_at(call)
+    assert (node.prolog(), node.last["action"], slurm.drained(), slurm.requeued) == (False, "pending", {}, [])
+    assert "could not be drained" in capfd.readouterr().err
+    first_seen = node.last["time"]
+    slurm.intercept = failing_at("nothing")
+    node.healthcheck()
+    assert (node.reason.check, node.last["first_seen"]) == ("gpu.xid", first_seen)
+
+
+def test_only_an_epilog_fails_when_the_drain_cannot_be_written(bad):
+    bad.fleet.slurm.intercept = failing_at("state=drain")
+    assert (bad.prolog(), bad.healthcheck(), bad.epilog()) == (False, False, True)
+    assert (bad.last["action"], bad.last["reason"][:15]) == ("failed-hook", "gate:pcie.width")
+
+
+@pytest.mark.parametrize(
+    ("base", "flag"), [("down", None), ("idle", "fail"), ("idle", "reboot_requested"), ("idle", "new")]
+)
+def test_hands_off_a_node_that_is_down_rebooting_or_in_an_unknown_state(bad, base, flag):
+    state = bad.fleet.slurm.nodes["n1"]
+    state.base, state.flags = base, {flag} - {None}
+    assert (bad.prolog(), bad.last["action"], bad.fleet.slurm.writes()) == (False, "pending", [])
+
+
+def test_an_admins_drain_made_while_the_hook_claims_its_room_stands(bad):
+    slurm = bad.fleet.slurm
+
+    def admin_is_quicker(words, carry_out):
+        if "create" in words:
+            slurm.drain("n1", "gate: mine, says the admin")
+        return carry_out()
+
+    slurm.intercept = admin_is_quicker
+    assert bad.prolog()
+    assert (slurm.drained(), slurm.reservations) == ({"n1": "gate: mine, says the admin"}, {})
+
+
+def test_the_health_check_leaves_a_fenced_node_to_the_sweep(bad):
+    Slurm(bad.fleet.slurm).mark(fence_name("link.errors", "n1"), "n1")
+    bad.healthcheck()
+    assert (bad.last["action"], bad.reason) == ("taken", None)
+
+
+def test_the_sweeps_own_job_passes_unchecked(bad):
+    assert not bad.prolog(job()._replace(is_sweep=True))
+    assert bad.records == []
+
+
+def test_a_standing_fault_is_recorded_once_however_often_the_health_check_sees_it(bad):
+    for _ in range(4):
+        bad.healthcheck()
+    assert [record["action"] for record in bad.records] == ["drained", "held"]
+
+
+def test_a_repaired_and_resumed_node_makes_no_further_call(node):
+    with faults.narrow(node, RAIL):
+        node.prolog()
+    node.resume()
+    node.fleet.slurm.calls.clear()
+    with node.running():
+        node.healthcheck()
+    assert node.fleet.slurm.calls == []
+
+
+@pytest.mark.parametrize(
+    ("size", "setting", "most"), [(4, "20%", 2), (16, "20%", 3), (16, 1, 1), (6, "100%", 3)]
+)
+def test_the_cap(tmp_path, monkeypatch, size, setting, most):
+    fleet = HookedFleet(tmp_path, monkeypatch, size)
+    fleet.configure(max_drained=setting)
+    for number in range(1, most + 2):
+        faults.narrow(fleet[number], RAIL)
+        assert fleet[number].prolog() == (number <= most)
+    over, calls = fleet[most + 1], len(fleet.slurm.calls)
+    assert (len(fleet.slurm.drained()), over.last["action"]) == (most, "capped")
+    assert (over.prolog(), over.epilog(), len(fleet.slurm.calls)) == (False, False, calls)
+
+
+def test_the_cap_holds_when_each_node_runs_inside_the_call_of_another(fleet):
+    waiting = [fleet[number] for number in range(1, 7)]
+    for node in waiting:
+        faults.narrow(node, RAIL)
+
+    def interleave(words, carry_out):
+        result = carry_out()
+        if waiting and words[0] == "sinfo":
+            waiting.pop().healthcheck()
+        return result
+
+    fleet.slurm.intercept = interleave
+    waiting.pop().healthcheck()
+    assert (len(fleet.slurm.drained()), fleet.slurm.reservations) == (2, {})
+
+
+def test_a_pause_forgets_the_link_errors_of_the_work_that_it_covered(node):
+    slurm = Slurm(node.fleet.slurm)
+    set_pause(slurm, NodeSet("n[1-3]"), time.time() + 3600)
+    with node.running():
+        faults.bump(node, RAIL, "symbol_error", 5000)
+    assert (node.last["action"], node.reason) == ("paused", None)
+    set_pause(slurm, NodeSet("n[1-3]"), None)
+    node.fleet.configure(cap_retry=0)
+    assert (node.prolog(), node.fleet.slurm.reservations) == (False, {})
+
+
+def test_a_crash_lets_the_job_run_loudly(bad, monkeypatch, capfd):
+    monkeypatch.setattr(visit, "inspect", lambda *_: 1 / 0)
+    assert not bad.prolog()
+    assert "ZeroDivisionError" in capfd.readouterr().err
+
+
+def test_a_root_that_is_no_machine_is_not_taken_for_lost_devices(node, capfd):
+    node.setup = node.setup._replace(root=str(node.state))
+    assert (node.prolog(), node.reason) == (False, None)
+    assert "not the root of a machine" in capfd.readouterr().err

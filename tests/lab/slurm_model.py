@@ -1,0 +1,94 @@
+"""A stand-in for sinfo and scontrol, in memory. tests/slurm/test_contract.py holds it against the real ones."""
+
+import time
+from dataclasses import dataclass, field
+
+from ClusterShell.NodeSet import NodeSet
+
+from gate.scheduler.commands import Commands, SlurmError
+
+WEEK = 7 * 86400
+
+
+@dataclass
+class ModelNode:
+    base: str = "idle"
+    flags: set = field(default_factory=set)
+    reason: str = "none"
+    since: str = "Unknown"
+
+    @property
+    def drained(self):
+        return "drain" in self.flags
+
+
+class ModelCommands(Commands):
+    """`intercept(words, carry_out)` stands between a caller and the controller, to delay, fail or kill."""
+
+    def __init__(self, nodes):
+        super().__init__(None, 15)
+        self.nodes = {name: ModelNode() for name in nodes}
+        self.reservations = {}
+        self.calls, self.requeued, self.comments = [], [], {}
+        self.intercept = lambda words, carry_out: carry_out()
+
+    def call(self, name, *arguments, stdin=""):
+        words = (name, *arguments)
+        self.calls.append(" ".join(words))
+        return self.intercept(words, lambda: self.carry_out(*words))
+
+    def carry_out(self, name, *arguments):
+        if name == "sinfo":
+            end = arguments[-1].rpartition("reason:")[2]
+            return "".join(
+                f"{name}|{'+'.join([node.base, *sorted(node.flags)])}|main|root|{node.since}|{node.reason}{end}\n"
+                for name, node in self.nodes.items()
+            )
+        verb, *rest = (word for word in arguments if word != "-o")
+        return getattr(self, f"_{verb}")(*rest) or ""
+
+    def _show(self, _):
+        lines = (f"ReservationName={name} {fields}\n" for name, fields in self.reservations.items())
+        return "".join(lines) or "No reservations in the system\n"
+
+    def _create(self, _, *words):
+        given = dict(word.split("=", 1) for word in words)
+        name = given["reservationname"]
+        if name in self.reservations or not set(NodeSet(given["nodes"])) <= set(self.nodes):
+            raise SlurmError("scontrol: Error creating the reservation")
+        weeks = given["starttime"].removeprefix("now").removesuffix("weeks") or 0
+        start = int(time.time()) + int(weeks) * WEEK
+        self.reservations[name] = f"StartTime={start} Nodes={given['nodes']} Flags={given['flags'].upper()}"
+
+    def _delete(self, word):
+        if self.reservations.pop(word.partition("=")[2], None) is None:
+            raise SlurmError("scontrol: Requested reservation is invalid")
+
+    def _requeue(self, job):
+        self.requeued.append(job)
+
+    def _update(self, *words):
+        given = dict(word.split("=", 1) for word in words)
+        if "jobid" in given:
+            self.comments[given["jobid"]] = given["admincomment"]
+        elif given["nodename"] not in self.nodes:
+            raise SlurmError("scontrol: Invalid node name specified")
+        elif given["state"] == "drain":
+            self.drain(given["nodename"], given["reason"])
+        else:
+            self.resume(given["nodename"])
+
+    def drain(self, name, reason):
+        node = self.nodes[name]
+        node.flags.add("drain")
+        node.reason, node.since = reason, str(int(time.time()))
+
+    def resume(self, name):
+        """Leaves the reason, as some releases do."""
+        self.nodes[name].flags.discard("drain")
+
+    def drained(self):
+        return {name: node.reason for name, node in self.nodes.items() if node.drained}
+
+    def writes(self):
+        return [call for call in self.calls if not call.startswith(("sinfo", "scontrol -o show"))]
