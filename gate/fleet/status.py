@@ -67,7 +67,7 @@ def _hop(inspection: Inspection, device: Device, endpoint: Function, depth: int)
         "expected_speed": (expected and expected[0]) or None,
         "expected_width": (expected and expected[1]) or None,
         "acs": function and function.acs,
-        "faults": [f.check for f in inspection.findings if f.hop == address and f.severity != "info"],
+        "faults": sorted({f.check for f in inspection.findings if f.hop == address and f.severity != "info"}),
     }
 
 
