@@ -6,6 +6,7 @@ import argparse
 from collections.abc import Sequence
 from importlib import import_module
 
+from gate.cli.capture import at_root
 from gate.cli.options import add_places, guarded, new_parser, setup_from
 
 COMMANDS = {
@@ -16,6 +17,8 @@ COMMANDS = {
     "history": "show this node's findings and job windows",
     "pause": "put nodes into observe mode for a while",
     "acs": "switch off ACS redirection where the profile wants it off",
+    "capture": "write an archive of what the checks read, which --root replays",
+    "diff": "list what differs between two nodes or captures, or in one node since it was healthy",
     "answer": "answer the sweep's host, which runs this over ssh",
 }
 
@@ -33,4 +36,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     command = import_module(f"gate.cli.{arguments.command}")
-    return guarded("gate", lambda: command.run(arguments, setup_from(arguments)))
+
+    def run() -> int:
+        with at_root(arguments, setup_from(arguments)) as setup:
+            return int(command.run(arguments, setup))
+
+    return guarded("gate", run)

@@ -16,7 +16,7 @@ from gate.model.text import printable
 COULD_NOT_RUN = 2
 _PLACES = {
     "--config": ("FILE", f"the config (GATE_CONFIG; default {DEFAULT_CONFIG})"),
-    "--root": ("DIR", "what stands for / when reading the machine (GATE_ROOT)"),
+    "--root": ("DIR", "what stands for / when reading the machine: a folder or a capture (GATE_ROOT)"),
     "--state-dir": ("DIR", f"the journal and other state (GATE_STATE_DIR; default {DEFAULT_STATE_DIR})"),
     "--node": (
         "NAME",

@@ -20,5 +20,6 @@ FLEET_KEYS: dict[Any, Any] = {
     Optional("deadline", default=60): seconds(1, 3600),
     Optional("fanout", default=64): number(1, 256, whole=True),
     "gate_bin": absolute_path,
+    Optional("capture_days", default=7): number(),
 }
 FLEET = table(FLEET_KEYS)

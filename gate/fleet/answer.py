@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import time
 from typing import Any, Callable
 
 from gate.config.setup import Setup
@@ -23,7 +25,14 @@ def _evidence(setup: Setup, question: Message) -> Message:
     return answer
 
 
-_ANSWERS: dict[str, Callable[[Setup, Message], Message]] = {"evidence": _evidence}
+def _capture(setup: Setup, question: Message) -> Message:
+    from gate.fleet.capture.archive import pack
+    from gate.fleet.capture.record import take_capture
+
+    return {"capture": base64.b64encode(pack(take_capture(setup), time=time.time())).decode()}
+
+
+_ANSWERS: dict[str, Callable[[Setup, Message], Message]] = {"evidence": _evidence, "capture": _capture}
 
 
 def answer(setup: Setup, question: Message) -> Message:

@@ -13,7 +13,7 @@ from voluptuous import Invalid
 
 from gate.config.cluster import Config
 from gate.config.setup import Setup
-from gate.fleet import shapes, upkeep
+from gate.fleet import captures, shapes, upkeep
 from gate.fleet.cursor import RECORD_LIMIT
 from gate.fleet.drains import note_recorded_drain
 from gate.fleet.ssh import ask
@@ -24,6 +24,8 @@ from gate.model.text import printable
 # A journal that is larger than this many batches is caught up with at the next fetch.
 _MOST_BATCHES = 4
 _NODES_A_COMMIT = 50
+# A caller in more of a hurry, such as a report, leaves the captures to the next sweep.
+_CAPTURE_SECONDS = 30
 
 
 def _question(database: sqlite3.Connection, node: str) -> dict[str, Any]:
@@ -71,7 +73,7 @@ def fetch(database: sqlite3.Connection, config: Config, setup: Setup, nodes: Ite
     With fetching switched off, nobody is asked and nobody is listed.
     """
     errors: dict[str, str] = {}
-    waiting = list(dict.fromkeys(nodes)) if config.fleet["fetch"] else []
+    waiting = nodes = list(dict.fromkeys(nodes)) if config.fleet["fetch"] else []
     for _ in range(_MOST_BATCHES):
         questions, waiting, asked = {node: _question(database, node) for node in waiting}, [], time.time()
         with database:
@@ -86,5 +88,7 @@ def fetch(database: sqlite3.Connection, config: Config, setup: Setup, nodes: Ite
                 )
                 if count % _NODES_A_COMMIT == 0:  # readers wait while a large write is open
                     database.commit()
+    if config.fleet["capture_days"] and config.fleet["deadline"] >= _CAPTURE_SECONDS:
+        captures.renew(database, config, setup, nodes)
     upkeep.tend(database, config, time.time())
     return errors

@@ -38,8 +38,8 @@ def _small(status: Any) -> Any:
 
 
 _WORD = Match(r"[ -~]{1,200}\Z")  # these become columns
-_TEXT, _TIME, _FIGURE = maybe(str), number(0, _YEAR_3000), maybe(number(-1))
-_VERDICT = In(("pass", "warn", "fail"))
+_TEXT, TIME, _FIGURE = maybe(str), number(0, _YEAR_3000), maybe(number(-1))
+VERDICT = In(("pass", "warn", "fail"))
 _FINDING = shape(
     {
         "check": _WORD,
@@ -52,7 +52,7 @@ _FINDING = shape(
     }
 )
 _JUDGED = {
-    "verdict": _VERDICT,
+    "verdict": VERDICT,
     "profile": _TEXT,
     "mode": In(("observe", "enforce")),
     "findings": [All(_FINDING, shape({"action": str}))],
@@ -73,7 +73,7 @@ _TRAFFIC = {
 }
 _WINDOW = {
     "missing": _TEXT,
-    "start": maybe(_TIME),
+    "start": maybe(TIME),
     "seconds": _FIGURE,
     "ports": [shape({**_MOVED, **_TRAFFIC})],
     "pcie": [shape(_MOVED)],
@@ -92,7 +92,7 @@ _PATH = {
     **dict.fromkeys(("port", "numa"), maybe(int)),
     "hops": [shape(_HOP)],
 }
-_FAULT = {"finding": _FINDING, "origin": str, "since": _TIME, "hook": str, "job": _TEXT, "acted": bool}
+_FAULT = {"finding": _FINDING, "origin": str, "since": TIME, "hook": str, "job": _TEXT, "acted": bool}
 
 RECORD = shape(
     {
@@ -100,8 +100,8 @@ RECORD = shape(
         **dict.fromkeys(("id", "hook", "action"), _WORD),
         **dict.fromkeys(("job", "reason"), maybe(_WORD)),
         **dict.fromkeys(("boot", "why"), _TEXT),
-        "time": _TIME,
-        "first_seen": maybe(_TIME),
+        "time": TIME,
+        "first_seen": maybe(TIME),
         "restart": maybe(int),
         "window": maybe(shape(_WINDOW)),
     }
@@ -118,7 +118,6 @@ EVIDENCE = shape(
         "more": bool,
         "status": maybe(STATUS),
         "problem": _TEXT,
-        Optional("capture", default=None): _TEXT,
     }
 )
 

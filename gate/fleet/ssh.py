@@ -126,6 +126,8 @@ def ask(
 def ask_one(
     config: Config, setup: Setup, node: str, question: dict[str, Any], seconds: float | None = None
 ) -> dict[str, Any]:
+    if not config.fleet["fetch"]:
+        raise GateError(f"{node} cannot be asked: fleet.fetch is off")
     ((_, answer),) = ask(config, setup, {node: question}, seconds)
     if isinstance(answer, str):
         raise GateError(f"{node}: {answer}")

@@ -10,7 +10,7 @@ import sys
 from gate.config.cluster import Config
 
 _NEWS = "(suspect OR action != 'none')"
-# A node's last outcome and last healthy capture stay, however old: the patrol and gate diff go by them.
+# A node's last outcome stays, however old: the patrol goes by it.
 _EXPIRED = (
     "records WHERE time < :oldest AND node IN (SELECT node FROM nodes)",
     "drains WHERE ended < :oldest",
@@ -19,7 +19,6 @@ _EXPIRED = (
     "outcomes WHERE time < :oldest AND sweep < (SELECT max(sweep) FROM outcomes o WHERE o.node = outcomes.node)",
     "sweeps WHERE started < :oldest AND id NOT IN (SELECT sweep FROM outcomes)",
     "holds WHERE released < :oldest",
-    "captures WHERE time < :oldest AND verdict = 'fail'",
 )
 
 

@@ -1,0 +1,99 @@
+"""What no check reads, and a capture holds for gate diff and for a vendor: versions, settings and serials."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gate.config.roles import gpus_of
+from gate.model.facts import Facts
+from gate.node.pci import DEVICES
+from gate.node.rdma import INFINIBAND
+from gate.node.recorded import recorded
+from gate.node.source import Source
+
+DMI = "sys/class/dmi/id"
+SLOTS = "sys/bus/pci/slots"
+NVIDIA_GPUS = "proc/driver/nvidia/gpus"
+NVIDIA_PARAMETERS = "proc/driver/nvidia/params"
+COMMAND_LINE = "proc/cmdline"
+SERIALS = ("product_serial", "board_serial", "chassis_serial")
+FIRMWARE = {"vendor": f"{DMI}/sys_vendor", "model": f"{DMI}/product_name", "BIOS": f"{DMI}/bios_version"}
+VERSIONS = {"kernel": "proc/sys/kernel/osrelease", "mlx5_core": "sys/module/mlx5_core/version"}
+TUNABLES = {
+    "transparent_hugepage": "sys/kernel/mm/transparent_hugepage/enabled",
+    "cpufreq governor": "sys/devices/system/cpu/cpu0/cpufreq/scaling_governor",
+    "pcie_aspm policy": "sys/module/pcie_aspm/parameters/policy",
+    **{
+        name: "proc/sys/" + name.replace(".", "/")
+        for name in (
+            "kernel.numa_balancing",
+            "vm.zone_reclaim_mode",
+            "vm.max_map_count",
+            *(
+                f"net.ipv4.conf.all.{key}"
+                for key in ("arp_ignore", "arp_announce", "arp_filter", "rp_filter")
+            ),
+        )
+    },
+}
+# The others follow the amount of memory, which differs a little between like nodes.
+_LIMITS = ("open files", "stack size", "address space", "data size")
+_VPD_NAME, _VPD_READ_ONLY = 0x82, 0x90
+
+
+def paths(source: Source, survey: Facts) -> Iterator[str]:
+    yield from (COMMAND_LINE, NVIDIA_PARAMETERS, *FIRMWARE.values(), *VERSIONS.values(), *TUNABLES.values())
+    yield from (f"{DMI}/{name}" for name in SERIALS)
+    yield from (f"{SLOTS}/{slot}/address" for slot in source.names(SLOTS) or [])
+    answering = {
+        address
+        for address, function in survey.functions.items()
+        if not (function.asleep or function.dead or address in survey.hung or address in survey.late)
+    }
+    yield from (f"{DEVICES}/{address}/label" for address in answering)
+    yield from (
+        f"{NVIDIA_GPUS}/{gpu.address}/information" for gpu in gpus_of(survey) if gpu.address in answering
+    )
+    for port in (port for port in survey.ports.values() if port.address in answering):
+        yield from (f"{INFINIBAND}/{port.name}/{name}" for name in ("board_id", "node_guid"))
+
+
+def slurmd_limits(source: Source) -> dict[str, Any] | None:
+    """The hard limits, which bound every job's."""
+    if not source.live:
+        return recorded(source, "limits")
+    import psutil
+
+    for process in psutil.process_iter(["name", "uids"]):
+        if process.info["name"] == "slurmd" and process.info["uids"] and not process.info["uids"].real:
+            table = source.text(os.path.join("proc", str(process.pid), "limits")) or ""
+            return dict(re.findall(rf"^Max ({'|'.join(_LIMITS)}) +\S+ +(\S+)", table, re.MULTILINE))
+    return None
+
+
+def labelled(text: str | None) -> dict[str, str]:
+    """The NVIDIA driver's lines of the form "Name: value"."""
+    return {
+        key.strip(): value.strip()
+        for key, _, value in (line.partition(":") for line in (text or "").splitlines())
+    }
+
+
+def vpd_fields(data: bytes) -> dict[str, str]:
+    """The read-only keywords of an adapter's vital product data: PN is its part number, SN its serial."""
+    fields = {}
+    while data[:1] and data[0] in (_VPD_NAME, _VPD_READ_ONLY):
+        end = 3 + int.from_bytes(data[1:3], "little")
+        body, data = data[3:end] if data[0] == _VPD_READ_ONLY else b"", data[end:]
+        while len(body) >= 3:
+            fields[body[:2].decode("latin-1")] = body[3 : 3 + body[2]].decode("latin-1").strip(" \0")
+            body = body[3 + body[2] :]
+    return fields
+
+
+def vpd_of(fields: dict[str, str]) -> bytes:
+    body = b"".join(f"{key}{chr(len(value))}{value}".encode("latin-1") for key, value in fields.items())
+    return bytes([_VPD_READ_ONLY]) + len(body).to_bytes(2, "little") + body + b"\x78"

@@ -1,0 +1,98 @@
+"""capture.json: whose capture it is, and the part of the config that the verdict depends on."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from voluptuous import In, Match
+
+from gate import __version__
+from gate.config.cluster import Config
+from gate.config.link_figures import format_link
+from gate.config.schema import CONFIG, GPU, PORT, PROFILE
+from gate.config.values import number
+from gate.fleet.capture.tree import FILE, Entry, Tree
+from gate.fleet.shapes import TIME, VERDICT, conform, maybe, shape
+from gate.fleet.wire import parse_json
+from gate.model.catalogue import SITE_PREFIX
+from gate.model.errors import GateError
+from gate.model.profile import Device
+from gate.model.settings import Settings
+
+CAPTURE_VERSION = 1
+MANIFEST = "capture.json"
+_SETTINGS = {"mode": In(("observe", "enforce")), "deadline": number(0.1, 100), "levels": dict}
+_SHAPE = shape(
+    {
+        "node": Match(r"(?a)\w[\w.-]{0,252}\Z"),
+        "time": TIME,
+        "verdict": VERDICT,
+        "redacted": bool,
+        "settings": shape({**_SETTINGS, "profile": maybe(shape({"name": str}))}),
+    }
+)
+
+
+class Manifest(NamedTuple):
+    node: str
+    time: float
+    verdict: str
+    redacted: bool
+    settings: dict[str, Any]
+
+    def entry(self) -> Entry:
+        document = {"version": CAPTURE_VERSION, "release": __version__, **self._asdict()}
+        return Entry(FILE, json.dumps(document, indent=1).encode() + b"\n")
+
+    def config(self, node: str) -> Config:
+        """Takes none of the keys that name a program or a place to write to."""
+        document = {key: self.settings[key] for key in _SETTINGS}
+        if profile := dict(self.settings["profile"] or {}):
+            document["profiles"] = {profile.pop("name"): {**profile, "nodes": node}}
+        config = Config(conform(CONFIG, document, MANIFEST))
+        for problem in config.contradictions():
+            raise GateError(f"{MANIFEST} is garbled: {problem}")
+        return config
+
+
+def _table(fields: dict[str, Any], keys: dict[Any, Any]) -> dict[str, Any]:
+    return {key: fields[key] for key in map(str, keys) if fields.get(key) is not None}
+
+
+def _device(device: Device) -> dict[str, Any]:
+    fields = {**device._asdict(), "links": [format_link(link) for link in device.links] or None}
+    return _table(fields, GPU if device.role == "gpu" else PORT)
+
+
+def portable(settings: Settings) -> dict[str, Any]:
+    """In the config's own keys, so that its schema can vouch for them. No other node is named."""
+    profile = settings.profile
+    return {
+        "mode": settings.mode,
+        "deadline": settings.deadline,
+        "levels": {key: level for key, level in settings.levels.items() if not key.startswith(SITE_PREFIX)},
+        "profile": profile
+        and {
+            "name": profile.name,
+            **_table({**profile._asdict(), "nodes": None}, PROFILE),
+            "services": list(profile.services),
+            "gpus": list(map(_device, profile.gpus)),
+            "ports": list(map(_device, profile.ports)),
+        },
+    }
+
+
+def read_manifest(tree: Tree) -> Manifest | None:
+    """None for a bare tree."""
+    if MANIFEST not in tree:
+        return None
+    try:
+        document = parse_json(tree[MANIFEST].data)
+    except ValueError as error:
+        raise GateError(f"{MANIFEST} is garbled: {error}") from None
+    version = document.get("version") if isinstance(document, dict) else None
+    if version != CAPTURE_VERSION:
+        raise GateError(f"it has version {str(version)[:20]}, and this release reads {CAPTURE_VERSION}")
+    document = conform(_SHAPE, document, MANIFEST)
+    return Manifest(*(document[key] for key in Manifest._fields))
