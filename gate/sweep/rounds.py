@@ -129,7 +129,7 @@ class _Round:
     def _pair_with_chosen(self, node: str) -> None:
         if node not in self.free:
             return
-        for rail, need in self.needs[node].items():
+        for rail, need in sorted(self.needs[node].items(), key=lambda item: not item[1].urgent):
             for partner in need.among:
                 if partner in self.free:
                     self._pair(node, partner, rail)

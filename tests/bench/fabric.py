@@ -48,6 +48,7 @@ SCENARIOS = {
 
 
 class Night(NamedTuple):
+    seed: int
     bad: int
     found: int
     wronged: int
@@ -62,6 +63,7 @@ def night(scenario, seed):
     result = assess(measurements, fabric.expected)
     blamed = {(node, rail) for node, rail, _ in result.blamed}
     return Night(
+        seed=seed,
         bad=len(fabric.bad),
         found=len(blamed & fabric.bad.keys()),
         wronged=len(blamed - fabric.bad.keys()),
@@ -84,7 +86,10 @@ def misses(scenario, nights):
 
 
 def report(scenario, nights):
-    _, _, _, tests, rounds, _ = zip(*nights)
+    tests, rounds = [n.tests for n in nights], [n.rounds for n in nights]
+    for one in nights:
+        if misses(scenario, [one]):
+            print(f"{scenario}: {one}")
     print(
         f"{scenario}: {sum(n.found for n in nights)} of {sum(n.bad for n in nights)} bad rails blamed, "
         f"{sum(n.wronged for n in nights)} healthy; tests mean {mean(tests):.2f}, most {max(tests):.2f}; "
