@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import time
+from functools import cache
 
 from gate.model.errors import GateError
 from gate.node.programs import SYSTEM_PATH, run
@@ -28,12 +29,32 @@ class SlurmError(GateError):
     """Slurm refused, or could not be asked. After a time-out, a change may still land."""
 
 
+@cache
+def _config_of_slurmd() -> dict[str, str]:
+    """slurmd tells a prolog where slurm.conf is, but not its HealthCheckProgram."""
+    import psutil
+
+    try:
+        for parent in psutil.Process().parents():
+            if parent.name() == "slurmd" and parent.uids().real == os.getuid():
+                words = parent.cmdline()
+                path = (
+                    words[words.index("-f") + 1] if "-f" in words[:-1] else parent.environ().get("SLURM_CONF")
+                )
+                return {"SLURM_CONF": path} if path else {}
+    except psutil.Error:
+        pass
+    return {}
+
+
 def environment() -> dict[str, str]:
     kept = {
         key: value
         for key, value in os.environ.items()
         if key in _NEEDED or not key.startswith(_OPTION_PREFIXES)
     }
+    if "SLURMD_NODENAME" in kept and "SLURM_CONF" not in kept:
+        kept.update(_config_of_slurmd())
     return {"PATH": SYSTEM_PATH, **kept, "SLURM_TIME_FORMAT": "%s"}
 
 

@@ -45,8 +45,8 @@ def test_a_failing_prolog_records_drains_and_requeues_in_that_order(bad):
     assert order == [("update", "pending"), ("requeue", "drained")]
     (record,) = bad.records
     boot = record["boot"][:4]
-    expected = f"gate:pcie.width mlx5_0 at={RAIL} got=x8 want=x16 by=prolog job=42 more=1 boot={boot} id={record['id']} v=1"
-    assert slurm.drained()["n1"].replace(" rail=0", "") == expected
+    fault = f"gate:pcie.width mlx5_0 at={RAIL} rail=0 got=x8 want=x16"
+    assert slurm.drained()["n1"] == f"{fault} by=prolog job=42 more=1 boot={boot} id={record['id']} v=1"
     assert (slurm.requeued, list(slurm.comments), slurm.reservations) == (["42"], ["42"], {})
 
 

@@ -32,7 +32,7 @@ def test_a_batch_job_never_starts_beside_a_bad_second_node_and_runs_elsewhere(la
 
     ((node, reason),) = lab.drained().items()
     assert node == bad
-    assert reason.startswith(f"gate:pcie.width mlx5_0 at={RAIL} got=x8 want=x16 by=prolog job={job} ")
+    assert reason.startswith(f"gate:pcie.width mlx5_0 at={RAIL} rail=0 got=x8 want=x16 by=prolog job={job} ")
 
     comment = lab.job(job, "AdminComment")
     assert bad in comment and "pcie.width" in comment and "\n" not in comment
