@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from voluptuous import Optional
 
 from gate.config.values import number, seconds, table
 
-REPORT = table(
-    {
-        Optional("event_nodes", default=3): number(2, whole=True),
-        Optional("event_window", default=900): seconds(1),
-    }
-)
+# For each second of a job.
+_CONGESTION = {"wait_ticks": 1_000_000, "notices": 1000, "discards": 1}
+REPORT_KEYS: dict[Any, Any] = {
+    Optional("refresh_deadline", default=5): seconds(1, 3600),
+    Optional("recent_days", default=7): number(0.001, 36500),
+    Optional("trend_days", default=30): number(1, 3650),
+    Optional("trend_drop", default=0.05): number(0.001, 1),
+    Optional("event_nodes", default=3): number(2, whole=True),
+    Optional("event_window", default=900): seconds(1),
+    Optional("congestion", default=dict): table(
+        {Optional(kind, default=rate): number(0.001) for kind, rate in _CONGESTION.items()}
+    ),
+}
+REPORT = table(REPORT_KEYS)

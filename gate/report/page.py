@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Union
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+from gate.scheduler import jobs
 
 Document = dict[str, Any]
 
 
 class Words(NamedTuple):
-    """A paragraph, or a line of a cell. tone is bad, warn, good, faint, strong or empty."""
+    """A paragraph or a cell. tone is bad, warn, good, faint, strong or empty."""
 
     text: str
     tone: str = ""
 
 
-Cell = Union[str, int, None, Words, list[Words]]
+Cell = Union[str, int, None, Words]
 
 
 class Heading(NamedTuple):
@@ -25,7 +26,10 @@ class Heading(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A column's name starts with > for figures, and with * where its text may wrap."""
+    """A column's name starts with > for figures, and with * where its text may wrap.
+
+    Cells beyond the last column are notes, each on a line of its own below the row.
+    """
 
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -41,19 +45,14 @@ class Sheet(NamedTuple):
     rows: Iterable[Document]
 
 
-def lines_of(cell: Cell) -> list[Words]:
-    if isinstance(cell, list):
-        return cell
-    return [cell if isinstance(cell, Words) else Words("-" if cell is None else str(cell))]
+def words_of(cell: Cell) -> Words:
+    return cell if isinstance(cell, Words) else Words("-" if cell is None else str(cell))
 
 
 def fold(nodes: Iterable[str]) -> str:
-    names = list(nodes)
-    return names[0] if len(names) == 1 else str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
-
-
-def unfold(nodes: str) -> list[str]:
-    return list(NodeSet(nodes, resolver=RESOLVER_NOGROUP))
+    """Most sets in a long table are one node, which needs no parsing."""
+    names = list(dict.fromkeys(nodes))
+    return names[0] if len(names) == 1 else jobs.fold(names)
 
 
 def span(seconds: float | None) -> str:
@@ -66,4 +65,23 @@ def span(seconds: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def compact(amount: float | None) -> str:
+    """Four characters at most, in powers of 1000."""
+    if amount is None:
+        return "?"
+    rounded = float(f"{amount:.3g}")
+    power = min((len(str(int(rounded))) - 1) // 3, 7)
+    figure = rounded / 1000**power
+    return f"{figure:.{int(power > 0 and figure < 9.95)}f}{' kMGTPEZ'[power]}".strip()
+
+
+def minute(iso: str | None) -> str:
+    return iso[:16].replace("T", " ") if iso else "-"
+
+
+def natural(name: str) -> list[str | int]:
+    """Sorts n2 before n10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]{1,18})", name))]

@@ -7,10 +7,13 @@ import re
 from typing import NamedTuple
 
 from gate.model.cluster import NodeState
+from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import _NODE_FIELDS, Slurm, parse_nodes
 
 # As in gpu:4, or gpu:h100:4(S:0-1) with the brackets removed.
 _GPUS = re.compile(r"(?:^|,)gpu(?::[^:,]+)*:(\d+)(?=,|$)")
+_NO_SUCH_JOB = ("Invalid job id", "accounting storage is disabled")
+_NO_NODES = ("None assigned", "n/a", "(null)")
 
 
 class Fleet(NamedTuple):
@@ -29,3 +32,30 @@ def fleet(slurm: Slurm) -> Fleet:
     parts = [row.partition("|")[::2] for row in rows]
     nodes = parse_nodes("".join(f"{row}{terminator}\n" for _, row in parts) + rest, terminator)
     return Fleet(nodes, {row.partition("|")[0]: gres for gres, row in parts})
+
+
+class JobState(NamedTuple):
+    id: str  # as the hooks know it: a task of an array has a number of its own
+    state: str
+    nodes: str
+    user: str
+    name: str
+
+
+def job(slurm: Slurm, id: str) -> JobState | None:
+    """id may be that of a task, as in 41_7. The controller forgets a job minutes after its end."""
+    questions = {
+        "squeue": ("-h", "-a", "-r", "-t", "all", "-j", id, "-o", "%i|%A|%T|%N|%u|%j"),
+        "sacct": ("-n", "-P", "-X", "-a", "-j", id, "-o", "jobid,jobidraw,state,nodelist,user,jobname"),
+    }
+    for command, arguments in questions.items():
+        try:
+            rows = [line.split("|", 5) for line in slurm.commands.call(command, *arguments).split("\n")]
+        except SlurmError as error:
+            if not any(words in str(error) for words in _NO_SUCH_JOB):
+                raise
+            continue
+        for row in rows:
+            if len(row) == 6 and id in row[:2]:
+                return JobState(row[1], row[2], "" if row[3] in _NO_NODES else row[3], row[4], row[5])
+    return None

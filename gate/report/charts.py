@@ -1,0 +1,95 @@
+"""The geometry of the page's heat map and trend lines. The template draws them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gate.report.layouts.parts import far_end, figure
+from gate.report.page import Document, natural
+
+_NODES_A_PANEL = 32
+LINE_WIDTH, LINE_HEIGHT = 160, 36
+
+
+class Column(NamedTuple):
+    node: str
+    drained: bool
+    cells: list[tuple[int, str, str]]  # the rail's row, its shade, and its words
+
+
+class Panel(NamedTuple):
+    """Neighbouring nodes, so that a bad leaf shows as a stripe."""
+
+    rails: list[str]
+    columns: list[Column]
+
+
+class Line(NamedTuple):
+    label: str
+    points: str
+    last: tuple[float, float]
+    words: str
+    falling: bool
+
+
+def _shade(cell: Document) -> str:
+    if cell["value"] is None:
+        return "dead" if cell["low"] else "none"
+    share = cell["value"] / cell["expected"] if cell["expected"] else 1
+    if cell["low"]:
+        return "dead" if share < 0.5 else "poor" if share < 0.9 else "low"
+    return "falling" if cell["falling"] else "good"
+
+
+def _words(cell: Document) -> str:
+    figures = f"{figure(cell['value'])} Gb/s, expected {figure(cell['expected'])}"
+    return f"{cell['node']} rail {cell['rail']}: {figures}, {cell['verdict']}, {cell['time'][:10]}"
+
+
+def heat_map(cells: list[Document], drained: set[str]) -> Iterator[Panel]:
+    """A drained node has its column even if no sweep has measured it."""
+    nodes: dict[str, list[Document]] = {node: [] for node in drained if cells}
+    for cell in cells:
+        nodes.setdefault(cell["node"], []).append(cell)
+    names = sorted(nodes, key=natural)
+    for start in range(0, len(names), _NODES_A_PANEL):
+        some = names[start : start + _NODES_A_PANEL]
+        rails = sorted({cell["rail"] for node in some for cell in nodes[node]}, key=natural)
+        columns = [
+            Column(
+                node, node in drained, [(rails.index(c["rail"]), _shade(c), _words(c)) for c in nodes[node]]
+            )
+            for node in some
+        ]
+        yield Panel(rails, columns)
+
+
+def _line(label: str, each: Document, remark: str = "") -> Iterator[Line]:
+    """The axis spans at least a fifth of the highest figure, so that noise stays flat."""
+    known = [(night, value) for night, value in enumerate(each["trend"]) if value is not None]
+    if not known:
+        return
+    top = max(value for _, value in known) or 1
+    reach = max(top - min(value for _, value in known), top / 5)
+    step = LINE_WIDTH / max(len(each["trend"]) - 1, 1)
+    points = [
+        (round(night * step, 1), round((top - value) / reach * LINE_HEIGHT, 1)) for night, value in known
+    ]
+    words = f"{figure(known[0][1])} → {figure(known[-1][1])} Gb/s{remark}"
+    yield Line(label, " ".join(f"{x},{y}" for x, y in points), points[-1], words, each["falling"])
+
+
+def rail_lines(rails: Document) -> list[Line]:
+    return [line for rail in rails["rails"] for line in _line(f"rail {rail['rail']}", rail)]
+
+
+def falling_lines(rails: Document) -> list[Line]:
+    falling = sorted((cell for cell in rails["cells"] if cell["falling"]), key=lambda cell: cell["change"])
+    return [
+        line
+        for cell in falling
+        for line in _line(
+            f"{cell['node']} rail {cell['rail']}", cell, f", {far_end(cell)}" * bool(cell["cable"])
+        )
+    ]

@@ -1,0 +1,68 @@
+"""All the views on one page that needs no other file and runs no script."""
+
+from __future__ import annotations
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from gate.model.text import printable
+from gate.report import charts
+from gate.report.layouts import job, nodes, overview, rails
+from gate.report.page import Document, minute, natural, words_of
+from gate.report.selection import Selection
+from gate.report.sources import Sources
+from gate.report.views.job import job_view
+from gate.report.views.nodes import in_full
+from gate.report.views.overview import overview as overview_view
+from gate.report.views.rails import rails_view
+
+_MOST_JOBS = 10
+
+
+def _as_text(value: object) -> object:
+    plain = isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable()
+    return printable(str(value)) if plain else value
+
+
+def _jobs(sources: Sources, faults: list[Document], asked: Document | None) -> list[Document]:
+    """The one that was asked for, and the latest in whose windows a fault showed."""
+    youngest = sorted((fault for fault in faults if fault["job"]), key=lambda fault: fault["age"] or 0)
+    ids = dict.fromkeys(fault["job"] for fault in youngest if not asked or fault["job"] != asked["job"])
+    found = [asked] if asked else []
+    marked = "SELECT 1 FROM records WHERE job = ? AND hook = 'epilog' AND (suspect OR action != 'none')"
+    for id in ids:
+        if len(found) < _MOST_JOBS and sources.first(marked, id):
+            found.append(job_view(sources, id, None))
+    return found
+
+
+def page(sources: Sources, selection: Selection, asked_job: Document | None, everything: bool) -> str:
+    now, measured = overview_view(sources, selection), rails_view(sources, selection)
+    faults = [fault for kind in ("nodes", "spared", "observed", "suspects") for fault in now[kind]]
+    troubled = in_full(sources, now, sorted({fault["node"] for fault in faults}, key=natural), everything)
+    jobs = _jobs(sources, faults, asked_job)
+    environment = Environment(
+        loader=PackageLoader("gate.report", "."),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(words=words_of, kind=lambda block: type(block).__name__)
+    return environment.get_template("page.html").render(
+        time=minute(now["time"]),
+        document=now,
+        gpu_hours=round(sum(entry["gpu_hours"] or 0 for entry in now["nodes"])),
+        overview=overview.blocks(now),
+        sweep=rails.summary(measured).text,
+        rails=measured,
+        panels=list(charts.heat_map(measured["cells"], {entry["node"] for entry in now["nodes"]})),
+        rail_lines=charts.rail_lines(measured),
+        falling_lines=charts.falling_lines(measured),
+        line_size=(charts.LINE_WIDTH, charts.LINE_HEIGHT),
+        linked={entry["node"] for entry in troubled},
+        nodes=[(entry, nodes.headline(entry), nodes.one_node(entry, everything)) for entry in troubled],
+        jobs=[(each is asked_job, each, job.headline(each), job.one_job(each, everything)) for each in jobs],
+        unseen=sources.all_unseen(),
+    )

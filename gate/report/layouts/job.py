@@ -1,0 +1,150 @@
+"""The view of a job, and of its NCCL log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from gate.report.layouts.parts import MOST_NODES, by_eight
+from gate.report.page import (
+    Block,
+    Cell,
+    Document,
+    Heading,
+    Sheet,
+    Table,
+    Words,
+    compact,
+    counted,
+    minute,
+    natural,
+    span,
+)
+from gate.report.views.diagnosis import MEASURES
+
+_TONES = {"link": "bad", "node": "bad", "nothing": "good"}
+_CELL_COLUMNS = (
+    *("node", "rail", "name", "device", "sent", "received"),
+    *("errors", "links_lost", "retries", "congestion", "marks", "odd"),
+)
+_RANK_COLUMNS = ("rank", "node", "gpu", "network", "hcas", "rails", "near", "gpudirect", "problems")
+_PROBLEMS = {"socket": "socket", "gpudirect": "no GDR", "far": "far NIC"}
+
+
+def headline(document: Document) -> str:
+    about = ", ".join(filter(None, (document["name"], document["user"], document["state"])))
+    nodes = f" on {document['nodeset']}" if document["nodeset"] else ""
+    return f"Job {document['job']}{f' ({about})' * bool(about)}{nodes}"
+
+
+def _circumstances(document: Document) -> Iterator[Block]:
+    if document["start"]:
+        run = f", after {counted(document['restart'], 'restart')}" if document["restart"] else ""
+        yield Words(f"Window: {span(document['seconds'])} from {minute(document['start'])} UTC{run}.")
+    if others := [str(restart) for restart in document["restarts"] if restart != document["restart"]]:
+        yield Words(f"Its other runs: --restart {' or '.join(others)}.")
+    for refusal in document["refused"]:
+        yield Words(f"{refusal['node']} failed {refusal['check']} at a start, {minute(refusal['time'])} UTC.")
+    if document["shared"]:
+        yield Words(f"The counters of {document['shared']} include other jobs.", "warn")
+
+
+def _column(cell: Document) -> str:
+    return str(cell["rail"] or cell["name"])
+
+
+def _figure(cell: Document | None, measure: str) -> Cell:
+    if not cell:
+        return ""
+    odd, over = measure in cell["odd"], measure in cell["marks"]
+    return Words("*" * odd + compact(cell[measure]), "bad" if odd else "warn" if over else "")
+
+
+def _rows(nodes: dict[str, dict[str, Document]], rails: Sequence[str]) -> Iterator[list[Cell]]:
+    for node, cells in nodes.items():
+        for measure in MEASURES:
+            if measure == "traffic" or any(cells[rail][measure] for rail in rails if rail in cells):
+                yield [
+                    node * (measure == "traffic"),
+                    measure,
+                    *(_figure(cells.get(r), measure) for r in rails),
+                ]
+
+
+def _matrix(cells: list[Document], everything: bool) -> Iterator[Block]:
+    shown = [cell for cell in cells if cell["rail"] or cell["marks"] or everything] or cells
+    rails = sorted(set(map(_column, shown)), key=natural)
+    nodes: dict[str, dict[str, Document]] = {}
+    for cell in cells:
+        nodes.setdefault(cell["node"], {})[_column(cell)] = cell
+    count = len(nodes)
+    if count > MOST_NODES and not everything:
+        weight = {
+            n: sum(len(c["marks"]) + 9 * len(c["odd"]) for c in own.values()) for n, own in nodes.items()
+        }
+        kept = set(sorted(nodes, key=lambda node: -weight[node])[: MOST_NODES // 2])
+        nodes = {node: own for node, own in nodes.items() if node in kept}
+    for some in by_eight(rails):
+        yield Table(("*NODE", "RAIL", *(f">{rail}" for rail in some)), list(_rows(nodes, some)))
+    if cells:
+        yield Words("* the odd one out. Traffic is bytes both ways; rows of zeros are left out.", "faint")
+    if len(nodes) < count:
+        yield Words(f"These {len(nodes)} of {count} nodes stand out most; --all shows the rest.", "faint")
+
+
+def _rank_row(rank: Document) -> list[Cell]:
+    hcas = ",".join(hca.removesuffix(":1") for hca in rank["hcas"])
+    return [
+        rank["rank"],
+        rank["node"],
+        rank["gpu"],
+        hcas or (rank["network"] if rank["network"] != "IB" else None),
+        ",".join(rank["rails"]) or None,
+        ",".join(rank["near"]) or None,
+        {True: "on", False: "off", None: None}[rank["gpudirect"]],
+        Words(", ".join(_PROBLEMS[problem] for problem in rank["problems"]), "bad"),
+    ]
+
+
+def _nccl(log: Document, everything: bool) -> Iterator[Block]:
+    ranks = log["ranks"]
+    yield Heading(f"NCCL log: {counted(len(ranks), 'rank')}")
+    yield from (Words(problem["text"], "bad") for problem in log["problems"])
+    if not log["problems"] and any(rank["hcas"] for rank in ranks):
+        direct = ", with GPUDirect" if all(rank["gpudirect"] for rank in ranks if rank["hcas"]) else ""
+        yield Words(f"Nothing wrong in the log: its channels went through HCAs{direct}.", "good")
+    elif not log["problems"]:
+        yield Words("The log shows no channel through an HCA: one node, another plugin, or it is cut short.")
+    shown = ranks
+    if len(ranks) > MOST_NODES and not everything:
+        shown = ([rank for rank in ranks if rank["problems"]] or ranks)[: MOST_NODES // 2]
+    if shown:
+        columns = (">RANK", "*NODE", "GPU", "*THROUGH", "RAIL", "NEAR", "GDR", "*")
+        yield Table(columns, list(map(_rank_row, shown)))
+    if len(shown) < len(ranks):
+        yield Words(f"These are {len(shown)} of the ranks; --all shows the rest.", "faint")
+
+
+def one_job(document: Document, everything: bool = False) -> Iterator[Block]:
+    if document["job"]:
+        yield from _circumstances(document)
+        yield from _matrix(document["cells"], everything)
+        yield Heading("Conclusion")
+        conclusions = document["conclusions"]
+        shown = conclusions if everything else conclusions[: MOST_NODES // 2]
+        yield from (Words(each["text"], _TONES.get(each["kind"], "warn")) for each in shown)
+        if len(shown) < len(conclusions):
+            yield Words(f"And {len(conclusions) - len(shown)} more, which --all shows.", "faint")
+    if document.get("nccl"):
+        yield from _nccl(document["nccl"], everything)
+
+
+def blocks(document: Document, everything: bool) -> Iterator[Block]:
+    if document["job"]:
+        yield Heading(headline(document))
+    yield from one_job(document, everything)
+
+
+def sheet(document: Document) -> Sheet:
+    """A CSV holds one table: that of the ranks, if a log was given."""
+    log = document.get("nccl")
+    return Sheet(_RANK_COLUMNS, log["ranks"]) if log else Sheet(_CELL_COLUMNS, document["cells"])

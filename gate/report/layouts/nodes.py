@@ -1,0 +1,192 @@
+"""The view of named nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gate.model.catalogue import describe
+from gate.model.finding import DRAINING, Finding
+from gate.model.text import size
+from gate.node.config_space import ACS_REDIRECT
+from gate.report.layouts.overview import notices
+from gate.report.layouts.parts import far_end, figure
+from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, fold, minute, span
+
+_COLUMNS = ("node", "kind", "time", "result", "check", "device", "hop", "rail", "job", "detail")
+
+
+def headline(entry: Document) -> str:
+    state = entry["state"] or "not seen in Slurm"
+    if not entry["owner"]:
+        return f"{entry['node']}: {state}"
+    who = "the gate" if entry["owner"] == "gate" else f"{entry['user'] or 'someone else'}, not the gate"
+    since = f" for {span(entry['age'])}" if entry["since"] else ""
+    return f"{entry['node']}: {state}{since}, by {who}"
+
+
+def _standing(entry: Document) -> Iterator[Block]:
+    if entry["reason"]:
+        yield Words(f"Reason: {entry['reason']}")
+    figures = [f"{counted(entry['repeats'], 'recent drain')}"] if entry["repeats"] else []
+    figures += [f"{figure(entry['gpu_hours'])} GPU-hours lost"] if entry["gpu_hours"] else []
+    if checked := entry["checked"]:
+        figures.append(f"its checks gave {checked['verdict']} {span(checked['age'])} ago")
+    if figures:
+        text = "; ".join(figures)
+        yield Words(f"{text[0].upper()}{text[1:]}.")
+    if entry["held"]:
+        yield Words(f"Held for a person: {entry['held']}", "warn")
+
+
+def _finding_row(finding: Document, checked: bool) -> list[Cell]:
+    level = "suspect" if finding["suspect"] else finding["severity"]
+    job = f" in job {finding['job']}" if finding["job"] else ""
+    seen = f"Found by the {finding['by'] or 'hooks'}{job}, {minute(finding['since'])} UTC"
+    still = (
+        "; the last check showed it too"
+        if finding["present"] and finding["by"] != "check" and checked
+        else ""
+    )
+    row: list[Cell] = [
+        Words(level, "bad" if level in DRAINING else "warn"),
+        Words(Finding.from_json(finding).line(), "strong"),
+        describe(finding["check"]).meaning,
+        f"{seen}{still}.",
+    ]
+    if finding["cable"]:
+        row.append(f"Far end of the cable: {far_end(finding)} ({finding['cable']['guid']})")
+    if counters := finding.get("far_counters"):
+        row.append(f"Its counters: {', '.join(f'{name} {count}' for name, count in counters.items())}")
+    return row
+
+
+def _link(speed: float | None, width: int | None) -> str:
+    return f"{f'{speed:g}GT/s' if speed else ''} {f'x{width}' if width else ''}".strip()
+
+
+def _hop_row(hop: Document, depth: int, name: str | None) -> list[Cell]:
+    acs = "" if hop["acs"] is None or hop["acs"] < 0 else "on" if hop["acs"] & ACS_REDIRECT else "off"
+    tone = "bad" if hop["faults"] else ""
+    cells = (
+        f"{' ' * depth}{hop['address']}",
+        (name or "endpoint") if hop["kind"] == "endpoint" else hop["kind"],
+        _link(hop["speed"], hop["width"]),
+        _link(hop["expected_speed"], hop["expected_width"]),
+        acs,
+        f"<== {' '.join(hop['faults'])}" if hop["faults"] else "",
+    )
+    return [Words(text, tone) for text in cells]
+
+
+def _paths(entry: Document, everything: bool) -> Iterator[Block]:
+    """One bad hop above several devices is drawn once."""
+    named = {
+        finding["hop"] or finding["device"]: finding["device"] for finding in reversed(entry["findings"])
+    }
+    for path in (path for path in entry["paths"] if everything or path["device"] in named.values()):
+        yield Heading(f"PCIe path of {path['name'] or path['device']}, from the CPU down")
+        rows = [_hop_row(hop, depth, path["name"]) for depth, hop in enumerate(path["hops"])]
+        columns = ("ADDRESS", "WHAT", "LINK ABOVE", "EXPECTED", "ACS", "*")
+        yield Table(columns, rows) if rows else Words("It is not on the PCIe bus.", "bad")
+
+
+def _window_news(window: Document) -> str:
+    return f"no window: {window['missing']}" if window["missing"] else " ".join(window["checks"])
+
+
+def _sweep_news(sweep: Document) -> str:
+    rails = [
+        f"rail {rail['rail']} {rail['verdict']}"
+        + (
+            f" at {figure(rail['value'])} of {figure(rail['expected'])} Gb/s"
+            if rail["value"] is not None
+            else ""
+        )
+        for rail in sweep["rails"]
+    ]
+    return "; ".join(filter(None, (sweep["why"], *rails)))
+
+
+def _history(entry: Document) -> Iterator[Block]:
+    tables = {
+        "Drains": Table(
+            ("SINCE (UTC)", "CHECK", ">LASTED", "ENDED"),
+            [
+                (minute(each["since"]), each["check"], span(each["seconds"]), minute(each["ended"]))
+                for each in entry["drains"]
+            ],
+        ),
+        "Job windows": Table(
+            ("ENDED (UTC)", "JOB", ">RAN", ">TRAFFIC", ">ERRORS", ">RETRIES", "*FINDINGS"),
+            [
+                (minute(w["time"]), w["job"], span(w["seconds"]))
+                + ((None,) * 3 if w["missing"] else (size(w["traffic"]), w["errors"], w["retries"]))
+                + (Words(_window_news(w), "warn"),)
+                for w in entry["windows"]
+            ],
+        ),
+        "Sweeps": Table(
+            ("TIME (UTC)", "RESULT", "*WHY"),
+            [(minute(each["time"]), each["result"], _sweep_news(each)) for each in entry["sweeps"]],
+        ),
+    }
+    for heading, table in tables.items():
+        if table.rows:
+            yield from (Heading(heading), table)
+
+
+def one_node(entry: Document, everything: bool = False) -> Iterator[Block]:
+    yield from _standing(entry)
+    rows = [_finding_row(finding, bool(entry["checked"])) for finding in entry["findings"]]
+    for unknown in entry["unknown"]:
+        rows.append(
+            ["unknown", f"{unknown['check']} {unknown['device'] or ''}".strip() + f": {unknown['why']}"]
+        )
+    if rows:
+        yield Table(("LEVEL", "*FINDING"), rows)
+    yield from _paths(entry, everything)
+    yield from _history(entry)
+    if entry["repair"]:
+        yield Heading("Repair, in this order")
+        yield from (Words(f"{number}. {step}") for number, step in enumerate(entry["repair"], 1))
+
+
+def blocks(document: Document, everything: bool) -> Iterator[Block]:
+    yield from notices(document)
+    entries, quiet = document["nodes"], []
+    for entry in entries:
+        if everything or len(entries) == 1 or entry["owner"] or entry["findings"] or entry["unknown"]:
+            yield Heading(headline(entry))
+            yield from one_node(entry, everything)
+        else:
+            quiet.append(entry["node"])
+    if quiet:
+        yield Heading(f"Not drained, and no finding known: {fold(quiet)}")
+    if not entries:
+        yield Words("The filters let none of these nodes through.")
+
+
+def _rows(entry: Document) -> Iterator[Document]:
+    yield {
+        **entry,
+        "kind": "state",
+        "time": entry["since"],
+        "result": entry["state"],
+        "detail": entry["reason"],
+    }
+    for each in entry["findings"]:
+        detail = f"{each['observed']}, expected {each['expected']}"
+        yield {**each, "kind": "finding", "time": each["since"], "result": each["severity"], "detail": detail}
+    for each in entry["unknown"]:
+        yield {**each, "kind": "unknown", "detail": each["why"]}
+    for each in entry["drains"]:
+        result = "ended" if each["ended"] else "open"
+        yield {**each, "kind": "drain", "time": each["since"], "result": result, "detail": each["reason"]}
+    for each in entry["windows"]:
+        yield {**each, "kind": "window", "result": each["verdict"], "detail": _window_news(each)}
+    yield from ({**each, "kind": "sweep", "detail": _sweep_news(each)} for each in entry["sweeps"])
+    yield from ({"kind": "repair", "detail": step} for step in entry["repair"])
+
+
+def sheet(document: Document) -> Sheet:
+    return Sheet(_COLUMNS, ({**row, "node": e["node"]} for e in document["nodes"] for row in _rows(e)))

@@ -1,0 +1,196 @@
+"""The default view."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Callable
+
+from gate.report.layouts.parts import far_end, figure
+from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, fold, minute, span
+
+_WIDEST_SET = 18
+_FENCES = {
+    True: ("Leftover of a killed sweep: {}. The next gate-sweep cleans up.", "bad"),
+    False: ("A sweep is testing: {}.", ""),
+    None: ("Reserved by a sweep, which runs or was killed: {}.", "warn"),
+}
+_COLUMNS = (
+    *("kind", "node", "state", "owner", "check", "name", "device", "hop", "rail", "observed", "expected"),
+    *(
+        "since",
+        "age",
+        "repeats",
+        "gpu_hours",
+        "sweep",
+        "swept",
+        "held",
+        "event",
+        "far_end",
+        "job",
+        "next",
+        "reason",
+    ),
+)
+
+
+def notices(document: Document) -> Iterator[Block]:
+    for cap in document["caps"]:
+        checks = cap["check"] or f"all checks ({', '.join(cap['checks'])})"
+        held = f"the gate holds {cap['held']} of {cap['size']} nodes of profile {cap['profile']}"
+        yield Words(f"CAP REACHED for {checks}: {held}. Further nodes that fail stay in service.", "bad")
+    for pause in document["pauses"]:
+        yield Words(
+            f"Paused: {pause['nodes']}, for {span(pause['left'])} more, until {minute(pause['until'])} UTC.",
+            "warn",
+        )
+    for leftover, (text, tone) in _FENCES.items():
+        if fences := [fence for fence in document["fences"] if fence["leftover"] is leftover]:
+            nodes = fold(fence["nodes"] for fence in fences if fence["nodes"])
+            yield Words(text.format(f"{counted(len(fences), 'reservation')} on {nodes}"), tone)
+
+
+def _summary(document: Document) -> Words:
+    drained = document["nodes"]
+    among = " that the filters let through" if document["filtered"] else ""
+    if not drained:
+        return Words(f"No node{among} is drained.", "good")
+    ours = sum(entry["owner"] == "gate" for entry in drained)
+    text = f"{len(drained)} of {counted(document['size'], 'node')} drained{', as filtered' * bool(among)}"
+    hours = sum(entry["gpu_hours"] or 0 for entry in drained)
+    lost = f"; {figure(hours)} GPU-hours lost" if any(entry["gpu_hours"] for entry in drained) else ""
+    return Words(f"{text}: {ours} by the gate, {len(drained) - ours} by others{lost}.", "strong")
+
+
+def _groups(faults: list[Document], also: Callable[[Document], object]) -> list[list[Document]]:
+    """Like faults together: events, then the gate's, then others'; in each of these the largest and oldest first."""
+    groups: dict[object, list[Document]] = {}
+    for fault in faults:
+        key = (fault["check"], fault["name"], fault["device"], fault["hop"], fault["rail"], also(fault))
+        groups.setdefault(key if fault["event"] is None else fault["event"], []).append(fault)
+
+    def rank(group: list[Document]) -> tuple[bool, bool, int, float]:
+        return group[0]["event"] is None, not group[0]["check"], -len(group), -(_age(group) or 0)
+
+    return sorted(groups.values(), key=rank)
+
+
+def _age(group: list[Document]) -> float | None:
+    return max((fault["age"] for fault in group if fault["age"] is not None), default=None)
+
+
+def _named(group: list[Document]) -> tuple[Cell, list[Cell]]:
+    """The first cell of a row, and the note that holds a node set too long for it."""
+    nodes = fold(fault["node"] for fault in group)
+    fits = len(nodes) <= _WIDEST_SET or len(group) == 1
+    return (nodes, []) if fits else (counted(len(group), "node"), [Words(nodes, "strong")])
+
+
+def _distinct(group: list[Document], value: Callable[[Document], object]) -> list[str]:
+    return [str(each) for each in dict.fromkeys(map(value, group)) if each]
+
+
+def _fault(group: list[Document]) -> str:
+    first, names = group[0], _distinct(group, lambda fault: fault["name"])
+    rail = first["rail"] and f"rail {first['rail']}"
+    return " ".join(filter(None, (first["check"], names[0] if len(names) == 1 else None, rail)))
+
+
+def _evidence(group: list[Document], events: dict[int, Document]) -> Iterator[Cell]:
+    first, observed = group[0], _distinct(group, lambda fault: fault["observed"])
+    if event := events.get(first["event"]):
+        switches = f" ({', '.join(event['switches'])})" if 0 < len(event["switches"]) <= 3 else ""
+        when = f"{event['count']} nodes within {span(event['seconds'])}"
+        yield Words(f"One probable {event['cause']} event{switches}: {when}", "warn")
+    elif observed:
+        hop = f"link above {first['hop']}" if first["check"] != "pcie.acs" else f"bridge {first['hop']}"
+        place = [first["device"], first["hop"] not in (None, first["device"]) and hop]
+        seen = ", ".join(observed[:2]) + " and others" * (len(observed) > 2)
+        more = max(fault.get("more", 0) for fault in group)
+        expected = f", expected {first['expected']}" if first["expected"] else ""
+        where = f"{', '.join(filter(None, place))}: " if any(place) else ""
+        yield f"{where}{seen}{expected}" + f"; {counted(more, 'more fault')}" * bool(more)
+
+
+def _next(group: list[Document], events: dict[int, Document]) -> str:
+    if event := events.get(group[0]["event"]):
+        return f"Next: Check the {event['cause']} before any node"
+    ends = _distinct(group, far_end)
+    return f"Next: {group[0]['next']}" + (f" (far end: {ends[0]})" if len(group) == 1 and ends else "")
+
+
+def _drained_row(group: list[Document], events: dict[int, Document]) -> list[Cell]:
+    first, (nodes, notes) = group[0], _named(group)
+    hours = [entry["gpu_hours"] for entry in group if entry["gpu_hours"] is not None]
+    # A pass from before the drain says nothing about it.
+    sweeps = [
+        e["last_sweep"] for e in group if e["last_sweep"] and e["last_sweep"]["age"] <= (e["age"] or 0) + 60
+    ]
+    results = _distinct(sweeps, lambda sweep: sweep["result"])
+    if first["owner"] == "gate":
+        fault = Words(_fault(group), "bad")
+        notes += _evidence(group, events)
+        notes += [Words(f"Held: {why}", "warn") for why in _distinct(group, lambda entry: entry["held"])[:1]]
+        whys = _distinct([sweep for sweep in sweeps if sweep["result"] != "held"], lambda sweep: sweep["why"])
+        notes += [f"Sweep: {why}" for why in whys if len(whys) == 1]
+        notes.append(_next(group, events))
+    else:
+        fault = Words(f"not the gate's: {first['reason'] or 'no reason'}")
+    repeats = max(entry["repeats"] or 0 for entry in group)
+    sweep = "mixed" if len(results) > 1 else "".join(results) or None
+    return [
+        nodes,
+        fault,
+        span(_age(group)),
+        repeats or None,
+        figure(sum(hours) if hours else None),
+        sweep,
+        *notes,
+    ]
+
+
+def _watched_row(group: list[Document], events: dict[int, Document]) -> list[Cell]:
+    nodes, notes = _named(group)
+    notes += _evidence(group, events)
+    notes += _distinct(group, lambda fault: fault.get("why"))[:1]
+    jobs = _distinct(group, lambda fault: fault["job"])
+    job = jobs[0] if len(jobs) == 1 else "several" if jobs else None
+    return [nodes, Words(_fault(group) or "the sweep's doubt", "warn"), span(_age(group)), job, *notes]
+
+
+def watched(document: Document) -> Iterator[Block]:
+    events = {event["id"]: event for event in document["events"]}
+    headings = {
+        "spared": "Failing, and still in service",
+        "observed": f"Observe mode would have drained, in the last {span(document['recent_days'] * 86400)}",
+        "suspects": "Suspects: in service, and first in the next sweep",
+    }
+    for kind, heading in headings.items():
+        if groups := _groups(document[kind], lambda fault: fault.get("action")):
+            yield Heading(heading)
+            yield Table(("NODES", "*FAULT", ">AGE", "JOB"), [_watched_row(group, events) for group in groups])
+
+
+def blocks(document: Document) -> Iterator[Block]:
+    yield from notices(document)
+    yield _summary(document)
+    events = {event["id"]: event for event in document["events"]}
+    if groups := _groups(document["nodes"], lambda entry: entry["next"] or entry["reason"]):
+        columns = ("NODES", "*FAULT", ">AGE", ">DRAINS", ">GPU-H", "SWEEP")
+        yield Table(columns, [_drained_row(group, events) for group in groups])
+    yield from watched(document)
+
+
+def _row(kind: str, fault: Document) -> Document:
+    sweep = fault.get("last_sweep") or {}
+    return {
+        **fault,
+        "kind": kind,
+        "far_end": far_end(fault),
+        "sweep": sweep.get("result"),
+        "swept": sweep.get("time"),
+    }
+
+
+def sheet(document: Document) -> Sheet:
+    kinds = {"nodes": "drained", "spared": "spared", "observed": "observed", "suspects": "suspect"}
+    return Sheet(_COLUMNS, (_row(kind, fault) for key, kind in kinds.items() for fault in document[key]))

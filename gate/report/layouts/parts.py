@@ -1,0 +1,30 @@
+"""What several layouts share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from gate.report.page import Block, Document, Heading, Words
+
+# Longer lists show only what stands out, unless --all is given.
+MOST_NODES = 32
+_RAILS_A_TABLE = 8
+
+
+def far_end(fault: Document) -> str:
+    return f"{fault['cable']['switch']} port {fault['cable']['port']}" if fault["cable"] else ""
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0f}" if value >= 10 else f"{value:.1f}"
+
+
+def by_eight(rails: Sequence[str]) -> list[Sequence[str]]:
+    """Eight rails fit into 80 columns."""
+    return [rails[start : start + _RAILS_A_TABLE] for start in range(0, len(rails), _RAILS_A_TABLE)]
+
+
+def unseen(document: Document) -> Iterator[Block]:
+    if document["unseen"]:
+        yield Heading("Could not see")
+        yield from (Words(f"- {text}", "faint") for text in document["unseen"])

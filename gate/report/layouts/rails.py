@@ -1,0 +1,106 @@
+"""The view of rails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gate.report.layouts.parts import MOST_NODES, by_eight, far_end, figure
+from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, minute, natural
+
+_NIGHTS_SHOWN = 10
+_COLUMNS = (
+    "node",
+    "rail",
+    "value",
+    "expected",
+    "verdict",
+    "time",
+    "in_last_sweep",
+    "low",
+    "falling",
+    "change",
+)
+
+
+def summary(document: Document) -> Words:
+    if not (sweep := document["sweep"]):
+        return Words("No sweep is known to have measured a rail.")
+    cells = [cell for cell in document["cells"] if cell["in_last_sweep"]]
+    nodes = counted(len({cell["node"] for cell in cells}), "node")
+    low, falling = sum(cell["low"] for cell in cells), sum(cell["falling"] for cell in document["cells"])
+    when = f"Sweep {sweep['id']} ({sweep['kind']}, {minute(sweep['started'])} UTC) and since"
+    return Words(f"{when}: {nodes}, {counted(low, 'low rail')}, {falling} falling.", "strong")
+
+
+def _figure(cell: Document | None) -> Cell:
+    if not cell:
+        return ""
+    mark = "*" if cell["low"] else "v" if cell["falling"] else ""
+    return Words(mark + figure(cell["value"]), {"*": "bad", "v": "warn"}.get(mark, ""))
+
+
+def _matrix(cells: list[Document], everything: bool) -> Iterator[Block]:
+    nodes: dict[str, dict[str, Document]] = {}
+    for cell in cells:
+        nodes.setdefault(cell["node"], {})[cell["rail"]] = cell
+    count = len(nodes)
+    if count > MOST_NODES and not everything:
+        nodes = {
+            node: own for node, own in nodes.items() if any(c["low"] or c["falling"] for c in own.values())
+        }
+    for some in by_eight(sorted({rail for own in nodes.values() for rail in own}, key=natural)):
+        rows = [[node, "", *(_figure(own.get(rail)) for rail in some)] for node, own in nodes.items()]
+        yield Table(("*NODE", "RAIL", *(f">{rail}" for rail in some)), rows)
+    if nodes:
+        yield Words("Gb/s. * low: under the expected figure, or doubted. v falling.", "faint")
+    if len(nodes) < count:
+        yield Words(
+            f"On the other {counted(count - len(nodes), 'node')} nothing stands out; --all shows them.",
+            "faint",
+        )
+
+
+def _trend(each: Document) -> list[Cell]:
+    """The first figures stay in sight, since the change is reckoned from them."""
+    figures = [figure(value) for value in each["trend"] if value is not None]
+    if len(figures) > _NIGHTS_SHOWN:
+        figures[3 : 4 - _NIGHTS_SHOWN] = ["..."]
+    change = None if each["change"] is None else f"{round(each['change'] * 100):+d}%"
+    return [" ".join(figures), Words(change or "-", "warn" if each["falling"] else "")]
+
+
+def _trends(document: Document, everything: bool) -> Iterator[Block]:
+    cells, nights = document["cells"], document["nights"]
+    if not cells:
+        return
+    yield Heading(f"Each rail's median over the nights, {nights[0]} to {nights[-1]}")
+    rows = [[rail["rail"], *_trend(rail)] for rail in document["rails"]]
+    yield Table(("RAIL", "*GB/S, OLDEST FIRST", ">CHANGE"), rows)
+    each = everything or len({cell["node"] for cell in cells}) == 1
+    if shown := [cell for cell in cells if each or cell["falling"] or cell["low"]]:
+        yield Heading("Each rail of each node" if each else "Rails that are falling or low")
+        rows = [
+            [
+                cell["node"],
+                cell["rail"],
+                *_trend(cell),
+                *([f"Far end: {far_end(cell)}"] if cell["cable"] else []),
+            ]
+            for cell in shown
+        ]
+        yield Table(("NODE", "RAIL", "*GB/S, OLDEST FIRST", ">CHANGE"), rows)
+
+
+def blocks(document: Document, everything: bool) -> Iterator[Block]:
+    yield summary(document)
+    yield from _matrix(
+        [cell for cell in document["cells"] if cell["in_last_sweep"] or everything], everything
+    )
+    yield from _trends(document, everything)
+
+
+def sheet(document: Document) -> Sheet:
+    nights = document["nights"]
+    return Sheet(
+        (*_COLUMNS, *nights), ({**cell, **dict(zip(nights, cell["trend"]))} for cell in document["cells"])
+    )

@@ -1,0 +1,105 @@
+"""Brings the fleet's database up to date, if the caller may write it."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Collection
+
+from gate.fleet.drains import note_drains
+from gate.model.errors import GateError
+from gate.policy.ownership import our_reason
+from gate.report.page import counted, fold, span
+from gate.report.sources import Sources
+from gate.scheduler.jobs import unfold
+from gate.store.fleet import open_database
+
+_BUSY_MILLISECONDS = 2000
+_FRESH_SECONDS = 3600
+_CAUSES_SHOWN = 3
+
+
+def _may_write(path: str) -> bool:
+    """SQLite needs the folder too, for its journal."""
+    folder = os.path.dirname(path)
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    return os.access(folder, os.W_OK) and (os.access(path, os.W_OK) or not os.path.exists(path))
+
+
+def gated_nodes(sources: Sources) -> list[str]:
+    """Those of the profiles, or all where there is none."""
+    profiles, known = sources.config.profiles.values(), sources.fleet.nodes
+    nodes = [node for profile in profiles for node in unfold(profile.nodes)] if profiles else list(known)
+    return [node for node in nodes if node in known or not known]
+
+
+def one_wave(sources: Sources, nodes: list[str]) -> list[str]:
+    """What can be fetched under a single deadline: all of the nodes, else those that the gate holds."""
+    most, states = sources.config.fleet["fanout"], sources.fleet.nodes
+    if len(nodes) > most:
+        nodes = [node for node in nodes if node in states and our_reason(states[node])]
+    return nodes if len(nodes) <= most else []
+
+
+def _only_observed(sources: Sources, nodes: list[str]) -> bool:
+    config = sources.config
+    return any(config.profile_for(node) and not config.settings_for(node).enforcing for node in nodes)
+
+
+def refresh(sources: Sources, nodes: list[str], hurry: bool) -> bool:
+    """Whether the caller may. In a hurry it asks one wave of nodes, and waits only briefly."""
+    path, config = sources.database_path, copy.copy(sources.config)
+    if not (sources.has_config and _may_write(path)):
+        return False
+    if hurry:
+        nodes = one_wave(sources, nodes)
+        config.fleet = {**config.fleet, "deadline": sources.options["refresh_deadline"]}
+        # A glance from any host must not leave a database there, unless Slurm has nothing to show.
+        if not os.path.exists(path) and not _only_observed(sources, nodes):
+            return True
+    try:
+        with open_database(path, write=True) as database:
+            if hurry:
+                database.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+            if nodes and config.fleet["fetch"]:
+                from gate.fleet.collect import fetch
+
+                fetch(database, config, sources.setup, nodes)
+            note_drains(database, sources.fleet.nodes, sources.now)
+    except GateError as error:
+        sources.unseen.append(f"fresh evidence: {error}")
+    return True
+
+
+def _named(nodes: list[str]) -> str:
+    folded = fold(nodes)
+    return folded if len(folded) <= 60 else counted(len(nodes), "node")
+
+
+def note_gaps(sources: Sources, nodes: Collection[str]) -> None:
+    """Says of which nodes the database's evidence is missing or old."""
+    if not sources.has_database:
+        return
+    last = {row["node"]: row for row in sources.rows("SELECT node, fetched, error FROM nodes")}
+    failed: dict[str, list[str]] = {}
+    never, old = [], []
+    for node in nodes:
+        if node not in last:
+            never.append(node)
+        elif last[node]["error"]:
+            failed.setdefault(last[node]["error"].replace(node, "NODE"), []).append(node)
+        elif sources.now - (last[node]["fetched"] or 0) > _FRESH_SECONDS:
+            old.append(node)
+    causes = sorted(failed.items(), key=lambda each: -len(each[1]))
+    for cause, names in causes[:_CAUSES_SHOWN]:
+        sources.unseen.append(
+            f"news of {_named(names)}: {last[names[0]]['error'] if len(names) == 1 else cause}"
+        )
+    if others := [node for _, names in causes[_CAUSES_SHOWN:] for node in names]:
+        sources.unseen.append(f"news of {_named(others)}: the last fetch failed")
+    if never:
+        sources.unseen.append(f"the journal of {_named(never)}: never fetched")
+    if old:
+        oldest = min(last[node]["fetched"] or 0 for node in old)
+        sources.unseen.append(f"news of {_named(old)}: fetched up to {span(sources.now - oldest)} ago")

@@ -1,0 +1,1 @@
+"""Each view as a document: what --json prints, and all that its layout needs."""

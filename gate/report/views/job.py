@@ -1,0 +1,138 @@
+"""The view of a job: what each node's rails did in its window."""
+
+from __future__ import annotations
+
+import json
+
+from gate.model.counters import PHYSICAL, RETRIES
+from gate.model.text import iso_time
+from gate.model.window import Movement
+from gate.report.page import Document, fold, natural
+from gate.report.sources import Sources
+from gate.report.views import diagnosis
+from gate.report.views.entry import FAULT_KEYS
+from gate.scheduler import survey
+from gate.scheduler.commands import SlurmError
+from gate.scheduler.jobs import unfold
+
+# Slurm uses a job's number again. The windows of one run overlap, but for the nodes' clocks.
+_CLOCK_SECONDS = 3600
+
+
+def port_figures(port: Document) -> Document:
+    moved = Movement(*(port[field] for field in Movement._fields))
+    known = port["sent"] is not None and port["received"] is not None
+    return {
+        **{key: port[key] for key in ("rail", "name", "device", "port", "sent", "received")},
+        "traffic": port["sent"] + port["received"] if known else None,
+        "errors": moved.total(PHYSICAL) + moved.links_lost,
+        "links_lost": moved.links_lost,
+        "retries": moved.total(RETRIES),
+        "congestion": moved.total(diagnosis.CONGESTION),
+        "deltas": moved.deltas,
+    }
+
+
+def find_job(sources: Sources, id: str) -> survey.JobState | None:
+    try:
+        return survey.job(sources.slurm, id)
+    except SlurmError as error:
+        sources.unseen.append(f"job {id} in Slurm: {error}")
+        return None
+
+
+def recorded_nodes(sources: Sources, id: str) -> list[str]:
+    return [row["node"] for row in sources.rows("SELECT DISTINCT node FROM records WHERE job = ?", id)]
+
+
+def _run(records: list[Document], restart: int | None) -> list[Document]:
+    """The last epilog of each node, in the run that was asked for or else the last one."""
+    ended = [each for each in records if each["window"] and restart in (None, each["restart"] or 0)]
+    if not ended:
+        return []
+    last = ended[-1]
+    began = (last["window"]["start"] or last["time"]) - _CLOCK_SECONDS
+    same = (
+        each for each in ended if (each["restart"] or 0) == (last["restart"] or 0) and each["time"] > began
+    )
+    return sorted({each["node"]: each for each in same}.values(), key=lambda each: natural(each["node"]))
+
+
+def _cells(sources: Sources, record: Document) -> list[Document]:
+    node, window = record["node"], record["window"]
+    settings = sources.config.defaults
+    cells = []
+    for port in window["ports"]:
+        cell = {"node": node, **port_figures(port)}
+        marks = diagnosis.marks(
+            cell, window["seconds"] or 0, settings.thresholds, sources.options["congestion"]
+        )
+        blind = sorted({*port["blind"], *port["unreadable"]} & {*PHYSICAL, *RETRIES, *diagnosis.CONGESTION})
+        cable = sources.cable(node, cell["rail"]) if marks else None
+        blind = ["all counters"] if port["reloaded"] else blind
+        cells.append({**cell, "marks": marks, "odd": [], "blind": blind, "cable": cable})
+    return cells
+
+
+def _note_gaps(sources: Sources, run: list[Document], nodes: list[str], cells: list[Document]) -> bool:
+    """Whether anything of the job's network was out of sight."""
+    gaps: dict[str, list[str]] = {}
+    windows = {record["node"]: record["window"] for record in run}
+    for node in nodes:
+        if why := windows[node]["missing"] if node in windows else "no record of the job's end":
+            gaps.setdefault(f"the window of {{}}: {why}", []).append(node)
+    for cell in (cell for cell in cells if cell["blind"]):
+        what = f"{', '.join(cell['blind'])} of {cell['name']}"
+        gaps.setdefault(f"{what} on {{}}: at the ceiling, unreadable or reloaded", []).append(cell["node"])
+    sources.unseen += [text.replace("{}", fold(names), 1) for text, names in gaps.items()]
+    return bool(gaps)
+
+
+def job_view(
+    sources: Sources, id: str, state: survey.JobState | None, restart: int | None = None
+) -> Document:
+    rows = sources.rows("SELECT body FROM records WHERE job = ? ORDER BY time", id)
+    records = [json.loads(row["body"]) for row in rows]
+    run = _run(records, restart)
+    listed = unfold(state.nodes) if state and restart is None else []
+    if run and not {record["node"] for record in run} <= set(listed):
+        listed = []  # Slurm names the nodes of another run
+    nodes = sorted({*listed, *(record["node"] for record in run)}, key=natural)
+    windows = {each["node"]: each["window"] for each in run if not each["window"]["missing"]}
+    cells = [cell for record in run for cell in _cells(sources, record)]
+    whole = {
+        node for node, window in windows.items() if window.get("whole_node") and window.get("multi_node")
+    }
+    diagnosis.mark_idle([cell for cell in cells if cell["node"] in whole], sources.config.defaults)
+    diagnosis.mark_odd(cells)
+    findings = [
+        {"node": record["node"], **{key: finding[key] for key in (*FAULT_KEYS, "severity")}}
+        for record in run
+        for finding in record["findings"]
+        if finding["severity"] != "info"
+    ]
+    partly = _note_gaps(sources, run, nodes, cells)
+    start = min((window["start"] for window in windows.values() if window["start"]), default=None)
+    return sources.document(
+        "job",
+        job=id,
+        **{key: state and getattr(state, key) for key in ("state", "user", "name")},
+        restart=(run[0]["restart"] or 0) if run else None,
+        restarts=sorted({record["restart"] or 0 for record in records if record["window"]}),
+        start=start and iso_time(start),
+        seconds=max((window["seconds"] or 0 for window in windows.values()), default=None),
+        nodeset=fold(nodes),
+        shared=fold(node for node, window in windows.items() if window.get("shared")),
+        refused=[
+            {
+                "node": record["node"],
+                "time": iso_time(record["time"]),
+                "check": record["findings"][0]["check"],
+            }
+            for record in records
+            if record["hook"] == "prolog" and record["action"] in ("drained", "held") and record["findings"]
+        ],
+        conclusions=diagnosis.conclusions(cells, findings, bool(windows), partly),
+        cells=cells,
+        findings=findings,
+    )

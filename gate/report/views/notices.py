@@ -1,0 +1,78 @@
+"""What limits the gate just now: caps that are reached, pauses, and the sweep's reservations."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gate.model.errors import GateError
+from gate.model.job import FENCE_PREFIX
+from gate.model.text import iso_time
+from gate.policy import markers
+from gate.policy.cap import ahead_of, cap_for
+from gate.policy.ownership import our_reason
+from gate.report.page import Document
+from gate.report.selection import Selection
+from gate.report.sources import Sources
+from gate.scheduler.jobs import unfold
+
+
+def caps(sources: Sources, selection: Selection, spared: list[Document]) -> Iterator[Document]:
+    """check is null for the cap on all checks together. No filter changes what counts towards a cap."""
+    states, config = sources.fleet.nodes, sources.config
+    if sources.has_config and not config.profiles and any(map(our_reason, states.values())):
+        sources.unseen.append(f"the cap: no profile in {sources.setup.config}")
+    for profile in config.profiles.values():
+        members = {node: states[node] for node in unfold(profile.nodes) if node in states}
+        held = ahead_of("", "", members, sources.reservations, sources.now)
+        if len(held) == len(members) or not any(map(selection.has_node, members)):
+            continue
+        cap = cap_for(config.settings_for(next(iter(members))).max_drained, len(members))
+        counts = Counter(held.values())
+        counts.update({each["check"]: 0 for each in spared if each["node"] in members})
+        where = {"profile": profile.name, "size": len(members)}
+        for check, count in sorted(counts.items()):
+            if count >= cap.per_check and selection.has_check(check):
+                yield {**where, "check": check, "checks": [check], "held": count, "limit": cap.per_check}
+        if len(held) >= cap.in_all:
+            checks = [check for check, _ in counts.most_common()]
+            yield {**where, "check": None, "checks": checks, "held": len(held), "limit": cap.in_all}
+
+
+def _touches(selection: Selection, nodes: str) -> bool:
+    return selection.nodes is None or any(map(selection.has_node, unfold(nodes)))
+
+
+def pauses(sources: Sources, selection: Selection) -> list[Document]:
+    return [
+        {"nodes": pause.nodes, "until": iso_time(pause.until), "left": round(pause.until - sources.now)}
+        for pause in markers.pauses(sources.reservations)
+        if pause.until > sources.now and _touches(selection, pause.nodes)
+    ]
+
+
+def _leftovers(sources: Sources) -> set[str] | None:
+    """Only the sweep's own host has its locks."""
+    from gate.sweep.leftovers import find_leftovers
+
+    try:
+        return {each.name for each in find_leftovers(sources.slurm, sources.database_path).reservations}
+    except (GateError, OSError) as error:
+        sources.unseen.append(f"whether a sweep is running: {error}")
+        return None
+
+
+def fences(sources: Sources, selection: Selection) -> list[Document]:
+    """leftover is null where the caller cannot tell."""
+    ours = [each for each in sources.reservations if each.name.startswith(FENCE_PREFIX)]
+    left = _leftovers(sources) if ours and sources.has_database else None
+    return [
+        {
+            "name": each.name,
+            "nodes": each.nodes,
+            **sources.dated(each.start),
+            "leftover": None if left is None else each.name in left,
+        }
+        for each in ours
+        if _touches(selection, each.nodes)
+    ]

@@ -1,0 +1,52 @@
+"""The default view: drained nodes, and all else that wants an admin's attention."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gate.report.page import Document, natural
+from gate.report.selection import Selection
+from gate.report.sources import Sources
+from gate.report.views import notices, watch
+from gate.report.views.entry import node_entry
+from gate.report.views.events import find_events
+
+
+def _in_order(faults: Iterable[Document]) -> list[Document]:
+    return sorted(faults, key=lambda fault: natural(fault["node"]))
+
+
+def overview(sources: Sources, selection: Selection) -> Document:
+    states, options = sources.fleet.nodes, sources.options
+    lists = {
+        "nodes": _in_order(node_entry(sources, name) for name, state in states.items() if state.drained),
+        "spared": _in_order(watch.spared(sources)),
+        "observed": _in_order(watch.observed(sources)),
+        "suspects": _in_order(watch.suspects(sources)),
+    }
+    # Before the filters: a switch serves more than the nodes that were asked about.
+    faults = (fault for faults in lists.values() for fault in faults)
+    events = find_events(faults, options["event_nodes"], options["event_window"])
+    chosen = {name: list(filter(selection.has, faults)) for name, faults in lists.items()}
+    met = {fault["event"] for faults in chosen.values() for fault in faults}
+    return sources.document(
+        "overview",
+        size=sum(map(selection.has_node, states)),
+        filtered=selection.narrows,
+        recent_days=options["recent_days"],
+        caps=list(notices.caps(sources, selection, [f for f in lists["spared"] if f["action"] == "capped"])),
+        pauses=notices.pauses(sources, selection),
+        fences=notices.fences(sources, selection),
+        events=[{"id": id, **event} for id, event in enumerate(events) if id in met],
+        **chosen,
+    )
+
+
+def needs_attention(document: Document) -> bool:
+    """For --exit-code, in the default view and in that of nodes."""
+    return bool(
+        any(entry["owner"] for entry in document["nodes"])
+        or document["caps"]
+        or document["spared"]
+        or any(fence["leftover"] for fence in document["fences"])
+    )

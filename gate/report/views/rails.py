@@ -1,0 +1,105 @@
+"""The view of rails: what the sweep last measured on each, and how that has gone over the nights."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from itertools import groupby
+from statistics import median
+
+from gate.model.text import iso_time
+from gate.report.page import Document, natural
+from gate.report.selection import Selection
+from gate.report.sources import Sources
+
+_LEAST_NIGHTS = 4
+_NIGHTS_AN_END = 3
+# The median step between two nights is about the spread of one night's figure.
+_SPREADS = 4
+
+
+def _last_sweep(sources: Sources) -> sqlite3.Row | None:
+    """The timer's small sweeps of drained nodes add to the last patrol, and do not take its place."""
+    measured = "EXISTS (SELECT 1 FROM rails WHERE sweep = id)"
+    return sources.first(f"SELECT * FROM sweeps WHERE {measured} ORDER BY kind = 'patrol' DESC, id DESC")
+
+
+def _change(figures: list[float]) -> float | None:
+    """Between the first nights and the last. Medians, so that one unlucky night shows nothing."""
+    count = min(len(figures) // 2, _NIGHTS_AN_END)
+    if len(figures) < _LEAST_NIGHTS or not (early := max(median(figures[:count]), 0)):
+        return None
+    # One good night, as after a repair, ends a decline.
+    return round(max(median(figures[-count:]), figures[-1]) / early - 1, 3)
+
+
+def _cells(
+    sources: Sources, node: str, dates: dict[int, str], nights: list[str], last: int
+) -> Iterator[Document]:
+    query = "SELECT rail, sweep, value, verdict, expected, time FROM rails WHERE node = ? AND sweep >= ? ORDER BY 1, 2"
+    for rail, group in groupby(sources.rows(query, node, min(dates)), key=lambda row: row[0]):
+        rows = list(group)
+        figures = {dates.get(row[1]): round(row[2], 1) for row in rows if row[2] is not None}
+        _, sweep, value, verdict, expected, time = rows[-1]
+        yield {
+            "node": node,
+            "rail": rail,
+            "value": value and round(value, 1),
+            "expected": expected and round(expected, 1),
+            "verdict": verdict,
+            "time": iso_time(time),
+            "in_last_sweep": sweep >= last,
+            "trend": [figures.get(night) for night in nights],
+            "change": _change(list(figures.values())),
+        }
+
+
+def _spread(cells: list[Document]) -> float:
+    pairs = ([figure for figure in cell["trend"] if figure][:2] for cell in cells)
+    return float(median([abs(pair[1] / pair[0] - 1) for pair in pairs if len(pair) == 2] or [0]))
+
+
+def _whole_rails(cells: list[Document], drop: float) -> Iterator[Document]:
+    trends: dict[str, list[list[float | None]]] = {}
+    for cell in cells:
+        trends.setdefault(cell["rail"], []).append(cell["trend"])
+    for rail in sorted(trends, key=natural):
+        nights = ([figure for figure in night if figure is not None] for night in zip(*trends[rail]))
+        trend = [round(median(figures), 1) if figures else None for figures in nights]
+        change = _change([figure for figure in trend if figure is not None])
+        falling = change is not None and change <= -drop
+        yield {"rail": rail, "nodes": len(trends[rail]), "trend": trend, "change": change, "falling": falling}
+
+
+def rails_view(sources: Sources, selection: Selection) -> Document:
+    last, options = _last_sweep(sources), sources.options
+    if not last:
+        return sources.document("rails", sweep=None, nights=[], cells=[], rails=[])
+    query = (
+        "SELECT id, started FROM sweeps WHERE started >= ? AND EXISTS (SELECT 1 FROM rails WHERE sweep = id)"
+    )
+    since = min(sources.now - options["trend_days"] * 86400, last["started"])
+    dates = {row["id"]: iso_time(row["started"])[:10] for row in sources.rows(query, since)}
+    nights = sorted(set(dates.values()))
+    nodes = selection.nodes
+    if nodes is None:
+        nodes = {row["node"]: None for row in sources.rows("SELECT DISTINCT node FROM rails")}
+    cells = [
+        cell
+        for node in sorted(nodes, key=natural)
+        for cell in sorted(_cells(sources, node, dates, nights, last["id"]), key=lambda c: natural(c["rail"]))
+    ]
+    drop = max(options["trend_drop"], _SPREADS * _spread(cells))
+    for cell in cells:
+        cell["falling"] = cell["change"] is not None and cell["change"] <= -drop
+        cell["low"] = cell["verdict"] in ("blamed", "suspect") or (
+            cell["value"] is not None and cell["value"] < (cell["expected"] or 0)
+        )
+        cell["cable"] = sources.cable(cell["node"], cell["rail"]) if cell["falling"] or cell["low"] else None
+    return sources.document(
+        "rails",
+        sweep={"id": last["id"], "kind": last["kind"], **sources.dated(last["started"], "started")},
+        nights=nights,
+        cells=cells,
+        rails=list(_whole_rails(cells, options["trend_drop"])),
+    )
