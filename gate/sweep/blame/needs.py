@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gate.sweep.blame.evidence import BLAME_RISK, LEAF_RUN, MIN_PARTNERS, REST, Evidence
 from gate.sweep.blame.excuses import blamed
+from gate.sweep.blame.odds import Tally
 
 ACCUSED_AFTER = 4  # slow results; under MIN_PARTNERS, so that the accused meet before any is blamed
 MAX_PARTNERS = 30
@@ -63,6 +64,7 @@ class Needs:
         self._witnesses = {partner for node in self.accused for partner in seen.passed_with(node)}
         self._someone_passed = any(count.fast for count in seen.counts.values())
         self._has_slow_leaf = sum(map(len, self.members)) >= LEAF_RUN
+        self._largest_group = max(map(len, self.members), default=0)
         self._is_small = len(seen.results) <= SMALL_SWEEP
 
     def wants_background(self) -> bool:
@@ -118,8 +120,9 @@ class Needs:
         unsure = self._unsure_sides(node)
         partners = sum(count.total for count in seen.by_side(node).values())
         anyone = REST in unsure or partners < MIN_PARTNERS
-        # A lone small group may yet dissolve, so it waits its turn.
-        groups = sorted(unsure - {REST}) if self._has_slow_leaf or not anyone else []
+        # Groups wait their turn if they may yet dissolve, or if the node may yet be cleared without them.
+        groups_first = self._has_slow_leaf and not seen.by_side(node).get(REST, Tally()).fast
+        groups = sorted(unsure - {REST}) if groups_first or not anyone else []
         among = self._unmet(node, groups) or self._unmet_shut_in(node) or self._fellow_accused(node)
         if self.thorough and (anyone or self._is_small):
             among = among or self._neighbours(node)
@@ -176,7 +179,9 @@ class Needs:
             sides = self.random.sample(range(len(self.members)), min(len(self.members), CHOICES))
             among = self._unmet(node, [side for side in sides if side != own])
         anyone = seen.groups[own].across.total < CONFIRMED_GROUP
-        return Need(among, anyone) if among or anyone else None
+        # Else the accused would keep a fragment of a leaf too busy to join the rest of it.
+        urgent = len(self.members[own]) < self._largest_group
+        return Need(among, anyone, urgent) if among or anyone else None
 
     def _unmet(self, node: str, sides: list[int]) -> list[str]:
         some = [
