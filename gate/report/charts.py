@@ -30,6 +30,7 @@ class Line(NamedTuple):
     points: str
     last: tuple[float, float]
     words: str
+    far_end: str
     falling: bool
 
 
@@ -65,7 +66,7 @@ def heat_map(cells: list[Document], drained: set[str]) -> Iterator[Panel]:
         yield Panel(rails, columns)
 
 
-def _line(label: str, each: Document, remark: str = "") -> Iterator[Line]:
+def _line(label: str, each: Document, cable: str = "") -> Iterator[Line]:
     """The axis spans at least a fifth of the highest figure, so that noise stays flat."""
     known = [(night, value) for night, value in enumerate(each["trend"]) if value is not None]
     if not known:
@@ -76,8 +77,8 @@ def _line(label: str, each: Document, remark: str = "") -> Iterator[Line]:
     points = [
         (round(night * step, 1), round((top - value) / reach * LINE_HEIGHT, 1)) for night, value in known
     ]
-    words = f"{figure(known[0][1])} → {figure(known[-1][1])} Gb/s{remark}"
-    yield Line(label, " ".join(f"{x},{y}" for x, y in points), points[-1], words, each["falling"])
+    words = f"{figure(known[0][1])} → {figure(known[-1][1])} Gb/s"
+    yield Line(label, " ".join(f"{x},{y}" for x, y in points), points[-1], words, cable, each["falling"])
 
 
 def rail_lines(rails: Document) -> list[Line]:
@@ -87,9 +88,5 @@ def rail_lines(rails: Document) -> list[Line]:
 def falling_lines(rails: Document) -> list[Line]:
     falling = sorted((cell for cell in rails["cells"] if cell["falling"]), key=lambda cell: cell["change"])
     return [
-        line
-        for cell in falling
-        for line in _line(
-            f"{cell['node']} rail {cell['rail']}", cell, f", {far_end(cell)}" * bool(cell["cable"])
-        )
+        line for cell in falling for line in _line(f"{cell['node']} rail {cell['rail']}", cell, far_end(cell))
     ]

@@ -73,8 +73,8 @@ def refresh(sources: Sources, nodes: list[str], hurry: bool) -> bool:
 
 
 def _named(nodes: list[str]) -> str:
-    folded = fold(nodes)
-    return folded if len(folded) <= 60 else counted(len(nodes), "node")
+    folded = fold(nodes) if len(nodes) <= 256 else ""
+    return folded if 0 < len(folded) <= 60 else counted(len(nodes), "node")
 
 
 def note_gaps(sources: Sources, nodes: Collection[str]) -> None:
@@ -99,7 +99,7 @@ def note_gaps(sources: Sources, nodes: Collection[str]) -> None:
     if others := [node for _, names in causes[_CAUSES_SHOWN:] for node in names]:
         sources.unseen.append(f"news of {_named(others)}: the last fetch failed")
     if never:
-        sources.unseen.append(f"the journal of {_named(never)}: never fetched")
+        sources.unseen.append(f"the journal of {_named(never)}: never fetched (see --refresh)")
     if old:
         oldest = min(last[node]["fetched"] or 0 for node in old)
         sources.unseen.append(f"news of {_named(old)}: fetched up to {span(sources.now - oldest)} ago")

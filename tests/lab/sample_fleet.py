@@ -84,7 +84,7 @@ class SampleFleet:
         for name, body in STAND_INS.items():
             write_script(self.folder / "bin" / name, body.format(folder=self.folder))
         self.configure()
-        self.states = {node: ("allocated", "Unknown", "Unknown", "none") for node in self.nodes}
+        self.states = dict.fromkeys(self.nodes, ("allocated", "Unknown", "Unknown", "none"))
         self.reservations, self.jobs, self.rows = [], [], {}
         self.rails = {}  # (node, rail): Gb/s by night, where it is not at full speed
         self.set_status(self.nodes)

@@ -9,6 +9,7 @@ from gate.report.layouts.parts import far_end, figure
 from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, fold, minute, span
 
 _WIDEST_SET = 18
+_FAR_ENDS = 4
 _FENCES = {
     True: ("Leftover of a killed sweep: {}. The next gate-sweep cleans up.", "bad"),
     False: ("A sweep is testing: {}.", ""),
@@ -111,11 +112,13 @@ def _evidence(group: list[Document], events: dict[int, Document]) -> Iterator[Ce
         yield f"{where}{seen}{expected}" + f"; {counted(more, 'more fault')}" * bool(more)
 
 
-def _next(group: list[Document], events: dict[int, Document]) -> str:
+def _next(group: list[Document], events: dict[int, Document]) -> Iterator[str]:
     if event := events.get(group[0]["event"]):
-        return f"Next: Check the {event['cause']} before any node"
-    ends = _distinct(group, far_end)
-    return f"Next: {group[0]['next']}" + (f" (far end: {ends[0]})" if len(group) == 1 and ends else "")
+        yield f"Next: Check the {event['cause']} before any node"
+        return
+    if len(group) <= _FAR_ENDS:
+        yield from (f"Cable: {each['node']} to {far_end(each)}" for each in group if each["cable"])
+    yield f"Next: {group[0]['next']}"
 
 
 def _drained_row(group: list[Document], events: dict[int, Document]) -> list[Cell]:
@@ -132,7 +135,7 @@ def _drained_row(group: list[Document], events: dict[int, Document]) -> list[Cel
         notes += [Words(f"Held: {why}", "warn") for why in _distinct(group, lambda entry: entry["held"])[:1]]
         whys = _distinct([sweep for sweep in sweeps if sweep["result"] != "held"], lambda sweep: sweep["why"])
         notes += [f"Sweep: {why}" for why in whys if len(whys) == 1]
-        notes.append(_next(group, events))
+        notes += _next(group, events)
     else:
         fault = Words(f"not the gate's: {first['reason'] or 'no reason'}")
     repeats = max(entry["repeats"] or 0 for entry in group)

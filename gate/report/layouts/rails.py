@@ -66,6 +66,8 @@ def _trend(each: Document) -> list[Cell]:
     if len(figures) > _NIGHTS_SHOWN:
         figures[3 : 4 - _NIGHTS_SHOWN] = ["..."]
     change = None if each["change"] is None else f"{round(each['change'] * 100):+d}%"
+    if each.get("low") and not each["falling"]:
+        return [" ".join(figures), Words("low", "bad")]
     return [" ".join(figures), Words(change or "-", "warn" if each["falling"] else "")]
 
 
