@@ -8,6 +8,7 @@ from gate.health import NVML_SECONDS, read_host
 from gate.inspection import grade, judge
 from gate.model.errors import GateError
 from gate.model.facts import Facts, Function
+from gate.model.finding import verdict
 from gate.model.profile import Profile
 from gate.model.settings import Settings
 from gate.node.nccl_topology import find_topology_file, read_topology_file
@@ -28,9 +29,37 @@ def survey_node(setup: Setup, seconds: float = _SURVEY_SECONDS) -> Facts:
 
 def published_layout(root: str, survey: Facts, path: str | None = None) -> dict[str, Function]:
     """What NCCL's topology file says, on a machine that shows no PCIe switch of its own."""
-    if not path and all(len(function.chain) <= 2 for function in survey.functions.values()):
+    if path:
+        layout = read_topology_file(path)
+        if layout.keys().isdisjoint(survey.functions):
+            raise GateError(f"{path} names no device of this machine")
+        return layout
+    if all(len(function.chain) <= 2 for function in survey.functions.values()):
         path = find_topology_file(root)
     return read_topology_file(path) if path else {}
+
+
+def _gaps(profile: Profile) -> list[str]:
+    """A device that is not on the bus cannot be learned, but the others may show that it is wanting."""
+    gpus, rails = len(profile.gpus), len(profile.rails)
+    if gpus and rails and gpus % rails and rails % gpus:
+        return [f"{gpus} GPUs and {rails} rails do not pair up. Is one of them missing?"]
+    return []
+
+
+def _own_faults(survey: Facts, profile: Profile) -> list[str]:
+    """What the profile says of the node that it was learned on."""
+    # The survey lists every port, so one that the profile adds is certainly not there.
+    survey.absent.update(port.key for port in profile.ports if port.key not in survey.ports)
+    findings, unknown = grade(judge(survey, profile), Settings())
+    notes = [f"{each.line()}. Not learned as normal." for each in findings if each.severity != "info"]
+    notes += [f"{each.check} {each.device or ''}".strip() + f" is unknown: {each.why}" for each in unknown]
+    if verdict(findings, unknown) == "fail":
+        notes.append(
+            "This node fails the profile, and so will every node like it. "
+            "Repair it or, if it is built so, edit the profile before you enforce it."
+        )
+    return notes
 
 
 def learn_node(setup: Setup) -> tuple[Profile, Facts, list[str]]:
@@ -47,18 +76,4 @@ def learn_node(setup: Setup) -> tuple[Profile, Facts, list[str]]:
     if isinstance(gpus, str):
         notes.append(f"{gpus}, so the profile has no NVLink count and lets idle GPUs lower their PCIe speed.")
     profile = with_health(profile, survey, {} if isinstance(gpus, str) else gpus, *read_host(setup.root))
-    findings, unknown = grade(judge(survey, profile), Settings())
-    notes += [
-        f"{finding.line()}. Not learned as normal." for finding in findings if finding.severity != "info"
-    ]
-    notes += [f"{each.check} {each.device} is unknown: {each.why}" for each in unknown]
-    if (
-        profile.rails
-        and len(profile.gpus) > 2
-        and len(profile.gpus) % len(profile.rails)
-        and len(profile.rails) % len(profile.gpus)
-    ):
-        notes.append(
-            f"{len(profile.gpus)} GPUs and {len(profile.rails)} rails do not pair up. Is one of them missing?"
-        )
-    return profile, survey, notes
+    return profile, survey, notes + _gaps(profile) + _own_faults(survey, profile)

@@ -75,6 +75,7 @@ def map_node(setup: Setup, topology_file: str | None = None) -> dict[str, Any]:
     return {
         "node": setup.node,
         "from_topology_file": not layout.keys().isdisjoint(tree),
+        "blocked": [*survey.hung.values(), *survey.late.values()],
         "gpus": [
             {"gpu": f"gpu{index}", "address": gpu.address, "numa": gpu.numa} for index, gpu in enumerate(gpus)
         ],

@@ -9,17 +9,32 @@ from gate.model.facts import Facts, Port
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 
+_SDR_LANE, _XDR_LANE = 2.5, 200  # Gb/s
+
 
 def judged_ports(facts: Facts, profile: Profile) -> list[tuple[Device, Port]]:
     present = answering(facts, profile.devices)
     return [(device, facts.ports[device.key]) for device in present if device.key in facts.ports]
 
 
-def _rate(device: Device, port: Port) -> Iterator[Finding | Unknown]:
+def shows_sdr(port: Port) -> bool:
+    """The slowest InfiniBand, and also what a kernel prints for a speed that it has no name for."""
+    return port.link_layer == "InfiniBand" and port.rate == _SDR_LANE * (port.lanes or 0)
+
+
+def _beyond_the_kernel(device: Device, port: Port, facts: Facts) -> bool:
+    """One port at XDR proves that the kernel knows it."""
+    rates = [(other.rate or 0) / other.lanes for other in facts.ports.values() if other.lanes]
+    return shows_sdr(port) and (device.rate or 0) / (device.lanes or 4) >= _XDR_LANE > max(rates, default=0)
+
+
+def _rate(device: Device, port: Port, facts: Facts) -> Iterator[Finding | Unknown]:
     if not device.rate:
         return
     if port.rate is None:
         yield Unknown("link.rate", device.address, f"the rate of {port.name} could not be read")
+    elif port.rate < device.rate and _beyond_the_kernel(device, port, facts):
+        yield Unknown("link.rate", device.address, f"{port.name} shows SDR, as XDR does on an older kernel")
     elif port.rate < device.rate:
         yield device.finding("link.rate", port.name, f"{port.rate:g}Gb/s", f"{device.rate:g}Gb/s")
     elif device.lanes and port.lanes and port.lanes < device.lanes:
@@ -56,5 +71,5 @@ def check_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
             if None in (port.state, port.physical, port.link_layer):
                 yield Unknown("link.state", device.address, f"the state of {port.name} could not be read")
             if port.active:
-                yield from _rate(device, port)
+                yield from _rate(device, port, facts)
                 yield from _legs(device, port)

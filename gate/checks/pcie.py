@@ -12,7 +12,7 @@ from gate.model.topology import real_links
 
 _ADAPTER_SWITCHES = ("15b3:1979", "15b3:197b", "15b3:197c")
 _BROADCOM_SWITCHES = ("1000:c010", "1000:c030")
-_NVIDIA, _MELLANOX = "10de:", "15b3:"
+_NVIDIA, _MELLANOX, _AMD = "10de:", "15b3:", "1002:"
 # GH200, GB200 and GB300.
 _C2C_GPUS = ("10de:2342", "10de:2348", "10de:2941", "10de:31c2")
 
@@ -24,19 +24,26 @@ def uses_c2c(facts: Facts, gpu: Function) -> bool:
     return gpu.id in _C2C_GPUS or (on_grace and (gpu.id or "").startswith(_NVIDIA))
 
 
+def own_links(gpu: Function) -> int:
+    """How many links an idle GPU may slow down. AMD's sit behind a switch of their own, so the wire is second."""
+    return 2 if (gpu.id or "").startswith(_AMD) else 1
+
+
 def capability_counts(facts: Facts, upper: Function | None, lower: Function) -> bool:
     """False where the ends' capabilities may be invented: in a guest, or between two parts of one chip."""
-    if facts.guest or upper is None:
+    if facts.guest or upper is None or upper.id is None or lower.id is None:
         return False
-    if upper.id in _ADAPTER_SWITCHES and (lower.id or "").startswith(_MELLANOX):
+    if upper.id in _ADAPTER_SWITCHES and lower.id.startswith(_MELLANOX):
+        return False
+    if upper.id.startswith(_AMD) and lower.id.startswith(_AMD):
         return False
     return not (upper.id in _BROADCOM_SWITCHES and lower.id in _BROADCOM_SWITCHES)
 
 
 def capability(upper: Function | None, lower: Function) -> tuple[float, int] | None:
-    """The best that the two ends can agree on."""
-    if upper and upper.max_speed and upper.max_width and lower.max_speed and lower.max_width:
-        return min(upper.max_speed, lower.max_speed), min(upper.max_width, lower.max_width)
+    """The best that the two ends can agree on. The speed is 0 where the kernel is older than the link."""
+    if upper and upper.max_width and lower.max_width:
+        return min(upper.max_speed or 0, lower.max_speed or 0), min(upper.max_width, lower.max_width)
     return None
 
 
@@ -46,7 +53,7 @@ def _expected(facts: Facts, device: Device, endpoint: Function, index: int) -> t
         return device.links[index] if len(device.links) == len(hops) else None
     above, lower = hops[index][0], facts.functions[hops[index][1]]
     upper = facts.functions.get(above or "")
-    if above and not upper:
+    if not lower.id or (above and not (upper and upper.id)):
         return None
     if uses_c2c(facts, endpoint) or not capability_counts(facts, upper, lower):
         return ANY_LINK
@@ -84,7 +91,9 @@ def check_pcie_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unkno
                 why = f"what the link above {address} should run at could not be told"
                 yield from (Unknown(check, device.address, why) for check in ("pcie.width", "pcie.speed"))
                 continue
-            may_idle = index == 0 and device.role == "gpu" and not profile.gpus_hold_speed
+            if expected[1] and not expected[0] and not device.links:
+                yield Unknown("pcie.speed", device.address, f"the top speed of {address} could not be read")
+            may_idle = device.role == "gpu" and not profile.gpus_hold_speed and index < own_links(endpoint)
             yield from _judge(
                 device, facts.name(device, profile), facts.functions[address], expected, may_idle
             )

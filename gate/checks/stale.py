@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from gate.model.facts import Facts, Function
 from gate.model.finding import Finding, Unknown
@@ -24,44 +25,83 @@ def _kind_wanted(device: Device) -> str:
     return "gpu" if device.role == "gpu" else "adapter"
 
 
-def _numbers(address: str) -> tuple[int, ...]:
-    return tuple(int(part, 16) for part in address.replace(".", ":").split(":"))
+def _number(address: str) -> int:
+    domain, bus, slot, function = (int(part, 16) for part in address.replace(".", ":").split(":"))
+    return domain << 16 | bus << 8 | slot << 3 | function
 
 
-def _gap(a: str, b: str) -> tuple[int, ...]:
-    domain, bus, *rest = (abs(x - y) for x, y in zip(_numbers(a), _numbers(b)))
-    return (domain + bus, *rest)
-
-
-def _pair_up(expected: list[str], found: list[str]) -> dict[str, str]:
-    """Renumbering keeps the order. With one gone or added, each takes the nearest address that is left."""
-    if len(expected) == len(found):
-        return dict(zip(sorted(expected, key=_numbers), sorted(found, key=_numbers)))
-    pairs: dict[str, str] = {}
-    for _, old, new in sorted((_gap(old, new), old, new) for old in expected for new in found):
-        if old not in pairs and new not in pairs.values():
-            pairs[old] = new
-    return pairs
-
-
-def _new_addresses(survey: Facts, devices: dict[str, Device]) -> dict[str, str]:
+def _lookalikes(survey: Facts, devices: dict[str, Device]) -> list[tuple[list[str], list[str]]]:
+    """For each model and place, the profile's addresses and the machine's, both in order."""
     alike: dict[tuple[str | None, ...], list[str]] = defaultdict(list)
     for address, device in devices.items():
         alike[_kind_wanted(device), device.id, device.place].append(address)
     with_ports = {port.address for port in survey.ports.values()}
-    moves: dict[str, str] = {}
-    for (kind, id, position), addresses in alike.items():
+    groups = []
+    for (kind, id, position), expected in alike.items():
         found = [
             function.address
             for function in survey.functions.values()
             if _kind(function) == kind
             and (id == function.id if id else kind == "gpu" or function.address in with_ports)
             and position in (place(function), None)
-            and function.address not in moves.values()
         ]
         # A profile that gives no ids may leave like devices out, and a spare must not stand in for a dead one.
-        if id or len(found) == len(addresses):
-            moves.update(_pair_up(addresses, found))
+        if id or len(found) == len(expected):
+            groups.append((sorted(expected, key=_number), sorted(found, key=_number)))
+    return groups
+
+
+def _pair_up(ranked: Iterable[tuple[str, str]], moves: dict[str, str]) -> None:
+    for old, new in ranked:
+        if old not in moves and new not in moves.values():
+            moves[old] = new
+
+
+def _renumbered(groups: list[tuple[list[str], list[str]]]) -> dict[str, str]:
+    """Renumbering keeps the order. Where one is gone or added, each has moved as its neighbours have."""
+    moves: dict[str, str] = {}
+    for expected, found in groups:
+        _pair_up(zip(expected, found) if len(expected) == len(found) else (), moves)
+    pairs = [(old, new) for expected, found in groups for old in expected for new in found]
+    shifts = {_number(old): _number(new) - _number(old) for old, new in moves.items()}
+    if pairs and not shifts:
+        votes = Counter(_number(new) - _number(old) for old, new in pairs)
+        shifts = {0: max(votes, key=lambda shift: (votes[shift], -abs(shift)))}
+
+    def surprise(pair: tuple[str, str]) -> int:
+        old, new = map(_number, pair)
+        return abs(new - old - shifts[min(shifts, key=lambda neighbour: abs(neighbour - old))])
+
+    _pair_up(sorted((pair for pair in pairs if pair[0] not in moves), key=surprise), moves)
+    return moves
+
+
+def _reshuffled(
+    survey: Facts, devices: dict[str, Device], groups: list[tuple[list[str], list[str]]]
+) -> dict[str, str]:
+    """A hypervisor may hand out addresses in any order, so only the link layer tells like adapters apart."""
+    layers = {port.address: port.link_layer for port in survey.ports.values()}
+    pairs = [(old, new) for expected, found in groups for old in expected for new in found]
+    moves: dict[str, str] = {}
+    _pair_up(sorted(pairs, key=lambda p: (devices[p[0]].link_layer != layers.get(p[1]), p[0] != p[1])), moves)
+    return moves
+
+
+def _is_flat(survey: Facts) -> bool:
+    return all(len(function.chain) == 1 for function in survey.functions.values())
+
+
+def _new_addresses(survey: Facts, devices: dict[str, Device]) -> dict[str, str]:
+    groups = _lookalikes(survey, devices)
+    if _is_flat(survey):
+        moves = _reshuffled(survey, devices, groups)
+    else:
+        moves = _renumbered(groups)
+        unmoved = {address: address for expected, found in groups for address in expected if address in found}
+        numbers = [_number(moves[old]) for old in sorted(moves, key=_number)]
+        # On a machine that is mostly as it was, a device that would have to overtake others is a stranger.
+        if 2 * len(unmoved) > len(devices) and numbers != sorted(numbers):
+            moves = unmoved
     for address, device in devices.items():
         there = survey.functions.get(address)
         if there and address not in moves.values() and _kind(there) in (_kind_wanted(device), None):
@@ -99,4 +139,9 @@ def follow_devices(survey: Facts, profile: Profile) -> tuple[Profile, list[Findi
             followed.append(moved)
         return tuple(followed)
 
-    return profile._replace(gpus=follow(profile.gpus), ports=follow(profile.ports)), changes
+    today = profile._replace(gpus=follow(profile.gpus), ports=follow(profile.ports))
+    # After a reshuffle nobody knows which rail is whose, and a rail that is gone has its own finding.
+    reshuffled = _is_flat(survey) and any(old != new for old, new in moves.items())
+    short = len(today.rails) < len(profile.rails)
+    gpus = (g._replace(locality="SYS") if reshuffled or (short and not g.rail) else g for g in today.gpus)
+    return today._replace(gpus=tuple(gpus)), changes

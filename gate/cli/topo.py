@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from gate.cli.options import print_json
+from gate.cli.options import print_json, warn
 from gate.cli.tables import print_columns
 from gate.config.setup import Setup
 from gate.model.errors import GateError
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _print_matrix(document: dict[str, Any]) -> None:
     names = {gpu["address"]: gpu["gpu"] for gpu in document["gpus"]}
-    names.update({port["address"]: port["nic"] for port in document["ports"] if port["path"]})
+    names.update({port["address"]: port["nic"] for port in document["ports"] if port["address"]})
     paths = {frozenset((pair["a"], pair["b"])): pair["path"] for pair in document["pairs"]}
     rows = ([name, *(paths.get(frozenset((a, b)), "X") for b in names)] for a, name in names.items())
     print_columns(["", *names.values()], rows)
@@ -64,6 +64,11 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     from gate.admin.topo import map_node
 
     document = map_node(setup, arguments.topo_file)
+    warn(
+        "\n".join(
+            f"gate topo: /{path} does not answer, so the map may be wrong" for path in document["blocked"]
+        )
+    )
     if arguments.rail is not None:
         rails = {port["rail"]: port["nccl_ib_hca"] for port in document["ports"] if port["rail"]}
         if arguments.rail not in rails:

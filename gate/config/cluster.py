@@ -93,6 +93,8 @@ def _profile_problems(profile: Profile) -> Iterator[str]:
     yield from (f"ports: {key} is listed twice" for key in _repeated([port.key for port in profile.ports]))
     yield from (f'ports: two rails are labelled "{label}"' for label in _repeated(labels))
     for gpu in gpus:
+        if any(port.address == gpu.address for port in profile.ports):
+            yield f"ports: {gpu.address} is also listed as a GPU"
         if gpu.rail and gpu.rail not in labels:
             yield f'gpus: {gpu.address} names rail "{gpu.rail}", and no port is that rail'
 
@@ -104,10 +106,12 @@ def _explain(error: Invalid) -> str:
 
 def parse(text: str, path: str) -> Config:
     try:
-        config = Config(CONFIG(tomllib.loads(text)))
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise GateError(f"{path}: not valid TOML: {error}") from None
+    try:
+        config = Config(CONFIG(document))
         problems = list(config.contradictions())
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        problems = [f"not valid TOML: {error}"]
     except MultipleInvalid as invalid:
         problems = [_explain(error) for error in invalid.errors]
     if problems:

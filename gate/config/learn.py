@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
-from gate.config.link_figures import learn_links
-from gate.config.roles import assign_roles, gpus_of
+from gate.config.link_figures import by_capability, learn_links
+from gate.config.roles import assign_roles, gpus_of, with_unbound
 from gate.model.facts import Facts, Function, Port
 from gate.model.health import Drivers, GpuHealth, Processes
 from gate.model.profile import Device, Profile
@@ -18,6 +18,9 @@ T = TypeVar("T")
 _SERVICES = ("nv-fabricmanager",)
 # With this share of the GPUs beside a rail, the others are misplaced and not wired so by design.
 _MOSTLY = 0.75
+# A card that no process has open can rest at full speed, and slow down once a job holds it idle.
+# Only modules, which have this many NVLinks or more, are trusted to stay as they were seen.
+_MODULE_NVLINKS = 6
 
 
 def _commonest(values: Iterable[T | None]) -> T | None:
@@ -39,12 +42,13 @@ def _port(survey: Facts, port: Port, role: str, alike: list[Port]) -> Device:
     if role == "unused":
         return device
     rate = max(other.rate or 0 for other in alike) or None
+    up = [other for other in alike if other.active]
     return device._replace(
         link_layer=_commonest(other.link_layer for other in alike),
         rate=rate,
         lanes=_commonest(other.lanes for other in alike if other.rate == rate),
         mtu=max(other.mtu or 0 for other in alike) or None,
-        gid=any(other.gid for other in alike) or all(other.gid is None for other in alike),
+        gid=any(other.gid for other in alike) or all(other.gid is None for other in up),
         legs=max(len(other.legs or ()) for other in alike),
         firmware=_commonest(other.firmware for other in alike) if role == "rail" else None,
     )
@@ -53,7 +57,7 @@ def _port(survey: Facts, port: Port, role: str, alike: list[Port]) -> Device:
 def _ports(survey: Facts) -> tuple[list[Device], list[str]]:
     roles, notes = assign_roles(survey)
     ports = sorted(
-        survey.ports.values(),
+        (port for port in with_unbound(survey) if port.key in roles),
         key=lambda port: (len(port.address or ""), port.address or port.name, port.number),
     )
     rails = [port for port in ports if roles[port.key] == "rail"]
@@ -69,6 +73,8 @@ def _ports(survey: Facts) -> tuple[list[Device], list[str]]:
     ]
     if any(rail.link_layer == "Ethernet" and not rail.gid for rail in devices):
         notes.append("No rail has a routable RoCE v2 GID, so the profile does not ask for one.")
+    if rails and not any(port.active for port in rails):
+        notes.append("No rail is active, so their rate is not learned. Run gate init again once they are.")
     devices += [_port(survey, port, roles[port.key], [port]) for port in ports if port not in rails]
     return devices, notes + remarks
 
@@ -85,13 +91,19 @@ def _with_rails(
     def apart(gpu: Device, rail: Device, where: dict[str, Function] = tree) -> int:
         return distance(where[str(gpu.address)], where[str(rail.address)])
 
+    def aside(rail: Device) -> bool:
+        """Of two equally near rails, one in an unusual place may belong to another GPU."""
+        return len(rails) == len(gpus) and [other.place for other in rails].count(rail.place) == 1
+
     nearest = {gpu: min(apart(gpu, rail) for rail in rails) for gpu in gpus}
     switched = sum(steps <= NEAR for steps in nearest.values()) >= _MOSTLY * len(gpus)
     load: Counter[Device] = Counter()
     paired = {}
     for gpu in sorted(gpus, key=nearest.__getitem__):
-        misplaced = switched and nearest[gpu] > NEAR and len(rails) >= len(gpus) - 1
-        rail = min(rails, key=lambda rail: (misplaced and load[rail], apart(gpu, rail), load[rail]))
+        # With no rail left over, the GPU has none of its own, which no profile can put right.
+        free = [rail for rail in rails if not load[rail] and len(rails) % len(gpus) == 0]
+        misplaced = switched and nearest[gpu] > NEAR and bool(free)
+        rail = min(free if misplaced else rails, key=lambda rail: (apart(gpu, rail), load[rail], aside(rail)))
         load[rail] += 1
         steps = NEAR if misplaced and tree is not layout else apart(gpu, rail, survey.functions)
         paired[gpu] = gpu._replace(rail=rail.rail, locality=PATH_CLASSES[max(steps, NEAR)])
@@ -117,15 +129,16 @@ def self_evident(survey: Facts) -> Profile:
     for port in survey.ports.values():
         slots.setdefault(port.card, set()).add((port.address or "")[:-2])
 
-    def by_capability(device: Device) -> Device:
-        card = survey.ports[device.key].card if device.port else None
+    def plain(device: Device) -> Device:
+        card = survey.ports[device.key].card if device.key in survey.ports else None
         # A Socket Direct card is x16 silicon on two x8 links.
         halved = card and len(slots[card]) == 2 and device.links[:1] and device.links[0][1] == 8
-        return device._replace(links=device.links if halved else (), firmware=None)
+        if device.links and not halved:
+            links = by_capability(survey, survey.functions[str(device.address)], device.links)
+            device = device._replace(links=links)
+        return device._replace(firmware=None)
 
-    return profile._replace(
-        gpus=tuple(map(by_capability, profile.gpus)), ports=tuple(map(by_capability, profile.ports))
-    )
+    return profile._replace(gpus=tuple(map(plain, profile.gpus)), ports=tuple(map(plain, profile.ports)))
 
 
 def _holds_speed(survey: Facts, gpu: Device, health: GpuHealth) -> bool:
@@ -135,6 +148,7 @@ def _holds_speed(survey: Facts, gpu: Device, health: GpuHealth) -> bool:
     return (
         at_full_speed
         and idle
+        and (health.nvlinks or 0) >= _MODULE_NVLINKS
         and health.generation is not None
         and health.generation == health.max_generation
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gate.checks.pcie import capability, capability_counts, uses_c2c
+from gate.checks.pcie import capability, capability_counts, own_links, uses_c2c
 from gate.model.facts import Facts, Function
 from gate.model.profile import ANY_LINK
 from gate.model.topology import real_links
@@ -31,17 +31,36 @@ def _links(survey: Facts, endpoint: Function) -> list[_Link] | None:
     return links
 
 
-def _expected(link: _Link, alike: list[_Link], idles: bool) -> Figure:
-    speed, width = (max(other.now[part] for other in alike) for part in (0, 1))
-    if not link.capability:
-        return (0 if idles else speed), int(width)
-    if link.now == link.capability and 2 * sum(other.now == link.now for other in alike) >= len(alike):
-        return link.now  # slots of two kinds
-    if len({other.address for other in alike}) == 1:
+def _at_work(link: _Link, alike: list[_Link]) -> _Link:
+    """An idle GPU's link as it would be under load."""
+    speed = link.now[0]
+    limited = len(alike) > 1 and speed >= _LOWEST_FIRMWARE_LIMIT and all(o.now[0] == speed for o in alike)
+    if link.capability and limited:
+        return link
+    return link._replace(now=(link.capability[0] if link.capability else 0, link.now[1]))
+
+
+def _expected(link: _Link, alike: list[_Link]) -> Figure:
+    if link.capability and len(alike) == 1:
         return link.capability
-    if idles and (speed < _LOWEST_FIRMWARE_LIMIT or any(other.now[0] != speed for other in alike)):
-        speed = max(speed, link.capability[0])
-    return speed, int(width)
+    # One slot of another kind may be a fault of its firmware. Two, or half of them, are the design.
+    if link.now == link.capability and (len(alike) == 2 or sum(o.now == link.now for o in alike) > 1):
+        return link.now
+    same = [other for other in alike if other.capability == link.capability]
+    best = same if link.capability and len(same) > 1 else alike
+    return max(other.now[0] for other in best), max(other.now[1] for other in best)
+
+
+def _doubt(link: _Link, alike: list[_Link], figure: Figure) -> str | None:
+    if link.capability and not link.capability[0]:
+        return "The kernel has no name for the speed of some PCIe links, so only their width is learned."
+    best = [other.now for other in alike] + [link.capability or ANY_LINK]
+    if any(figure[0] < speed or figure[1] < width for speed, width in best):
+        return (
+            f"The link above {link.address} is learned at {format_link(figure)}, which is less than "
+            "its ends or its siblings can do. Check that the machine is built so."
+        )
+    return None
 
 
 def learn_links(
@@ -58,23 +77,29 @@ def learn_links(
         ]
         if not peers:
             continue
-        over_c2c = gpus and uses_c2c(survey, endpoint)
+        if gpus and uses_c2c(survey, endpoint):
+            figures[endpoint.address] = (ANY_LINK,) * len(peers[0])
+            continue
         expected = []
         for index, link in enumerate(own or peers[0]):
-            alike = [links[index] for links in peers]
-            figure = _expected(link, alike, gpus and index == 0)
-            if over_c2c:
-                figure = ANY_LINK
-            elif figure[1] < max(other.now[1] for other in alike) or (
-                link.capability and figure != link.capability and figure == link.now
-            ):
-                notes.append(
-                    f"The link above {link.address} is learned at {format_link(figure)}, which is less than "
-                    "its ends or its siblings can do. Check that the machine is built so."
-                )
-            expected.append(figure)
+            # The functions of one card, like the devices of one switch, share a link.
+            alike = list({links[index].address[:-2]: links[index] for links in peers}.values())
+            if gpus and index < own_links(endpoint):
+                link, alike = _at_work(link, alike), [_at_work(other, alike) for other in alike]
+            expected.append(_expected(link, alike))
+            notes.append(_doubt(link, alike, expected[-1]))
         figures[endpoint.address] = tuple(expected)
-    return figures, list(dict.fromkeys(notes))
+    return figures, list(dict.fromkeys(filter(None, notes)))
+
+
+def by_capability(survey: Facts, endpoint: Function, learned: tuple[Figure, ...]) -> tuple[Figure, ...]:
+    """What both ends can do; the learned figures only where the ends' word does not count."""
+    links = _links(survey, endpoint) or []
+    if all(link.capability for link in links):
+        return ()  # the check works these out itself, and says what it cannot tell
+    return tuple(
+        link.capability or figure if figure != ANY_LINK else figure for link, figure in zip(links, learned)
+    )
 
 
 def format_link(figure: Figure) -> str:

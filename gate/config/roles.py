@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from gate.checks.link import shows_sdr
 from gate.model.facts import Facts, Function, Port
 from gate.model.topology import NEAR, distance, is_gpu
 
@@ -11,6 +12,25 @@ from gate.model.topology import NEAR, distance, is_gpu
 def gpus_of(survey: Facts) -> list[Function]:
     gpus = [f for f in survey.functions.values() if f.id and is_gpu(f.id[:4], f.class_code or 0)]
     return sorted(gpus, key=lambda gpu: (len(gpu.address), gpu.address))
+
+
+def with_unbound(survey: Facts) -> list[Port]:
+    """The RDMA ports, and those that an adapter lacks although the others of its model have them."""
+    ports = list(survey.ports.values())
+    numbers: dict[tuple[str | None, str], set[int]] = {}
+    for port in ports:
+        if port.address in survey.functions and not port.parent:
+            numbers.setdefault((survey.functions[port.address].id, port.address[-1]), set()).add(port.number)
+    bound = {port.address for port in ports}
+    for address, function in survey.functions.items():
+        if function.id and address not in bound:
+            lacking = sorted(numbers.get((function.id, address[-1]), ()))
+            ports += [Port("", number, address, None) for number in lacking]
+    return ports
+
+
+def _cabled(port: Port) -> bool:
+    return port.active or port.physical == "LinkUp"
 
 
 def _card(port: Port) -> str:
@@ -30,7 +50,7 @@ class _Layout:
         management = {_card(port) for port in survey.ports.values() if port.manages_switch}
         self.ports = [
             port
-            for port in survey.ports.values()
+            for port in with_unbound(survey)
             if _card(port) not in management and not ((function := self.function(port)) and function.virtual)
         ]
         self.ports_on = Counter(map(_card, self.ports))
@@ -52,33 +72,39 @@ class _Layout:
 
     def plain_rails(self) -> list[Port]:
         """The kind of port with the most bandwidth in all. Beside a GPU it counts more."""
-        cabled = [port for port in self.ports if port.active or port.physical == "LinkUp"]
+        cabled = [port for port in self.ports if _cabled(port)]
         fastest = max((port.rate or 1 for port in cabled), default=1)
         weights: dict[tuple[object, ...], float] = {}
         for port in cabled:
-            # A port that waits for its subnet manager has no rate yet.
-            weight = (port.rate or fastest * 0.99) * (4 if self.beside(port) else 1)
+            # A port that waits for its subnet manager has no rate yet, and SDR may be a rate unknown.
+            rate = port.rate if port.rate and not shows_sdr(port) else fastest * 0.99
+            weight = rate * (4 if self.beside(port) else 1)
             weights[self.kind(port)] = weights.get(self.kind(port), 0) + weight
         best = max(weights, key=weights.__getitem__, default=None)
         alike = [port for port in cabled if self.kind(port) == best]
         return [port for port in alike if self.beside(port)] or alike
 
-    def odd_rails(self, rails: list[Port]) -> list[Port]:
-        """Ports like the rails but down, slow or far away, where a GPU would go short without them."""
-        positions = set(map(_position, rails))
-        odd = [
+    def lookalikes(self, rails: list[Port]) -> list[Port]:
+        """The other ports of the rails' model, in the same position on their cards."""
+        positions, models = set(map(_position, rails)), set(map(self.model, rails))
+        return [
             port
             for port in self.ports
             if port not in rails
             and self.function(port)
-            and self.model(port) == self.model(rails[0])
+            and self.model(port) in models
             and _position(port) in positions
         ]
+
+    def odd_rails(self, rails: list[Port]) -> list[Port]:
+        """Ports like the rails but down, slow or far away, where a GPU would go short without them."""
+        odd = self.lookalikes(rails)
         groups = Counter(map(self.beside, rails))
         if frozenset() in groups:
             odd = [port for port in odd if port.link_layer in (rails[0].link_layer, None)]
-            wanted = len(self.gpus) * len(positions)
-            return odd if len(rails) + len(odd) == wanted else []
+            wanted = len(self.gpus) * len(set(map(_position, rails)))
+            few = not self.gpus and 3 * len(odd) <= len(rails)
+            return odd if few or len(rails) + len(odd) == wanted else []
         per_gpu = max(count / len(group) for group, count in groups.items())
         taken = []
         for port in sorted(odd, key=lambda port: (not self.beside(port), not port.active)):
@@ -94,22 +120,43 @@ class _Layout:
         return taken
 
 
+def _rails(layout: _Layout) -> list[Port]:
+    rails = layout.plain_rails()
+    rails += layout.odd_rails(rails) if rails else []
+    cabled = list(filter(_cabled, rails))
+    # Sites do cable only some of the adapters that a server comes with.
+    return rails if len(rails) - len(cabled) < max(len(cabled), 2) else cabled
+
+
+def _place(port: Port) -> str:
+    return f"{port.name} port {port.number} ({port.address or 'no PCI address'})".lstrip()
+
+
 def assign_roles(survey: Facts) -> tuple[dict[str, str], list[str]]:
     """Each port's role by its key, and what the admin should confirm."""
     layout = _Layout(survey)
-    rails = layout.plain_rails()
-    rails += layout.odd_rails(rails) if rails else []
+    rails = _rails(layout)
+    plenty = 0 < len(layout.gpus) <= len(rails)
+    doubtful = [port for port in layout.lookalikes(rails) if not plenty or port.rate == rails[0].rate]
     roles = dict.fromkeys(survey.ports, "unused")
-    notes = []
+    notes, down = [], []
     for port in layout.ports:
         if port in rails:
             roles[port.key] = "rail"
-        elif port.active:
+        elif port.key not in roles:
+            notes.append(f"{port.address} has no RDMA device, and is left out. Is its driver loaded?")
+        elif port.active or port.state is None:  # what could not be read is not known to be unused
             roles[port.key] = "other"
+            if port in doubtful:
+                notes.append(
+                    f'{_place(port)} is of the rails\' model, and is learned as "other". '
+                    "If it should be a rail, see whether it is slow or its GPU is missing."
+                )
         else:
-            notes.append(
-                f"{port.name} port {port.number} ({port.address or 'no PCI address'}) is not up, "
-                'and is learned as "unused". '
-                "If it should be a rail, repair it and run gate init again."
-            )
+            down.append(_place(port))
+    if down:
+        notes.append(
+            f'Not up, and learned as "unused": {", ".join(down)}. '
+            "If one should be a rail, repair it and run gate init again."
+        )
     return roles, notes

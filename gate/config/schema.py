@@ -63,10 +63,10 @@ GPU: dict[Any, Any] = {
 }
 PORT: dict[Any, Any] = {
     "address": values.pci_address,
-    Optional("port", default=1): number(1, 255, whole=True),
+    Optional("port", default=1): number(1, 65535, whole=True),
     Optional("role", default="rail"): one_of("rail", "gate", "other", "unused"),
-    "netdev": str,
-    "name": str,
+    "netdev": values.device_name,
+    "name": values.device_name,
     **_PCI,
     "link_layer": one_of("InfiniBand", "Ethernet", "Unknown"),
     "rate": number(),
@@ -118,13 +118,21 @@ SETTINGS: dict[str, Any] = {
     "textfile_dir": values.absolute_path,
     "site_checks": [table(SITE_CHECK)],
 }
+
+
+def _profiles(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise Invalid("expected a table for each profile, as in [profiles.h100]")
+    return Schema({values.name: table(PROFILE, SETTINGS)})(value)
+
+
 TOP: dict[Any, Any] = {
     "version": _version,
     **SETTINGS,
     "levels": _levels,
     "thresholds": table(dict.fromkeys(THRESHOLDS, _THRESHOLD)),
-    "profiles": {values.name: table(PROFILE)},
-    "overrides": [table(OVERRIDE)],
+    "profiles": _profiles,
+    "overrides": [table(OVERRIDE, SETTINGS)],
     Optional("fleet", default=dict): FLEET,
     Optional("sweep", default=dict): SWEEP,
     Optional("report", default=dict): REPORT,

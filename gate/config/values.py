@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Callable
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
@@ -13,9 +13,10 @@ from voluptuous import Invalid, MultipleInvalid, Schema
 
 from gate.model.errors import GateError
 from gate.model.profile import ANY_LINK
+from gate.model.topology import normal_address
 
 Validator = Callable[[Any], Any]
-MAX_NODES = 1_000_000
+MAX_NODES = 200_000
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -25,16 +26,22 @@ def likely(word: str, known: Iterable[str]) -> str:
     return f'; did you mean "{close[0]}"?' if close else ""
 
 
-def table(keys: dict[Any, Any]) -> Validator:
+def table(keys: dict[Any, Any], top_keys: Collection[str] = ()) -> Validator:
     """A table whose unknown keys are errors that name the likely spelling."""
     schema, known = Schema(keys), [str(key) for key in keys]
+
+    def complaint(key: str) -> str:
+        # TOML puts a line that is appended to a file into its last table.
+        if key in top_keys:
+            return "this key belongs at the top of the file, above every [table]"
+        return f"unknown key{likely(key, known)}"
 
     def validate(value: Any) -> Any:
         if not isinstance(value, dict):
             raise Invalid("expected a table")
         strangers = [key for key in value if key not in known]
         if strangers:
-            raise MultipleInvalid([Invalid(f"unknown key{likely(key, known)}", [key]) for key in strangers])
+            raise MultipleInvalid([Invalid(complaint(key), [key]) for key in strangers])
         return schema(value)
 
     return validate
@@ -90,6 +97,7 @@ def matching(pattern: str, what: str) -> Validator:
 
 
 name = matching(r"[\w.-]{1,32}", "a name of up to 32 letters, digits, dots, dashes and underscores")
+device_name = matching(r"[^/\0]{1,64}", "the name of a device")
 absolute_path = matching(r"/[^\0]*", "an absolute path")
 
 
@@ -111,11 +119,10 @@ def command(value: Any) -> list[str]:
 
 
 def pci_address(value: Any) -> str:
-    """Takes the spellings of lspci (no domain) and of nvidia-smi (capitals, eight digits) too."""
-    match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", str(value).strip().lower())
-    if not match:
-        raise Invalid(f"expected a PCI address such as 0000:3c:00.0, not {value!r}")
-    return f"{int(match[1] or '0', 16):04x}:{match[2]}"
+    try:
+        return normal_address(str(value))
+    except ValueError:
+        raise Invalid(f"expected a PCI address such as 0000:3c:00.0, not {value!r}") from None
 
 
 def pci_id(value: Any) -> str:
@@ -131,15 +138,29 @@ def link_figure(value: Any) -> tuple[float, int]:
     return float(match[1] or 0), int(match[2])
 
 
+def _most_nodes(text: str) -> int:
+    """ClusterShell spells a range out before it can be asked for its size."""
+
+    def size(bracket: str) -> int:
+        ranges = re.findall(r"(\d+)(?:\s*-\s*(\d+))?", bracket)
+        return sum(abs(int(last or first) - int(first)) + 1 for first, last in ranges)
+
+    patterns = re.findall(r"(?:[^,!&^\[]|\[[^\[\]]*\])+", text)
+    return sum(math.prod(map(size, re.findall(r"\[(.*?)\]", pattern))) for pattern in patterns)
+
+
 def parse_nodes(text: str) -> NodeSet:
+    problem = f"{text[:200]!r} is not a node set such as gpu[001-128]"
+    if re.search(r"[^\w.,\[\]!&^/-]|(^|,)-", text.strip().replace(", ", ","), re.ASCII):
+        raise GateError(problem)
     try:
+        if _most_nodes(text) > MAX_NODES:
+            raise GateError(f"{text[:200]!r} names more than {MAX_NODES:,} nodes")
         nodes = NodeSet(text, resolver=RESOLVER_NOGROUP)
     except (NodeSetException, ValueError) as error:
-        raise GateError(f"{text!r} is not a node set such as gpu[001-128]: {error}") from None
-    if not 0 < len(nodes) <= MAX_NODES or re.search(
-        r"[^\w.,\[\]!&^/-]|(^|,)-", text.replace(", ", ","), re.ASCII
-    ):
-        raise GateError(f"{text!r} is not a node set such as gpu[001-128]")
+        raise GateError(f"{problem}: {error}") from None
+    if not nodes:
+        raise GateError(problem)
     return nodes
 
 

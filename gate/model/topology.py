@@ -15,6 +15,16 @@ def is_gpu(vendor: str, class_code: int) -> bool:
     return vendor in _GPU_VENDORS and class_code >> 8 in _GPU_CLASSES
 
 
+def normal_address(text: str) -> str:
+    """The spelling of sysfs, from that of lspci (no domain) or nvidia-smi (capitals, eight digits) too."""
+    import re  # no hook comes here
+
+    match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", text.strip().lower())
+    if not match:
+        raise ValueError(f"{text!r} is not a PCI address such as 0000:3c:00.0")
+    return f"{int(match[1] or '0', 16):04x}:{match[2]}"
+
+
 def real_links(chain: tuple[str, ...]) -> list[tuple[str | None, str]]:
     """The (upper, lower) ends of each wire, from the device up. A guest may not see the topmost upper end.
 

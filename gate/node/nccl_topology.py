@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from gate.model.errors import GateError
 from gate.model.facts import Function
+from gate.model.topology import normal_address
 from gate.node.source import Source
 
 DEFAULT_FILE = "var/run/nvidia-topologyd/virtualTopology.xml"
@@ -30,7 +31,7 @@ def _walk(
     element: ElementTree.Element, above: tuple[str, ...], numa: int, found: dict[str, Function]
 ) -> None:
     for child in element.findall("pci"):
-        address = child.get("busid", "").lower()
+        address = normal_address(child.get("busid", ""))
         chain = (*(above or (f"root of {address}",)), address)
         if child.find("pci") is None:
             found[address] = Function(address, chain[0], chain, numa=numa)

@@ -19,3 +19,15 @@ def unpack(name, folder):
         archive.extraction_filter = getattr(tarfile, "tar_filter", None)
         archive.extractall(folder)
     return Path(folder)
+
+
+class Dell:
+    """The real HGX H100. GPU n and rail n share a switch; the storage cards share those of GPUs 0 and 4."""
+
+    GPUS = tuple(f"0000:{bus}:00.0" for bus in ("19", "3b", "4c", "5d", "9b", "bb", "cb", "db"))
+    RAILS = tuple(f"0000:{bus}:00.0" for bus in ("1a", "3c", "4d", "5e", "9c", "bc", "cc", "dc"))
+    STORAGE = ("0000:1b:00.0", "0000:1b:00.1", "0000:9d:00.0", "0000:9d:00.1")
+
+    @staticmethod
+    def unpack(folder):
+        return unpack("nodes/dell-hgx-h100.tar.gz", folder) / "dell-hgx-h100"

@@ -32,6 +32,10 @@ class Change:
     def __exit__(self, *_):
         self.undo()
 
+    def add(self, other):
+        self.steps_back.append(other.undo)
+        return self
+
     def _spare_name(self):
         """Outside sys/ and proc/, where no reader lists it."""
         return self.root / f".{uuid.uuid4().hex}"
@@ -288,7 +292,7 @@ def port_state(root, address, state, port=1):
         change.write(folder / name, text)
     if state == "DOWN":
         change.write(folder / "rate", formats.rate_when_down(layer))
-        change.steps_back.append(carrier_down(root, address, port).undo)
+        change.add(carrier_down(root, address, port))
     return change
 
 

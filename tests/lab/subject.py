@@ -37,11 +37,17 @@ class Checked:
     def __init__(self, run):
         assert run.code in (0, 1), run.err
         self.document = json.loads(run.out)
-        self.verdict, self.findings, self.unknown = (self.document[key] for key in ("verdict", "findings", "unknown"))
+        self.verdict, self.findings, self.unknown = (
+            self.document[key] for key in ("verdict", "findings", "unknown")
+        )
         assert run.code == (self.verdict == "fail")
 
     def at(self, *severities):
-        return {(each["check"], each["device"], each["hop"]) for each in self.findings if each["severity"] in severities}
+        return {
+            (each["check"], each["device"], each["hop"])
+            for each in self.findings
+            if each["severity"] in severities
+        }
 
     @property
     def faults(self):
@@ -63,7 +69,16 @@ class Subject:
         self.config = Path(folder, "gate.toml")
         self.config.parent.mkdir(exist_ok=True)
         self.config.write_text("")
-        self.flags = ["--root", self.root, "--config", self.config, "--state-dir", Path(folder, "state"), "--node", "n1"]
+        self.flags = [
+            "--root",
+            self.root,
+            "--config",
+            self.config,
+            "--state-dir",
+            Path(folder, "state"),
+            "--node",
+            "n1",
+        ]
 
     def __fspath__(self):
         return str(self.root)
@@ -93,6 +108,20 @@ class Subject:
     @property
     def settings(self):
         return tomllib.loads(self.config.read_text())
+
+    @property
+    def profile(self):
+        (profile,) = self.settings["profiles"].values()
+        return profile
+
+    @property
+    def roles(self):
+        """As `Machine.roles` has them."""
+        ports = self.profile.get("ports", [])
+        return {
+            (port.get("netdev") or port.get("address") or port["name"], port["port"]): port["role"]
+            for port in ports
+        }
 
     def check(self):
         return Checked(self.run("check", "--json"))
