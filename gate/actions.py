@@ -12,7 +12,7 @@ from gate.model.reason import Reason, encode
 from gate.model.settings import Settings
 from gate.model.text import iso_time
 from gate.policy import markers
-from gate.policy.cap import ahead_of, cap_for, is_live
+from gate.policy.cap import ahead_of, cap_for, drained_by_slurm, is_live
 from gate.policy.ownership import hands_off, our_reason
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
@@ -84,7 +84,7 @@ class _Drain:
     def claim(self, name: str) -> None:
         """Takes a place in the queue. One left by a call that timed out is still good."""
         for claim in markers.claims(self.reservations):
-            if claim.name == name and is_live(claim, None, time.time() + markers.CLAIM_SECONDS / 2):
+            if claim.name == name and abs(time.time() - claim.made) < markers.CLAIM_SECONDS / 2:
                 return
             if claim.name == name:
                 self.slurm.delete_reservation(name)
@@ -94,12 +94,7 @@ class _Drain:
     def tidy(self) -> None:
         """Removes this node's claims, and a few markers that have run out."""
         now, claims = time.time(), markers.claims(self.reservations)
-        unnamed = not (self.node in self.nodes and our_reason(self.nodes[self.node]))
-        own = [
-            c.name
-            for c in claims
-            if c.node == self.node and not (unnamed and is_live(c, self.nodes.get(c.node), 0))
-        ]
+        own = [c.name for c in claims if c.node == self.node and not drained_by_slurm(self.nodes.get(c.node))]
         spent = [c.name for c in claims if c.node in self.nodes and not is_live(c, self.nodes[c.node], now)]
         spent += [pause.name for pause in markers.pauses(self.reservations) if pause.until <= now]
         for name in dict.fromkeys(own + spent[:_TIDIED_AT_ONCE]):

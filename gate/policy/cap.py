@@ -26,11 +26,13 @@ def cap_for(max_drained: int | str, profile_size: int) -> Cap:
     return Cap(max_drained, max(_LEAST, profile_size // 2))
 
 
+def drained_by_slurm(node: NodeState | None) -> bool:
+    """Such a drain does not name us even when it was our hook that failed, so a claim stands in for it."""
+    return bool(node and node.drained and node.reason in HOOK_FAILURES)
+
+
 def is_live(claim: Claim, node: NodeState | None, now: float) -> bool:
-    """A drain that Slurm wrote after our hook failed does not name us, so the claim stands in for it."""
-    return abs(now - claim.made) < CLAIM_SECONDS or bool(
-        node and node.drained and node.reason in HOOK_FAILURES
-    )
+    return abs(now - claim.made) < CLAIM_SECONDS or drained_by_slurm(node)
 
 
 def held_nodes(nodes: dict[str, NodeState], reservations: list[Reservation]) -> dict[str, str]:

@@ -148,14 +148,15 @@ def note_job_start(ledger: Ledger, now: float) -> None:
 def note_held(ledger: Ledger, due: list[Fault], newly: bool, now: float) -> None:
     """The gate holds the node. A new drain shows that the last one was lifted, which closed its faults."""
     keys = {(fault.origin, fault.finding.key) for fault in due}
+    # A drain that timed out and landed later is first seen as one that was there already.
+    if newly or not any(fault.acted for fault in ledger.faults):
+        ledger.drained_at = now
     ledger.faults = [
         fault._replace(acted=True) if (fault.origin, fault.finding.key) in keys else fault
         for fault in ledger.faults
         if not (newly and fault.acted) or (fault.origin, fault.finding.key) in keys
     ]
     ledger.turned_down = {}
-    if newly:
-        ledger.drained_at = now
     ports = {_port(fault.finding) for fault in due}
     ledger.losses = [[*loss[:3], loss[3] or loss[0] in ports] for loss in ledger.losses]
 

@@ -126,9 +126,8 @@ def main(folder):
     new.assert_clean()
     old.assert_clean()
     for name, command in commands.items():
-        print(
-            f"{name:32} {times[name]:6.1f} ms {times[name] / times['python -c pass']:5.2f} x {megabytes(*command):5.1f} MB"
-        )
+        ratio = times[name] / times["python -c pass"]
+        print(f"{name:32} {times[name]:6.1f} ms {ratio:5.2f} x {megabytes(*command):5.1f} MB")
     for hook in ("prolog", "epilog"):
         print(f"{hook}, large and old against new: {times[f'{hook}, large and old'] / times[hook]:.2f}")
     print(
