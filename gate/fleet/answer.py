@@ -1,4 +1,4 @@
-"""A node's side of ssh: the answer to each question. None of them changes anything on the node."""
+"""A node's side of ssh: the answer to each question. None changes the gate's state there."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import base64
 import time
 from typing import Any, Callable
 
+from gate.config.cluster import parse
 from gate.config.setup import Setup
 from gate.fleet.cursor import news
-from gate.fleet.status import node_status
+from gate.fleet.status import check_with, node_status
 from gate.model.errors import GateError
 from gate.store.journal import Journal
 
@@ -32,7 +33,23 @@ def _capture(setup: Setup, question: Message) -> Message:
     return {"capture": base64.b64encode(pack(take_capture(setup), time=time.time())).decode()}
 
 
-_ANSWERS: dict[str, Callable[[Setup, Message], Message]] = {"evidence": _evidence, "capture": _capture}
+def _preview(setup: Setup, question: Message) -> Message:
+    config = parse(question["config"], "the new config")
+    return {"check": check_with(setup, config.settings_for(setup.node), question["full"])}
+
+
+def _commands(setup: Setup, question: Message) -> Message:
+    from gate.fleet.commands import run_here
+
+    return {"results": run_here(question["commands"], question["seconds"])}
+
+
+_ANSWERS: dict[str, Callable[[Setup, Message], Message]] = {
+    "evidence": _evidence,
+    "capture": _capture,
+    "preview": _preview,
+    "commands": _commands,
+}
 
 
 def answer(setup: Setup, question: Message) -> Message:

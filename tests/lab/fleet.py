@@ -33,7 +33,8 @@ class Fleet:
         self.configure()
         self.setup = locate()
 
-    def configure(self, keys=""):
+    def configure(self, keys="", capture_days=0):
+        keys = f"capture_days = {capture_days}\n{keys}"
         self.config.write_text(f"{self.learned}\n[fleet]\n{self.sshd.fleet_keys}{keys}\n")
 
     def state(self, node):
@@ -53,3 +54,10 @@ class Fleet:
     def rows(self, query, *values):
         with self.database() as database:
             return [tuple(row) for row in database.execute(query, values)]
+
+    def with_subnet(self, subnet, keys=""):
+        """Each node finds the simulated subnet's tools on its PATH."""
+        wrapper = subnet.bin / "gate"
+        wrapper.write_text(f'#!/bin/sh\nNODE=${{2#--node=}} exec {BIN}/gate "$@"\n')
+        wrapper.chmod(0o755)
+        self.configure(f'gate_bin = "{subnet.bin}"\n{keys}')

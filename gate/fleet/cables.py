@@ -1,0 +1,156 @@
+"""The switch port at the far end of each InfiniBand cable, and its counters, through infiniband-diags.
+
+The sweep calls trace() on a node whose rails are healthy, and note() with the result. far_ends() is for reports.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Callable, NamedTuple
+
+from gate.config.cluster import Config
+from gate.config.setup import Setup
+from gate.fleet.commands import run_on
+from gate.model.errors import GateError
+from gate.model.text import printable
+
+# Runs a command on the node for at most that many seconds, and gives its output.
+Runner = Callable[[Sequence[str], float], str]
+End = tuple[str, int]  # an adapter's name and port
+
+_SECONDS = 30
+_HELPERS = 2
+# A directed route of one hop needs no subnet manager. Arguments: adapter and port, for each rail.
+_TRACE = """
+PATH=$PATH:/usr/sbin
+while [ $# -gt 0 ]; do
+  echo "@ $1 $2"
+  smpquery -C "$1" -P "$2" -D nodeinfo "0,$2" && smpquery -C "$1" -P "$2" -D nodedesc "0,$2" &&
+    smpquery -C "$1" -P "$2" -D portinfo "0,$2" 0 | grep '^Lid:'
+  shift 2
+done
+"""
+# By GUID: the switch's LID may have changed, or be another switch's on another rail's subnet.
+# Arguments: the switch and its port, then adapter and port for each way to try.
+_COUNT = """
+PATH=$PATH:/usr/sbin guid=$1 far=$2
+shift 2
+while [ $# -gt 0 ]; do
+  if counters=$(perfquery -C "$1" -P "$2" -G "$guid" "$far"); then
+    echo "@ $1 $2"
+    echo "$counters"
+    smpquery -C "$1" -P "$2" -G portinfo "$guid" "$far" | grep 'LinkState:'
+    break
+  fi
+  shift 2
+done
+"""
+
+
+class Cable(NamedTuple):
+    switch_guid: str
+    switch_name: str | None
+    switch_lid: int | None
+    switch_port: int
+
+
+class FarEnd(NamedTuple):
+    through: str  # the adapter that reached the switch
+    state: str | None
+    counters: dict[str, int]
+
+
+def _sections(run: Runner, script: str, words: Iterable[object]) -> dict[End, dict[str, str]]:
+    """The tools' lines of the form "Name:....value", under each "@ adapter port"."""
+    parts = re.split(
+        r"(?m)^@ (\S+) (\d{1,5})$", run(["sh", "-c", script, "cables", *map(str, words)], _SECONDS)
+    )
+    return {
+        (name, int(port)): dict(re.findall(r"(?m)^(\w[\w ]{0,40}):\.+(.*)$", text)[:100])
+        for name, port, text in zip(parts[1::3], parts[2::3], parts[3::3])
+    }
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch("[0-9]{1,18}", text) else None
+
+
+def trace(run: Runner, rails: Mapping[str, End]) -> dict[str, Cable]:
+    """By rail, in one command. Left out are a dead link, one to no switch, and all where the tools are missing."""
+    sections = _sections(run, _TRACE, (word for end in rails.values() for word in end)) if rails else {}
+    cables = {}
+    for rail, end in rails.items():
+        fields = sections.get(end, {})
+        guid, port = fields.get("PortGuid", ""), _number(fields.get("LocalPort"))
+        if fields.get("NodeType") == "Switch" and re.fullmatch("0x[0-9a-f]{16}", guid) and port:
+            name = printable(fields.get("Node Description", "").strip()[:64])
+            cables[rail] = Cable(guid, name or None, _number(fields.get("Lid")), port)
+    return cables
+
+
+def note(database: sqlite3.Connection, node: str, cables: Mapping[str, Cable], now: float) -> None:
+    """A rail that is not given keeps its last far end: that is what a dead link is known by. Commits."""
+    with database:
+        database.executemany(
+            "INSERT OR REPLACE INTO cables VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [(node, rail, now, *cable) for rail, cable in cables.items()],
+        )
+
+
+def noted(database: sqlite3.Connection, node: str) -> dict[str, Cable]:
+    rows = database.execute(f"SELECT rail, {', '.join(Cable._fields)} FROM cables WHERE node = ?", (node,))
+    return {rail: Cable(*fields) for rail, *fields in rows}
+
+
+def read_far_end(run: Runner, cable: Cable, ways: Sequence[End]) -> FarEnd | None:
+    """Through the first of the node's ports from which the switch answers. Resets nothing."""
+    words = [cable.switch_guid, cable.switch_port, *(word for way in ways for word in way)]
+    for (name, _), fields in _sections(run, _COUNT, words).items():
+        counters = {key: count for key, text in fields.items() if (count := _number(text)) is not None}
+        counters.pop("PortSelect", None)
+        state = "/".join(filter(None, map(fields.get, ("LinkState", "PhysLinkState"))))
+        return FarEnd(name, printable(state[:40]) or None, counters)
+    return None
+
+
+def _ways(database: sqlite3.Connection, node: str, cable: Cable) -> list[End]:
+    """The node's InfiniBand rails as last fetched: those on the same switch first, and the cable itself last."""
+    row = database.execute(
+        "SELECT status FROM nodes WHERE node = ? AND status IS NOT NULL", (node,)
+    ).fetchone()
+    cables = noted(database, node)
+    paths = json.loads(row[0])["paths"] if row else []
+    rails = [path for path in paths if path["role"] == "rail" and path["rail"] in cables and path["name"]]
+    rails.sort(key=lambda path: (cables[path["rail"]] == cable, cables[path["rail"]][0] != cable.switch_guid))
+    return [(path["name"], path["port"]) for path in rails]
+
+
+def _over_ssh(config: Config, setup: Setup, node: str) -> Runner:
+    return lambda argv, seconds: run_on(config, setup, node, [argv], seconds)[0].output
+
+
+def far_ends(
+    database: sqlite3.Connection, config: Config, setup: Setup, node: str, rails: Iterable[str]
+) -> dict[str, FarEnd]:
+    """Over ssh, from the node itself, else from its neighbours on that switch. Gives the rails that answered."""
+    neighbours = (
+        "SELECT DISTINCT node FROM cables JOIN nodes USING (node)"
+        " WHERE switch_guid = ? AND node != ? AND error IS NULL ORDER BY seen DESC LIMIT ?"
+    )
+    cables, found, unreachable = noted(database, node), {}, set()
+    for rail in (rail for rail in rails if rail in cables):
+        cable = cables[rail]
+        others = [name for (name,) in database.execute(neighbours, (cable.switch_guid, node, _HELPERS))]
+        for helper in (name for name in (node, *others) if name not in unreachable):
+            try:
+                end = read_far_end(_over_ssh(config, setup, helper), cable, _ways(database, helper, cable))
+            except GateError:
+                unreachable.add(helper)
+                continue
+            if end:
+                found[rail] = end._replace(through=f"{helper} {end.through}")
+                break
+    return found

@@ -1,0 +1,93 @@
+"""Runs a vendor's tools on a node, and brings back their output and the files that they write."""
+
+from __future__ import annotations
+
+import base64
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from voluptuous import All, Length, Optional
+
+from gate.config.cluster import Config
+from gate.config.setup import Setup
+from gate.fleet.shapes import conform, maybe, shape
+from gate.fleet.ssh import ask_one
+from gate.node.programs import Started
+
+FOLDER = "{dir}"
+OUTPUT_LIMIT = 4 << 20  # for each command
+FILES_LIMIT = 24 << 20  # for all of one call
+_SLACK_SECONDS = 30
+
+
+class Ran(NamedTuple):
+    status: int | None
+    output: str
+    errors: str
+    files: dict[str, bytes]
+    problem: str | None  # why there is no result, or only a part of it
+
+
+def _files(folder: str) -> dict[str, str]:
+    found = (os.path.join(inner, name) for inner, _, names in os.walk(folder) for name in names)
+    return {os.path.relpath(path, folder): path for path in found if os.path.isfile(path)}
+
+
+def _finish(started: Started, folder: str, room: int) -> tuple[dict[str, Any], int]:
+    result, paths = started.wait(), _files(folder)
+    problem = (
+        "stopped at its deadline" if result.timed_out else result.errors if result.status is None else None
+    )
+    if len(result.output) > OUTPUT_LIMIT:
+        problem = f"its output was cut at {OUTPUT_LIMIT >> 20} MiB"
+    size, contents = sum(map(os.path.getsize, paths.values())), {}
+    if size > room:
+        problem, size = f"its files are too large to fetch, and stay in {folder}", 0
+    else:
+        for name, path in paths.items():
+            with open(path, "rb") as file:
+                contents[name] = base64.b64encode(file.read()).decode()
+        shutil.rmtree(folder, ignore_errors=True)
+    texts = {"output": result.output[:OUTPUT_LIMIT], "errors": result.errors[-10_000:]}
+    return {"status": result.status, **texts, "files": contents, "problem": problem}, room - size
+
+
+def run_here(commands: Sequence[Sequence[str]], seconds: float) -> list[dict[str, Any]]:
+    """Side by side, each in an empty folder of its own, which {dir} names."""
+    running: list[tuple[Started, str] | None] = []
+    for name, *words in commands:
+        program = shutil.which(name)
+        if program:
+            folder = tempfile.mkdtemp(prefix="gate-", dir="/var/tmp")  # /tmp may be memory
+            words = [word.replace(FOLDER, folder) for word in words]
+        running.append(
+            (Started(["env", "-C", folder, program, *words], seconds), folder) if program else None
+        )
+    results, room = [], FILES_LIMIT
+    for each in running:
+        result = Ran(None, "", "", {}, "not installed")._asdict()
+        if each:
+            result, room = _finish(*each, room)
+        results.append(result)
+    return results
+
+
+_RAN = {"status": maybe(int), "output": str, "errors": str, "problem": maybe(str)}
+_FILES = {Optional(str): All(str, base64.b64decode)}
+
+
+def run_on(
+    config: Config, setup: Setup, node: str, commands: Sequence[Sequence[str]], seconds: float
+) -> list[Ran]:
+    """One result for each command. Raises GateError where the node cannot be reached."""
+    if node == setup.node:
+        answer = {"results": run_here(commands, seconds)}
+    else:
+        question = {"ask": "commands", "commands": commands, "seconds": seconds}
+        answer = ask_one(config, setup, node, question, seconds + _SLACK_SECONDS)
+    results = All([shape({**_RAN, "files": _FILES})], Length(len(commands), len(commands)))
+    checked = conform(shape({"results": results}), answer, f"the answer of {node}")["results"]
+    return [Ran(*(result[key] for key in Ran._fields)) for result in checked]
