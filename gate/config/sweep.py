@@ -26,7 +26,6 @@ class SweepSettings(NamedTuple):
     back_off: float = 30 * 60
     hold_drains: int = 3
     hold_days: float = 7
-    keep_days: float = 30
     job_options: tuple[str, ...] = ()
     python: str | None = None
     mpi: str | None = None
@@ -67,7 +66,6 @@ SWEEP = table(
         "back_off": seconds(),
         "hold_drains": number(2, whole=True),
         "hold_days": number(),
-        "keep_days": number(1),
         "job_options": [_OPTION],
         "python": absolute_path,
         "mpi": values.name,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import shlex
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -91,18 +92,22 @@ def job_options(name: str, where: Placement, seconds: float, at_most: float, wai
 
 
 def step_options(job: str, nodes: Sequence[str], mpi: str | None = "none") -> list[str]:
-    """One task on each node, beside the job's other steps. Slurm ranks them in its own order of nodes."""
-    count = len(nodes)
-    options = [f"--jobid={job}", "--overlap", f"--nodes={count}", f"--ntasks={count}"]
-    return [*options, f"--nodelist={fold(nodes)}", *([f"--mpi={mpi}"] if mpi else [])]
+    """One task on each node, ranked in this order, beside the job's other steps."""
+    options = [f"--jobid={job}", "--overlap", f"--ntasks={len(nodes)}", f"--nodelist={','.join(nodes)}"]
+    options.append("--distribution=arbitrary" if len(nodes) > 1 else "--nodes=1")
+    return [*options, *([f"--mpi={mpi}"] if mpi else [])]
+
+
+def one_each(commands: Mapping[str, Sequence[str]]) -> list[str]:
+    """The command of a step whose task on each node runs that node's own."""
+    cases = "".join(f"{shlex.quote(node)}) exec {shlex.join(argv)};; " for node, argv in commands.items())
+    return ["sh", "-c", f'case "$SLURMD_NODENAME" in {cases}esac']
 
 
 class Srun:
     """A running srun. Its input is a pipe, so the task can tell when the sweep has gone."""
 
-    def __init__(
-        self, commands: Commands, options: Sequence[str], argv: Sequence[str], env: Mapping[str, str]
-    ) -> None:
+    def __init__(self, commands: Commands, options: Sequence[str], argv: Sequence[str]) -> None:
         try:
             # In a session of its own: on Ctrl-C the sweep ends its jobs in order.
             self.process = subprocess.Popen(
@@ -110,13 +115,22 @@ class Srun:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env={**environment(), **env},
+                env=environment(),
                 cwd="/",
                 start_new_session=True,
                 bufsize=0,
             )
         except OSError as error:
             raise SlurmError(f"srun: {error.strerror}") from None
+
+    def output(self, seconds: float) -> tuple[int | None, str]:
+        """The exit status, or None if it had to be ended, and all that it has printed."""
+        try:
+            printed = self.process.communicate(timeout=seconds)[0]
+        except subprocess.TimeoutExpired:
+            self.end(patience=0)
+            return None, ""
+        return self.process.returncode, printed.decode(errors="replace")
 
     def end(self, patience: float) -> None:
         """On SIGTERM, srun withdraws a job that waits and kills one that runs."""

@@ -102,7 +102,9 @@ class Site:
     def _drains(self) -> list[dict[str, Any]]:
         paths = [path for path in self.journal.paths() if os.path.dirname(path).endswith("/drains")]
         records = filter(None, map(files.read_json, paths[-_DRAINS_SHOWN:]))
-        return [{key: record.get(key) for key in ("time", "hook", "action", "reason")} for record in records]
+        return [
+            {key: record.get(key) for key in ("id", "time", "hook", "action", "reason")} for record in records
+        ]
 
     def look(self) -> dict[str, Any]:
         """The checks of all three hooks, the open faults, and what the probes must know of each device."""

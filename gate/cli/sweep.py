@@ -1,0 +1,178 @@
+"""The gate-sweep command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress as Display
+from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from gate.cli import blame
+from gate.cli.options import COULD_NOT_RUN, add_places, guarded, new_parser, print_json, setup_from, warn
+from gate.config.values import parse_nodes
+from gate.model.text import printable
+from gate.scheduler.jobs import fold
+from gate.sweep.history import Conclusion
+from gate.sweep.plan import DRAINED, NODES, PATROL
+from gate.sweep.preview import preview
+from gate.sweep.run import Order, Progress, release, sweep
+
+_VARIABLES = {"config": "GATE_CONFIG", "root": "GATE_ROOT", "state_dir": "GATE_STATE_DIR"}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = new_parser(
+        "gate-sweep",
+        "Tests drained nodes and resumes those that prove healthy, then suspects, then idle nodes.",
+    )
+    parser.add_argument("--drained", action="store_true", help="skip the patrol of idle nodes")
+    parser.add_argument("--nodes", metavar="NODESET", help="test these nodes now, whoever has drained them")
+    parser.add_argument(
+        "--after-reset",
+        action="store_true",
+        help="with --nodes: you have reset their GPUs since the last Xid",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="print the plan, and change nothing")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary, operand, meaning in (
+        ("release", "let go of a node that is held for a person", "NODE", "a node, or a node set"),
+        (
+            "blame",
+            "name the slow nodes in a table of pairwise figures",
+            "FILE.csv",
+            "columns a, b, value and rail",
+        ),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_argument("operand", metavar=operand, help=meaning)
+        command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
+        add_places(command)
+    return parser
+
+
+@contextmanager
+def _handed_on(arguments: argparse.Namespace) -> Iterator[None]:
+    """Jobs and ssh take the settings from the environment, where each node still has to fill in %n."""
+    before = dict(os.environ)
+    for flag, variable in _VARIABLES.items():
+        if path := getattr(arguments, flag, None) or os.environ.get(variable):
+            os.environ[variable] = os.path.abspath(path)
+    if "node" in arguments:
+        os.environ["SLURMD_NODENAME"] = arguments.node
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+        os.environ.clear()
+        os.environ.update(before)
+
+
+class _Terminal(Progress):
+    def __init__(self) -> None:
+        columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+        self.display = Display(
+            *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+        )
+        self._task = self.display.add_task("")
+        self._counts: Counter[str] = Counter()
+
+    def doing(self, what: str) -> None:
+        so_far = f" (so far: {_tally(self._counts)})" if self._counts else ""
+        self.display.update(self._task, description=printable(what) + so_far)
+
+    def concluded(self, conclusion: Conclusion) -> None:
+        self._counts[conclusion.result] += 1
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {result}" for result, count in sorted(counts.items()))
+
+
+def _folded(rows: list[dict[str, Any]], label: str | None = None) -> Iterator[str]:
+    alike: dict[tuple[str, str | None], list[str]] = {}
+    for row in rows:
+        alike.setdefault((label or row["result"], row["why"]), []).append(row["node"])
+    for (result, why), nodes in alike.items():
+        yield f"{result:<9} {fold(nodes)}" + (f": {why}" if why else "")
+
+
+def result_lines(document: dict[str, Any]) -> Iterator[str]:
+    if document["cleared"]:
+        yield f"cleared   what a killed sweep had left: {', '.join(document['cleared'])}"
+    yield from _folded(document["unreachable"], "no ssh")
+    yield from _folded(document["nodes"])
+    for group in document["groups"]:
+        yield f"fabric    {fold(group['nodes'])} on rail {group['rail']}: {group['why']}"
+    for rail in document["slow_rails"]:
+        yield f"fabric    rail {rail['rail']} of profile {rail['profile']} is slow everywhere: {rail['why']}"
+    yield from document["notes"]
+    tally = _tally(Counter(row["result"] for row in document["nodes"]))
+    yield f"{tally or 'nothing to test'} ({document['seconds']:g} s)"
+
+
+def plan_lines(document: dict[str, Any]) -> Iterator[str]:
+    if document["leftovers"]:
+        yield f"clear     what a killed sweep has left: {', '.join(document['leftovers'])}"
+    for share in document["profiles"]:
+        for row in share["drained"]:
+            yield f"{'verify' if row['owner'] == 'gate' else 'test':<9} {row['node']}: {row['reason']}"
+        if share["first"]:
+            yield f"{'test' if document['kind'] == NODES else 'suspect':<9} {fold(share['first'])}"
+        if share["patrol"]:
+            limits = f"{share['at_once']} nodes at a time, for up to {share['budget'] / 60:g} minutes"
+            yield f"patrol    {fold(share['patrol'])}: least recently tested first, {limits}"
+        if share["pairs"]:
+            yield "pairs     " + ", ".join(
+                f"{a} with {b or 'a partner from the queue'}" for a, b in share["pairs"]
+            )
+    yield from _folded(document["nodes"])
+    yield "dry run: nothing was changed"
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    if arguments.command == "blame":
+        return blame.run(arguments.operand, arguments.json)
+    setup = setup_from(arguments)
+    if arguments.command == "release":
+        nodes = list(parse_nodes(arguments.operand))
+        release(setup, nodes)
+        if arguments.json:
+            print_json({"released": nodes})
+        else:
+            print(f"released {fold(nodes)}: the next sweep resumes what it can prove")
+        return 0
+    named = [] if arguments.nodes is None else list(parse_nodes(arguments.nodes))
+    order = Order(NODES if named else DRAINED if arguments.drained else PATROL, named, arguments.after_reset)
+    if arguments.dry_run:
+        document, lines = preview(setup, order), plan_lines
+    else:
+        progress = _Terminal()
+        with _handed_on(arguments), progress.display:
+            document, lines = sweep(setup, order, progress), result_lines
+    if arguments.json:
+        print_json(document)
+    else:
+        print("\n".join(map(printable, lines(document))))
+    for problem in document.get("problems", ()):
+        warn(f"gate-sweep: {problem}")
+    return COULD_NOT_RUN if document.get("problems") else 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    arguments = parser.parse_args(argv)
+    if arguments.after_reset and not arguments.nodes:
+        parser.error("--after-reset needs --nodes")
+    if arguments.command and (arguments.drained or arguments.nodes or arguments.dry_run):
+        parser.error(f"{arguments.command} takes none of --drained, --nodes and --dry-run")
+    return guarded("gate-sweep", lambda: _run(arguments))

@@ -1,0 +1,216 @@
+"""Lets the sweep's job onto a drained node, and no other job, wherever the sweep is killed.
+
+The reservation is there whenever the node is undrained without proof, and never runs out. The database has the
+reason first, and says "open" for as long as the drain may be missing through the sweep's doing.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gate.model.cluster import NodeState
+from gate.model.errors import GateError
+from gate.model.reason import VERSION, Reason, encode
+from gate.policy import markers
+from gate.policy.ownership import HOOK_FAILURES, hands_off
+from gate.scheduler import jobs
+from gate.scheduler.commands import SlurmError
+from gate.scheduler.slurm import Slurm
+from gate.store.journal import new_id
+from gate.sweep.history import History
+from gate.sweep.leftovers import find_leftovers
+from gate.sweep.locks import Locks
+from gate.sweep.threads import Fresh, wait_until
+
+# In place of a check in a fence's name. Having no dot, it takes no room under the cap.
+BY_A_PERSON = "manual"
+_BODY_VERSION = 1
+# Slurm refuses to delete a reservation until its jobs have ended.
+_JOB_END_SECONDS = 60
+
+
+class Overruled(GateError):
+    """Someone else has changed the node's state since the sweep chose it."""
+
+
+def delete_reservation(slurm: Slurm, name: str) -> None:
+    refusals: list[SlurmError] = []
+
+    def gone() -> bool:
+        try:
+            slurm.delete_reservation(name)
+        except SlurmError as error:
+            refusals.append(error)
+            return all(each.name != name for each in slurm.reservations())
+        return True
+
+    if not wait_until(gone, _JOB_END_SECONDS):
+        raise refusals[-1]
+
+
+class Fence:
+    def __init__(
+        self,
+        slurm: Slurm,
+        nodes: Fresh[dict[str, NodeState]],
+        history: History,
+        node: str,
+        name: str,
+        reason: str,
+    ) -> None:
+        self.slurm, self.nodes, self.history = slurm, nodes, history
+        self.node, self.name, self.reason = node, name, reason
+        self.is_open = False
+        self._in_doubt = False  # an undrain has timed out, and may land at any time
+
+    def _save(self, is_open: bool) -> None:
+        body = json.dumps({"version": _BODY_VERSION, "open": is_open})
+        with self.history.database() as database:
+            database.execute(
+                "INSERT INTO fences VALUES (?, ?, ?, ?, ?)"
+                " ON CONFLICT (node) DO UPDATE SET reason = excluded.reason, body = excluded.body",
+                (self.node, self.name, self.reason, time.time(), body),
+            )
+        self.is_open = is_open
+
+    def _state(self) -> NodeState:
+        state = self.nodes().get(self.node)
+        if not state:
+            raise Overruled("Slurm no longer lists the node")
+        return state
+
+    def _confirm(self) -> None:
+        state = self._state()
+        if hands_off(state):
+            raise Overruled(f"the node is now {state.state}")
+        if not state.drained:
+            raise Overruled("someone else has resumed the node")
+        if (state.reason or "") != self.reason:
+            raise Overruled(f"someone else has drained the node: {state.reason}")
+
+    def _drain(self, reason: str) -> None:
+        # scontrol strips one quote from each end.
+        self.slurm.drain(self.node, f'"{reason}"' if '"' in (reason[:1], reason[-1:]) else reason or "none")
+
+    def erect(self) -> None:
+        self._save(False)
+        jobs.reserve(self.slurm.commands, self.name, [self.node])
+
+    def rename(self, reason: str) -> None:
+        """For a drain that Slurm made on the gate's behalf, once the node's journal has shown that."""
+        self._confirm()
+        self._drain(reason)
+        self.reason = reason
+        self._save(False)
+
+    def open(self) -> None:
+        """Undrains the node, if at this moment it is still drained for the same reason."""
+        self._save(True)
+        try:
+            self._confirm()
+        except GateError:
+            self._save(False)
+            raise
+        self._in_doubt = True
+        self.slurm.undrain(self.node)
+        self._in_doubt = False
+
+    def shut(self) -> None:
+        """Puts the drain back. A reason that someone has given meanwhile stays."""
+        if not self.is_open:
+            return
+        state = self._state()
+        theirs = state.reason if hands_off(state) and state.reason != "Not responding" else None
+        # With the fence up, only the sweep's own job can have failed a prolog.
+        if not state.drained or (state.reason in HOOK_FAILURES and state.reason != self.reason):
+            self._drain(theirs or self.reason)
+        if not self._in_doubt:
+            self._save(False)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        try:
+            self.open()
+            yield
+        finally:
+            self.shut()
+
+    def leave_open(self) -> None:
+        """The node has its proof: from here on, the next sweep would only take the reservation away."""
+        self._save(False)
+
+    def remove(self) -> None:
+        self.shut()
+        if self.is_open:
+            raise SlurmError(f"an undrain may still land, so {self.name} stays until the next sweep")
+        delete_reservation(self.slurm, self.name)
+        with self.history.database() as database:
+            database.execute("DELETE FROM fences WHERE node = ?", (self.node,))
+
+
+def _abandoned(
+    slurm: Slurm, nodes: Fresh[dict[str, NodeState]], history: History, node: str, seen: markers.Claim | None
+) -> Fence | None:
+    """Call it with the node's lock, since its sweep may have ended well in the meantime."""
+    with history.database() as database:
+        row = database.execute("SELECT * FROM fences WHERE node = ?", (node,)).fetchone()
+    if row:
+        fence = Fence(slurm, nodes, history, node, row["reservation"], row["reason"])
+        fence.is_open = json.loads(row["body"] or "{}").get("open", True)
+        return fence
+    if not seen or all(each.name != seen.name for each in slurm.reservations()):
+        return None
+    # The database is lost. "more" makes the next test prove every rail and GPU.
+    reason = encode(Reason(seen.check, None, {"by": "sweep", "more": "99", "id": new_id(), "v": VERSION}))
+    words = reason if "." in seen.check else "was drained before a sweep that lost the reason"
+    fence = Fence(slurm, nodes, history, node, seen.name, words)
+    fence.is_open = True
+    return fence
+
+
+def recover(
+    slurm: Slurm, nodes: Fresh[dict[str, NodeState]], history: History, locks: Locks
+) -> tuple[list[str], list[str]]:
+    """Undoes what killed sweeps have left. Returns what it has cleared away, and what it could not."""
+    left = find_leftovers(slurm, history.path)
+    cleared, problems = [f"job {job.id}" for job in left.jobs], []
+    if left.jobs:
+        jobs.cancel(slurm.commands, [job.id for job in left.jobs])
+    fenced = {fence.node: fence for fence in markers.fences(left.reservations)}
+    with history.database() as database:
+        saved = [node for (node,) in database.execute("SELECT node FROM fences")]
+    for node in filter(locks.take, dict.fromkeys([*saved, *fenced])):
+        try:
+            if fence := _abandoned(slurm, nodes, history, node, fenced.get(node)):
+                with suppress(Overruled):
+                    fence.shut()
+                fence.is_open = False
+                fence.remove()
+                cleared.append(f"reservation {fence.name}")
+        except SlurmError as error:
+            problems.append(f"{node} is still fenced: {error}")
+        finally:
+            locks.release(node)
+    for name in {each.name for each in left.reservations} - {fence.name for fence in fenced.values()}:
+        try:
+            delete_reservation(slurm, name)
+            cleared.append(f"reservation {name}")
+        except SlurmError as error:
+            problems.append(f"reservation {name} is still there: {error}")
+    if cleared:
+        ids = {job.id for job in left.jobs}
+        touched = {*saved, *fenced}
+        # A node whose job is still completing would look busy to this sweep.
+        wait_until(
+            lambda: (
+                not any(
+                    job.id in ids or (job.state == "completing" and job.nodes in touched)
+                    for job in jobs.sweep_jobs(slurm.commands)
+                )
+            ),
+            _JOB_END_SECONDS,
+        )
+    return cleared, problems

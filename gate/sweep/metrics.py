@@ -1,0 +1,50 @@
+"""The fleet's gauges, written when a sweep ends."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import Counter, defaultdict
+
+from gate.config.cluster import Config
+from gate.model.cluster import NodeState
+from gate.policy.cap import cap_for, held_nodes
+from gate.scheduler.slurm import Slurm
+from gate.store.metrics import Metric
+from gate.sweep import holds
+from gate.sweep.leftovers import find_leftovers
+
+
+def sweep_metrics(
+    database: sqlite3.Connection, database_path: str, config: Config, slurm: Slurm
+) -> list[Metric]:
+    reservations = slurm.reservations()
+    profiles: dict[str, dict[str, NodeState]] = defaultdict(dict)
+    for node, state in slurm.nodes().items():
+        if profile := config.profile_for(node):
+            profiles[profile.name][node] = state
+    drained = Metric("drained_nodes", "Nodes that the gate holds drained.", [])
+    full = Metric("cap_open", "1 when the cap leaves no room for another drain.", [])
+    for name, states in profiles.items():
+        held = held_nodes(states, reservations)
+        cap = cap_for(config.settings_for(next(iter(states))).max_drained, len(states))
+        for check, count in sorted(Counter(held.values()).items()):
+            labels = {"profile": name, "check": check}
+            drained.samples.append((labels, count))
+            full.samples.append((labels, int(not cap.has_room(held, check))))
+    ends = database.execute("SELECT kind, max(ended) FROM sweeps WHERE ended IS NOT NULL GROUP BY kind")
+    left = find_leftovers(slurm, database_path)
+    return [
+        Metric(
+            "sweep_last_run_timestamp_seconds",
+            "When the last sweep of each kind ended.",
+            [({"kind": kind}, round(ended, 3)) for kind, ended in ends],
+        ),
+        drained,
+        full,
+        Metric("held_nodes", "Nodes that wait for gate-sweep release.", [({}, len(holds.held(database)))]),
+        Metric(
+            "fenced_leftovers",
+            "Reservations and jobs of a sweep that is no longer running.",
+            [({}, len(left.reservations) + len(left.jobs))],
+        ),
+    ]

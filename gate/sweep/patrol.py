@@ -1,0 +1,216 @@
+"""Tests nodes that are in service, a wave at a time, and drains those that the figures convict."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from gate import actions
+from gate.model.errors import GateError
+from gate.model.finding import DRAINING, Finding
+from gate.model.reason import reason_for
+from gate.policy import proof
+from gate.policy.proof import BANDWIDTH, GPU_COPY, Trial
+from gate.store.journal import new_id
+from gate.sweep import ladder
+from gate.sweep.bench import Seat
+from gate.sweep.blame import Accusation, Assessment, Measurement, assess
+from gate.sweep.history import Conclusion, RailVerdict
+from gate.sweep.rounds import Pairing, next_round
+from gate.sweep.team import Team
+from gate.sweep.threads import each
+
+CHECK = "link.bandwidth"
+# Partners that are drawn in to decide about suspects; blame needs about seven nodes.
+_MOST_WITNESSES = 16
+
+
+class Patrol:
+    def __init__(self, team: Team, width: int, seed: int) -> None:
+        self.team, self.bench, self.width, self.seed = team, team.bench, width, seed
+        self.rails: list[str | None] = [rail.rail for rail in team.profile.rails]
+        self.admitted: dict[str, None] = {}
+        self.measurements: list[Measurement] = []
+        self.marks: dict[str | None, float] = {}
+        self.trials: dict[str, list[Trial]] = defaultdict(list)  # by node
+        self.dropped: dict[str, Conclusion] = {}
+        self._strikes: Counter[str] = Counter()
+        self._last_seen: dict[str, float] = {}
+        self._findings: dict[
+            tuple[str, str | None], Finding
+        ] = {}  # names each rail's device, should it be blamed
+        self._boots: dict[str, str | None] = {}
+
+    def _note(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            for node in filter(None, (trial.a, trial.b)):
+                self.trials[node].append(trial._replace(body={}))
+            if trial.step == BANDWIDTH and trial.status in ("ok", "failed"):
+                self.measurements.append(Measurement(trial.a, str(trial.b), trial.rail, trial.value))
+
+    def _drop(self, node: str, result: str, why: str) -> None:
+        self.dropped.setdefault(node, Conclusion(node, result, why))
+
+    def _seat(self, node: str, stack: ExitStack) -> Seat | None:
+        try:
+            seat = self.bench.take_idle(node)
+            stack.callback(lambda: self._last_seen.update({node: time.time()}))
+            stack.callback(self.bench.give_back, seat)
+            alone, steps = [ladder.passive(seat)], ladder.steps_of(seat, self.bench.rules)
+            if node not in self.trials and GPU_COPY in steps and not alone[0].why:
+                alone += ladder.gpu_copies(seat)
+        except GateError as error:
+            self._drop(node, "untested", str(error))
+            return None
+        self.bench.history.add_trials(alone)
+        self._note(alone)
+        if alone[0].why:
+            self._drop(node, "failed", f"fails {alone[0].why}")
+        elif BANDWIDTH not in steps:
+            self._drop(node, "untested", "ib_write_bw is not installed")
+        self._boots[node] = seat.look.passive.boot
+        for label, rail in seat.look.rails.items():
+            self._findings[node, label] = rail.finding(CHECK, seat.look.end(label).device, "", "")
+        for label, mark in seat.look.marks.items():
+            self.marks[label] = max(mark, self.marks.get(label, 0))
+        return None if node in self.dropped else seat
+
+    def _lacks(self, nodes: Sequence[str], step: str, rail: str) -> bool:
+        return any(
+            not any(t.passed and (t.step, t.rail) == (step, rail) for t in self.trials[node])
+            for node in nodes
+        )
+
+    def _strike(self, nodes: Sequence[str], why: str) -> None:
+        """A pair without a figure would be planned again. The tool's words name the node that it failed on."""
+        for node in nodes:
+            self._strikes[node] += 2 if f" {node}: " in f" {why}" else 1
+            if self._strikes[node] >= 2:
+                self._drop(node, "suspect", why)
+
+    def _test(self, pairing: Pairing, deadline: float) -> None:
+        if time.monotonic() >= deadline or self.bench.stopping.is_set():
+            return
+        nodes, rails = pairing[:2], list(map(str, pairing.rails))
+        self.bench.tell(f"{' and '.join(nodes)}: passive checks")
+        with ExitStack() as stack:
+            a = self._seat(pairing.a, stack)
+            b = a and self._seat(pairing.b, stack)
+            if not a or not b:
+                return
+            steps, why = self.team.ladder(a, b), "a rail could not be read"
+            try:
+                steps.climb(rails, lambda step, rail: self._lacks(nodes, step, rail))
+            except GateError as error:
+                why = str(error)
+            self._note(steps.trials)
+        runs = [trial for trial in steps.trials if trial.step == BANDWIDTH]
+        if set(rails) - {trial.rail for trial in runs if trial.status in ("ok", "failed")}:
+            broken = (f"rail {t.rail}: {t.why}" for t in runs if t.status not in ("ok", "failed"))
+            self._strike(nodes, next(broken, why))
+
+    def _rounds(self, deadline: float) -> None:
+        while time.monotonic() < deadline and not self.bench.stopping.is_set():
+            at_hand = self.bench.idle([node for node in self.admitted if node not in self.dropped])
+            pairings = next_round(at_hand, self.rails, self.measurements, self.marks, self.seed)
+            if not pairings:
+                return
+            each(lambda pairing: self._test(pairing, deadline), pairings, self.width // 2)
+
+    def _undecided(self, nodes: Sequence[str]) -> bool:
+        seen = assess(self.measurements, self.marks)
+        settled = seen.proven | {(node, rail) for node, rail, _ in seen.blamed}
+        at_hand = self.bench.idle([node for node in nodes if node not in self.dropped])
+        return any((node, rail) not in settled for node in at_hand for rail in self.rails)
+
+    def examine(self, nodes: Sequence[str], witnesses: Sequence[str]) -> None:
+        """Tests these nodes, and of the witnesses only as many as it takes to decide about them."""
+        self.admitted.update(dict.fromkeys(nodes))
+        self._rounds(float("inf"))
+        for witness in witnesses[:_MOST_WITNESSES]:
+            if self.bench.stopping.is_set() or not self._undecided(nodes):
+                return
+            self.admitted[witness] = None
+            self._rounds(float("inf"))
+
+    def patrol(self, nodes: Sequence[str], seconds: float) -> None:
+        """No wave starts that would leave no time for its retests, and no pair starts after the budget."""
+        deadline, longest = time.monotonic() + seconds, 0.0
+        waiting = [node for node in nodes if node not in self.admitted]
+        for start in range(0, len(waiting), self.width):
+            began = time.monotonic()
+            if began + longest >= deadline or self.bench.stopping.is_set():
+                return
+            self.admitted.update(dict.fromkeys(waiting[start : start + self.width]))
+            self._rounds(deadline)
+            longest = max(longest, time.monotonic() - began)
+
+    def _drain(self, node: str, charges: Sequence[Accusation]) -> Conclusion:
+        settings, rail = self.team.config.settings_for(node), charges[0].rail
+        why = "; ".join(f"rail {charge.rail} is {charge.why}" for charge in charges)
+        if not settings.enforcing or settings.level(CHECK) not in DRAINING:
+            cause = f"{CHECK} is set to {settings.level(CHECK)}" if settings.enforcing else "observe mode"
+            return Conclusion(node, "suspect", f"{why}; not drained: {cause}")
+        figures = sorted(m.value or 0 for m in self.measurements if node in m[:2] and m.rail == rail)
+        usual = figures[len(figures) // 2]
+        finding = self._findings[node, rail]._replace(
+            observed=f"{usual:.4g}Gb/s" if usual else "failed", expected=f"{self.marks.get(rail, 0):.4g}Gb/s"
+        )
+        reason = reason_for(finding, "sweep", None, len(charges) - 1, self._boots[node], new_id())
+        outcome = actions.drain(self.bench.slurm, node, settings, reason)
+        if outcome.action == "drained":
+            return Conclusion(node, "drained", why)
+        return Conclusion(
+            node, "suspect", f"{why}; not drained: {outcome.why or 'the gate holds it already'}"
+        )
+
+    def _conclusion(self, node: str, seen: Assessment, accused: Sequence[Accusation]) -> Conclusion:
+        others = [trial for trial in self.trials.get(node, ()) if trial.step != BANDWIDTH or not trial.why]
+        doubts = [f"rail {each.rail} is {each.why}" for each in accused]
+        doubts += [gap.why for gap in proof.doubts(node, others, {})]
+        unproven = [str(rail) for rail in self.rails if (node, rail) not in seen.proven]
+        dropped = self.dropped.get(node)
+        if dropped and (dropped.result == "failed" or (unproven and not doubts)):
+            return dropped
+        if doubts:
+            return Conclusion(node, "suspect", "; ".join(doubts))
+        if not unproven:
+            return Conclusion(node, "passed")
+        if any((node, rail) in seen.undecided for rail in self.rails):
+            why = f"rail {', '.join(unproven)} is not proven; its partners or the fabric explain the slow figures"
+            return Conclusion(node, "suspect", why)
+        return Conclusion(node, "untested", "it had no partner in time")
+
+    def conclude(self) -> dict[str, list[dict[str, Any]]]:
+        """Judges all figures together. Returns what is wrong with the fabric, for which nobody is drained."""
+        seen, conclusions, rails = assess(self.measurements, self.marks), [], []
+        blamed: dict[str, list[Accusation]] = defaultdict(list)
+        suspects: dict[str, list[Accusation]] = defaultdict(list)
+        verdicts = dict.fromkeys(seen.proven, "proven")
+        for name, accusations, by_node in (
+            ("blamed", seen.blamed, blamed),
+            ("suspect", seen.suspects, suspects),
+        ):
+            for accusation in accusations:
+                by_node[accusation.node].append(accusation)
+                verdicts[accusation.node, accusation.rail] = name
+        for node in self.admitted:
+            best = ladder.best_figures(self.trials.get(node, ())).get(node, {})
+            if node in blamed and not self.bench.stopping.is_set():
+                conclusion = self._drain(node, blamed[node])
+            else:
+                conclusion = self._conclusion(node, seen, blamed.get(node) or suspects.get(node, []))
+            conclusions.append(conclusion._replace(time=self._last_seen.get(node)))
+            rails += [
+                RailVerdict(node, rail, verdicts.get((node, rail), "undecided"), value, self.marks.get(rail))
+                for rail, value in best.items()
+            ]
+        self.team.conclude(conclusions, rails)
+        profile = {"profile": self.team.profile.name}
+        return {
+            "groups": [{**profile, **group._asdict()} for group in seen.groups],
+            "slow_rails": [{**profile, **rail._asdict()} for rail in seen.slow_rails],
+        }

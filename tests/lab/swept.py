@@ -1,0 +1,119 @@
+"""A gated cluster with stand-ins for the test tools, and a head node that runs gate-sweep.
+
+with SweptCluster() as lab:
+    lab.behave("n2", devices={"mlx5_0": {"gbps": 100}})
+    print(lab.sweep())
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+from gate.store.fleet import open_database
+from tests.lab import faults, standins
+from tests.lab.gated import BIN, RAIL, GatedCluster
+from tests.lab.slurm import SYSTEM_PATH, wait_for, write_script
+
+HEAD = "head"
+PERFTEST = ("ib_write_bw", "ib_write_lat")
+
+
+class SweptCluster(GatedCluster):
+    """The nodes have no sshd, so nothing is fetched unless a test gives its own [fleet] table."""
+
+    def prepare(self):
+        super().prepare()
+        self.tools = self.folder / "tools"
+        self.database = self.state_dir(HEAD) / "fleet.db"
+        self.install(*PERFTEST)
+
+    def reset(self):
+        self.set_trap("")
+        super().reset()
+        self.install(*PERFTEST)
+
+    def configure(self, tables="", **settings):
+        super().configure(tables if "[fleet]" in tables else f"{tables}\n[fleet]\nfetch = false", **settings)
+
+    def install(self, *tools):
+        """Puts these stand-ins, and no others, first on the sweep's PATH. Every node is then healthy."""
+        shutil.rmtree(self.tools, ignore_errors=True)
+        self.tools.mkdir()
+        for tool in tools:
+            (self.tools / tool).symlink_to(standins.PATHS[tool])
+        self.gpus = sorted(path.name for path in (self.tree("n1") / "proc/driver/nvidia/gpus").iterdir())
+        for node in self.nodes:
+            self.behave(node, cuda=len(tools) > len(PERFTEST))
+
+    def behave(self, node, **behaviour):
+        standins.behave(self.tools, node, **{"cuda": False, "gpus": self.gpus, **behaviour})
+
+    def record_nvml(self, node, **health):
+        path = self.tree(node) / "recorded/nvml.json"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(dict.fromkeys(self.gpus, health)))
+
+    def drain_by_fault(self, node, repair=True):
+        """The health check drains the node for a narrow link on rail 0. Returns the reason."""
+        fault = faults.narrow(self.tree(node), RAIL)
+        self.healthcheck(node)
+        if repair:
+            fault.undo()
+        return self.drained()[node]
+
+    @property
+    def sweep_env(self):
+        path = f"{self.tools}:{SYSTEM_PATH}"
+        return {**self.gate_env, "SLURMD_NODENAME": HEAD, "PATH": path, standins.VARIABLE: str(self.tools)}
+
+    def run_sweep(self, *argv, check=True):
+        return self.run(BIN / "gate-sweep", *argv, env=self.sweep_env, check=check)
+
+    def sweep(self, *argv):
+        """Each node's result, and the words for it."""
+        return results(self.run_sweep("--json", *argv).stdout)
+
+    @contextmanager
+    def sweeping(self, *argv):
+        """Yields a sweep's process, which does not outlast the block."""
+        command, env = [BIN / "gate-sweep", "--json", *argv], {**self.env, **self.sweep_env}
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    @contextmanager
+    def holding_tools(self, *nodes):
+        """Until the block ends, ib_write_lat waits on these nodes. Yields a function that waits for that."""
+        tool, gate, sign = self.tools / "ib_write_lat", self.tools / "go", self.tools / "waiting"
+        waiting = f"touch {sign}; until [ -e {gate} ]; do sleep 0.1; done"
+        tool.unlink()
+        script = f"case $SLURMD_NODENAME in {'|'.join(nodes)}) {waiting};; esac"
+        write_script(tool, f'{script}\nexec {standins.PATHS["ib_write_lat"]} "$@"')
+        yield lambda: wait_for(sign.exists, "the test to start")
+        gate.touch()
+
+    def set_trap(self, script):
+        """Shell lines that run before each of the sweep's Slurm commands; $0 and $* are that command."""
+        write_script(self._trap, f'if [ "$SLURMD_NODENAME" = {HEAD} ]; then :\n{script}\nfi')
+
+    def writes(self):
+        """The sweep's Slurm commands that change something."""
+        calls = [call.partition(" ")[2] for call in self.calls() if call.startswith(f"{HEAD} ")]
+        return [call for call in calls if not call.startswith(("sinfo", "squeue", "scontrol -o show"))]
+
+    def leftovers(self):
+        jobs = self.run("squeue", "-h", "-o%j").stdout.split()
+        return [name for name in self.reservations() + jobs if name.startswith("gate-")]
+
+    def query(self, sql, *values):
+        with open_database(str(self.database), write=True) as database, database:
+            return [dict(row) for row in database.execute(sql, values)]
+
+
+def results(output):
+    return {row["node"]: (row["result"], row["why"]) for row in json.loads(output)["nodes"]}
