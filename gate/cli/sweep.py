@@ -21,9 +21,9 @@ from gate.config.values import parse_nodes
 from gate.model.text import printable
 from gate.scheduler.jobs import fold
 from gate.sweep.history import Conclusion
-from gate.sweep.plan import DRAINED, NODES, PATROL
+from gate.sweep.plan import DRAINED, NODES, PATROL, Order
 from gate.sweep.preview import preview
-from gate.sweep.run import Order, Progress, release, sweep
+from gate.sweep.run import Progress, release, sweep
 
 _VARIABLES = {"config": "GATE_CONFIG", "root": "GATE_ROOT", "state_dir": "GATE_STATE_DIR"}
 

@@ -50,7 +50,7 @@ CREATE TABLE rails (
     verdict TEXT NOT NULL, value REAL, expected REAL, PRIMARY KEY (node, rail, sweep));
 CREATE INDEX rails_by_sweep ON rails (sweep);
 
--- What a sweep concluded for a node: resumed, passed, drained, suspect, failed, held or untested.
+-- What a sweep concluded for a node: resumed, passed, drained, suspect, undecided, failed, held or untested.
 CREATE TABLE outcomes (
     node TEXT NOT NULL, sweep INTEGER NOT NULL, time REAL NOT NULL, result TEXT NOT NULL, why TEXT,
     PRIMARY KEY (node, sweep));

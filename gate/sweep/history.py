@@ -24,7 +24,7 @@ _TESTED = "result NOT IN ('untested', 'held')"
 
 class Conclusion(NamedTuple):
     node: str
-    result: str  # resumed, passed, drained, suspect, failed, held or untested
+    result: str  # resumed, passed, drained, suspect, undecided, failed, held or untested
     why: str | None = None
     time: float | None = None  # of its last test, where that was not just now
 
@@ -51,10 +51,24 @@ class Failures(NamedTuple):
     boot: str | None
 
 
-def last_tested(database: sqlite3.Connection) -> dict[str, tuple[float, str]]:
-    """When, and with what result."""
-    rows = database.execute(f"SELECT node, max(time), result FROM outcomes WHERE {_TESTED} GROUP BY node")
-    return {node: (when, result) for node, when, result in rows}
+class LastTest(NamedTuple):
+    time: float = 0
+    result: str = ""
+    sweep: int = 0
+
+
+def last_tested(database: sqlite3.Connection) -> dict[str, LastTest]:
+    rows = database.execute(
+        f"SELECT node, max(time), result, sweep FROM outcomes WHERE {_TESTED} GROUP BY node"
+    )
+    return {node: LastTest(*rest) for node, *rest in rows}
+
+
+def next_night(database: sqlite3.Connection) -> int:
+    """Counts the patrols, which makes partners rotate."""
+    last = "SELECT body FROM sweeps WHERE kind = 'patrol' AND body IS NOT NULL ORDER BY id DESC"
+    row = database.execute(last).fetchone()
+    return int(json.loads(row[0]).get("night", 0)) + 1 if row else 0
 
 
 def last_tried(database: sqlite3.Connection) -> dict[str, float]:

@@ -44,6 +44,9 @@ class Patrol:
         ] = {}  # names each rail's device, should it be blamed
         self._boots: dict[str, str | None] = {}
 
+    def _is_over(self, deadline: float) -> bool:
+        return time.monotonic() >= deadline or self.bench.stopping.is_set()
+
     def _note(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
             for node in filter(None, (trial.a, trial.b)):
@@ -60,8 +63,9 @@ class Patrol:
             stack.callback(lambda: self._last_seen.update({node: time.time()}))
             stack.callback(self.bench.give_back, seat)
             alone, steps = [ladder.passive(seat)], ladder.steps_of(seat, self.bench.rules)
-            if node not in self.trials and GPU_COPY in steps and not alone[0].why:
-                alone += ladder.gpu_copies(seat)
+            if node not in self.trials and not alone[0].why:
+                self.team.note_cables(seat)
+                alone += ladder.gpu_copies(seat) if GPU_COPY in steps else []
         except GateError as error:
             self._drop(node, "untested", str(error))
             return None
@@ -92,7 +96,7 @@ class Patrol:
                 self._drop(node, "suspect", why)
 
     def _test(self, pairing: Pairing, deadline: float) -> None:
-        if time.monotonic() >= deadline or self.bench.stopping.is_set():
+        if self._is_over(deadline):
             return
         nodes, rails = pairing[:2], list(map(str, pairing.rails))
         self.bench.tell(f"{' and '.join(nodes)}: passive checks")
@@ -107,13 +111,15 @@ class Patrol:
             except GateError as error:
                 why = str(error)
             self._note(steps.trials)
+        if self.bench.stopping.is_set():
+            return
         runs = [trial for trial in steps.trials if trial.step == BANDWIDTH]
         if set(rails) - {trial.rail for trial in runs if trial.status in ("ok", "failed")}:
             broken = (f"rail {t.rail}: {t.why}" for t in runs if t.status not in ("ok", "failed"))
             self._strike(nodes, next(broken, why))
 
     def _rounds(self, deadline: float) -> None:
-        while time.monotonic() < deadline and not self.bench.stopping.is_set():
+        while not self._is_over(deadline):
             at_hand = self.bench.idle([node for node in self.admitted if node not in self.dropped])
             pairings = next_round(at_hand, self.rails, self.measurements, self.marks, self.seed)
             if not pairings:
@@ -126,23 +132,23 @@ class Patrol:
         at_hand = self.bench.idle([node for node in nodes if node not in self.dropped])
         return any((node, rail) not in settled for node in at_hand for rail in self.rails)
 
-    def examine(self, nodes: Sequence[str], witnesses: Sequence[str]) -> None:
+    def examine(self, nodes: Sequence[str], witnesses: Sequence[str], deadline: float) -> None:
         """Tests these nodes, and of the witnesses only as many as it takes to decide about them."""
         self.admitted.update(dict.fromkeys(nodes))
-        self._rounds(float("inf"))
+        self._rounds(deadline)
         for witness in witnesses[:_MOST_WITNESSES]:
-            if self.bench.stopping.is_set() or not self._undecided(nodes):
+            if self._is_over(deadline) or not self._undecided(nodes):
                 return
             self.admitted[witness] = None
-            self._rounds(float("inf"))
+            self._rounds(deadline)
 
-    def patrol(self, nodes: Sequence[str], seconds: float) -> None:
+    def patrol(self, nodes: Sequence[str], deadline: float) -> None:
         """No wave starts that would leave no time for its retests, and no pair starts after the budget."""
-        deadline, longest = time.monotonic() + seconds, 0.0
+        longest = 0.0
         waiting = [node for node in nodes if node not in self.admitted]
         for start in range(0, len(waiting), self.width):
             began = time.monotonic()
-            if began + longest >= deadline or self.bench.stopping.is_set():
+            if self._is_over(deadline - longest):
                 return
             self.admitted.update(dict.fromkeys(waiting[start : start + self.width]))
             self._rounds(deadline)
@@ -181,7 +187,7 @@ class Patrol:
             return Conclusion(node, "passed")
         if any((node, rail) in seen.undecided for rail in self.rails):
             why = f"rail {', '.join(unproven)} is not proven; its partners or the fabric explain the slow figures"
-            return Conclusion(node, "suspect", why)
+            return Conclusion(node, "undecided", why)
         return Conclusion(node, "untested", "it had no partner in time")
 
     def conclude(self) -> dict[str, list[dict[str, Any]]]:

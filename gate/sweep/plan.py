@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from gate.config.cluster import Config
@@ -17,7 +18,8 @@ from gate.policy.ownership import HOOK_FAILURES, hands_off, our_reason
 from gate.scheduler.jobs import unfold
 from gate.sweep import history, holds
 from gate.sweep.blame.records import name_order
-from gate.sweep.history import Conclusion
+from gate.sweep.history import Conclusion, LastTest
+from gate.sweep.rounds import next_round
 
 PATROL, DRAINED, NODES = "patrol", "drained", "nodes"
 _LONGEST_BACK_OFF = 86400
@@ -26,6 +28,14 @@ _BUSY_FLAGS = frozenset(("completing", "planned"))
 # How soon after a hook's record Slurm drains for its failure. A controller that did not answer the hook is late.
 _FAILURE_FOLLOWS = {"failed-hook": 3600, "drained": 120}
 _CLOCK_SKEW = 60
+
+
+class Order(NamedTuple):
+    """What the admin or the timer has asked for."""
+
+    kind: str
+    nodes: Sequence[str] = ()
+    gpus_were_reset: bool = False
 
 
 class Subject(NamedTuple):
@@ -45,6 +55,7 @@ class Share(NamedTuple):
 
 class Plan(NamedTuple):
     kind: str
+    night: int
     profiles: dict[str, Share]
     skipped: list[Conclusion]  # left alone for a cause that is worth keeping
     waiting: list[Conclusion]  # left alone for now
@@ -128,7 +139,7 @@ class _Planner:
         self.claimed = {claim.node for claim in markers.claims(reservations)}
         self.tested, self.doubted = history.last_tested(database), history.last_doubted(database)
         self.tried = history.last_tried(database)
-        self.plan = Plan(kind, {}, [], [])
+        self.plan = Plan(kind, history.next_night(database), {}, [], [])
 
     def _may_be_ours(self, state: NodeState) -> bool:
         """Only a hint: the node's journal is read before anything is resumed."""
@@ -137,11 +148,9 @@ class _Planner:
         resumed = max(history.resumes(self.database, state.name), default=0)
         if hook_failure(state, history.recorded_drains(self.database, state.name), resumed):
             return True
-        # A fence sets the reason's time anew, so this looks once.
-        return (
-            state.name in self.claimed
-            and self.tested.get(state.name, (0,))[0] < (state.since or 0) - _CLOCK_SKEW
-        )
+        last = self.tested.get(state.name, LastTest())
+        looked_already = last.result == "failed" and last.time >= (state.since or 0)
+        return state.name in self.claimed and not looked_already
 
     def _worth_a_test(self, state: NodeState, reason: Reason) -> bool:
         node, said = state.name, history.status(self.database, state.name, self.now)
@@ -167,8 +176,21 @@ class _Planner:
         elif self.kind == NODES or not reason or self._worth_a_test(state, reason):
             share.drained.append(Subject(state, reason))
 
+    def by_age(self, nodes: list[str]) -> list[str]:
+        """Of those that one sweep tested, neighbours in the list are tonight's pairs, since waves are cut from it."""
+
+        def last_sweep(node: str) -> int:
+            return self.tested.get(node, LastTest()).sweep
+
+        ordered: list[str] = []
+        for _, group in groupby(sorted(nodes, key=last_sweep), last_sweep):
+            peers = list(group)
+            pairs = next_round(peers, [None], [], None, self.plan.night)
+            ordered += dict.fromkeys([*(node for pair in pairs for node in (pair.a, pair.b)), *peers])
+        return ordered
+
     def is_suspect(self, node: str) -> bool:
-        when, result = self.tested.get(node, (0, ""))
+        when, result, _ = self.tested.get(node, LastTest())
         if self.kind == PATROL:
             return result == "suspect" or self.doubted.get(node, 0) > when
         return self.doubted.get(node, 0) > when and self.tried.get(node, 0) + self.rules.back_off <= self.now
@@ -202,6 +224,8 @@ def make_plan(
     now: float,
 ) -> Plan:
     planner, named = _Planner(database, config, reservations, kind, now), set(named)
-    for node in sorted(states, key=lambda node: (planner.tested.get(node, (0,))[0], name_order(node))):
+    for node in sorted(states, key=name_order):
         planner.add(states[node], named)
+    for share in planner.plan.profiles.values():
+        share.idle[:] = planner.by_age(share.idle)
     return planner.plan

@@ -14,12 +14,12 @@ from gate.scheduler.slurm import connect
 from gate.store.fleet import open_database
 from gate.sweep import plan
 from gate.sweep.leftovers import find_leftovers
-from gate.sweep.plan import PATROL, Share
+from gate.sweep.plan import PATROL, Order, Share
 from gate.sweep.rounds import next_round
-from gate.sweep.run import Order, night, require_known
+from gate.sweep.run import require_known
 
 
-def describe(config: Config, name: str, share: Share, kind: str, now: float) -> dict[str, Any]:
+def describe(config: Config, name: str, share: Share, kind: str, night: int) -> dict[str, Any]:
     """The pairs are those of the first round; later ones depend on its results."""
     rules, rails = SweepSettings(**config.sweep), [rail.rail for rail in config.profiles[name].rails]
     width = plan.width(rules.share, len(share.first) + len(share.idle), rules)
@@ -28,7 +28,7 @@ def describe(config: Config, name: str, share: Share, kind: str, now: float) -> 
     pairs: list[list[str | None]] = [[*pair] for pair in zip(drained[::2], drained[1::2])]
     pairs += [[drained[-1], share.idle[-1] if share.idle else None]] if len(drained) % 2 else []
     wave = [*share.first, *share.idle[: len(share.first) == 1]] or patrol[:width]
-    pairs += [[a, b] for a, b, _ in next_round(wave, rails, [], None, night(now))]
+    pairs += [[a, b] for a, b, _ in next_round(wave, rails, [], None, night)]
     return {
         "profile": name,
         "drained": [
@@ -57,7 +57,8 @@ def preview(setup: Setup, order: Order) -> dict[str, Any]:
         "kind": order.kind,
         "dry_run": True,
         "profiles": [
-            describe(config, name, share, order.kind, now) for name, share in planned.profiles.items()
+            describe(config, name, share, order.kind, planned.night)
+            for name, share in planned.profiles.items()
         ],
         "nodes": [
             {"node": node, "result": result, "why": why}

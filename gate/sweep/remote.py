@@ -43,6 +43,10 @@ class Agent:
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
+    @property
+    def lost(self) -> bool:
+        return self._lost is not None
+
     def _write(self, line: str) -> None:
         stdin = self._srun.process.stdin
         with self._turn, suppress(OSError, ValueError):  # the listener tells of a lost agent

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from gate.config.cluster import Config
 from gate.config.setup import Setup
@@ -30,19 +31,14 @@ from gate.sweep.history import Conclusion, History
 from gate.sweep.locks import Locks
 from gate.sweep.metrics import sweep_metrics
 from gate.sweep.patrol import Patrol
-from gate.sweep.plan import DRAINED, NODES, PATROL, Plan, Share, Subject
+from gate.sweep.plan import DRAINED, NODES, PATROL, Order, Plan, Share, Subject
 from gate.sweep.team import Team
 from gate.sweep.threads import wait_until
 from gate.sweep.verify import Verification
 
+_BODY_VERSION = 1
 # No node can have this name.
 _PATROL_LOCK = "the patrol"
-
-
-class Order(NamedTuple):
-    kind: str
-    nodes: Sequence[str] = ()
-    gpus_were_reset: bool = False
 
 
 class Progress:
@@ -60,11 +56,6 @@ def require_known(nodes: Sequence[str], states: Mapping[str, NodeState]) -> None
         raise GateError(f"Slurm has no node {fold(unknown)} in any partition")
 
 
-def night(now: float) -> int:
-    """The seed of the pairs, so that partners rotate."""
-    return int(now // 86400)
-
-
 class _Sweep:
     def __init__(self, setup: Setup, config: Config, order: Order, locks: Locks, progress: Progress) -> None:
         self.setup, self.config, self.order, self.progress = setup, config, order, progress
@@ -75,6 +66,7 @@ class _Sweep:
         self.conclusions: dict[str, Conclusion] = {}
         self.fabric: dict[str, list[dict[str, Any]]] = {"groups": [], "slow_rails": []}
         self.notes: list[str] = []
+        self.night = 0
 
     def _concluded(self, conclusion: Conclusion) -> None:
         self.conclusions[conclusion.node] = conclusion
@@ -120,6 +112,7 @@ class _Sweep:
             for node, result, why, _ in planned.skipped:
                 if result == "held":
                     holds.hold(database, node, str(why), now)
+        self.night = planned.night
         self.history.note_skipped(planned.skipped)
         for conclusion in (*planned.skipped, *planned.waiting):
             self._concluded(conclusion)
@@ -136,15 +129,17 @@ class _Sweep:
         partners = [
             node for node in dict.fromkeys([*share.idle[::-1], *team.members]) if node not in share.first
         ]
-        Verification(team, partners + first * (kind == NODES), self.order.gpus_were_reset).run(subjects)
+        Verification(team, partners + first * (kind == NODES), self.order).run(subjects)
         if not team.profile.rails or not (first or kind == PATROL):
             return
         width = plan.width(self.rules.share, len(first) + len(share.idle), self.rules)
-        patrol = Patrol(team, width, night(time.time()))
+        patrol = Patrol(team, width, self.night)
+        deadline = time.monotonic() + self.rules.budget
         if first:
-            patrol.examine(first, share.idle)
+            # A budget of nothing switches off the patrol alone.
+            patrol.examine(first, share.idle, deadline if self.rules.budget and kind != NODES else math.inf)
         if kind == PATROL:
-            patrol.patrol(share.idle, self.rules.budget)
+            patrol.patrol(share.idle, deadline)
         for subject, found in patrol.conclude().items():
             self.fabric[subject] += found
 
@@ -189,7 +184,7 @@ class _Sweep:
             "notes": self.notes,
             "problems": self.bench.problems,
         }
-        self.history.end(summary)
+        self.history.end({"version": _BODY_VERSION, "night": self.night, **summary})
         self._write_metrics()
         return {
             "sweep": self.history.id,

@@ -18,7 +18,7 @@ from gate.sweep.bench import MOST_PARTNERS, Seat, Unavailable
 from gate.sweep.fence import BY_A_PERSON, Overruled
 from gate.sweep.history import Conclusion, RailVerdict
 from gate.sweep.look import open_fault
-from gate.sweep.plan import Subject
+from gate.sweep.plan import Order, Subject
 from gate.sweep.probes.host import Run
 from gate.sweep.team import Team
 from gate.sweep.threads import each
@@ -37,6 +37,7 @@ class Candidate:
         self.baseline = seat.look.counters
         self.trials: list[Trial] = []
         self.reset: set[str] = set()
+        self.missed: set[str] = set()  # idle nodes that were gone when it came for them
         self.met: set[str] = set()  # also those that were then of no use
         self.remarks: list[str] = []
         self.lonely = False  # it needed another partner, and none could be had
@@ -92,7 +93,9 @@ def match(candidates: Sequence[Candidate], idle: Sequence[str]) -> list[Match]:
         candidate = waiting.pop(0)
         strangers = [other for other in waiting if other.node not in candidate.met]
         unspoilt = [o for o in strangers if all(trial.passed for trial in (*o.paired, *candidate.paired))]
-        healthy = next((node for node in free if node not in candidate.met), None)
+        healthy = next(
+            (node for node in free if node not in candidate.met and node not in candidate.missed), None
+        )
         if healthy and not unspoilt:
             free.remove(healthy)
             matches.append(Match(candidate, healthy))
@@ -104,10 +107,11 @@ def match(candidates: Sequence[Candidate], idle: Sequence[str]) -> list[Match]:
 
 
 class Verification:
-    def __init__(self, team: Team, partners: Sequence[str], gpus_were_reset: bool) -> None:
+    def __init__(self, team: Team, partners: Sequence[str], order: Order) -> None:
         """partners are the profile's other nodes, the best first."""
         self.team, self.bench, self.rules = team, team.bench, team.bench.rules
-        self.partners, self.gpus_were_reset = partners, gpus_were_reset
+        self.partners, self.order = partners, order
+        self._candidates: list[Candidate] = []
 
     def _claim_hook_failure(self, candidate: Candidate) -> None:
         records, fence = candidate.seat.look.document["drains"], candidate.seat.fence
@@ -141,18 +145,22 @@ class Verification:
 
     def _prepare(self, candidate: Candidate) -> None:
         self._claim_hook_failure(candidate)
-        if self.gpus_were_reset:
+        if not candidate.reason and self.order.kind != plan.NODES:
+            raise GateError(f"its journal does not show that the {candidate.state.reason} was the gate's")
+        if self.order.gpus_were_reset:
             candidate.reset |= {fault.mark for fault in proof.open_faults(candidate.case)}
         if candidate.reason:
             self._remedy(candidate)
         alone = [ladder.passive(candidate.seat)]
-        if GPU_COPY in candidate.steps and not candidate.case.passive.failing:
+        if not alone[0].why:
+            self.team.note_cables(candidate.seat)
+        if GPU_COPY in candidate.steps and not alone[0].why:
             self.bench.tell(f"{candidate.node}: copies to and from each GPU")
             alone += ladder.gpu_copies(candidate.seat)
         candidate.trials += alone
         self.bench.history.add_trials(alone)
 
-    def _arrive(self, subject: Subject) -> Candidate | None:
+    def _arrive(self, subject: Subject) -> None:
         state, reason = subject
         self.bench.tell(f"{state.name}: passive checks")
         try:
@@ -162,7 +170,7 @@ class Verification:
             )
         except GateError as error:
             self.team.conclude([self._mishap(state.name, error)])
-            return None
+            return
         candidate = Candidate(subject, seat, ladder.steps_of(seat, self.rules))
         self._candidates.append(candidate)
         try:
@@ -170,7 +178,6 @@ class Verification:
         except GateError as error:
             self._finish(candidate, error)
         self._finish_if_settled(candidate)
-        return candidate
 
     def _mishap(self, node: str, error: GateError) -> Conclusion:
         """Only what would go wrong again makes the timer back off."""
@@ -244,7 +251,7 @@ class Verification:
             self._finish(candidate)
 
     def _climb(self, candidates: Sequence[Candidate], a: Seat, b: Seat) -> None:
-        steps = self.team.ladder(a, b)
+        steps, mishap = self.team.ladder(a, b), None
         rails = dict.fromkeys(rail for candidate in candidates for rail in candidate.rails())
         try:
             steps.climb(
@@ -253,20 +260,20 @@ class Verification:
                 [candidate.seat for candidate in candidates],
             )
         except GateError as error:
-            for candidate in candidates:
-                candidate.remarks.append(str(error))
+            mishap = error
         for candidate in candidates:
             candidate.trials += steps.trials
+            if mishap and candidate.seat.agent.lost:
+                self._finish(candidate, mishap)
+            elif mishap:
+                candidate.remarks.append(str(mishap))
 
     def _take_partner(self, candidate: Candidate, node: str | None) -> Seat | None:
         try:
-            if node:
-                candidate.met.add(node)
-                seat = self.bench.take_idle(node)
-            else:
-                seat = self._queue_for_partner(candidate)
+            seat = self.bench.take_idle(node) if node else self._queue_for_partner(candidate)
         except GateError as error:
             candidate.lonely |= not node
+            candidate.missed.update([node] if node else [])
             if not node or not isinstance(error, Unavailable):
                 candidate.remarks.append(f"{node or 'no healthy partner'}: {error}")
             return None
@@ -299,7 +306,9 @@ class Verification:
                 self._climb([candidate], candidate.seat, seat)
             finally:
                 self.bench.give_back(seat)
-        if candidate.lonely or len(candidate.met) > 2 * MOST_PARTNERS:
+        if not candidate.done and (
+            candidate.lonely or len(candidate.met | candidate.missed) > 2 * MOST_PARTNERS
+        ):
             self._finish(candidate)
         self._finish_if_settled(candidate)
 
@@ -310,7 +319,7 @@ class Verification:
             self._finish(candidate)
 
     def _settle(self, subjects: Sequence[Subject]) -> None:
-        self._candidates: list[Candidate] = []
+        self._candidates = []
         try:
             each(self._arrive, subjects)
             while waiting := [candidate for candidate in self._candidates if not candidate.done]:
