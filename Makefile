@@ -4,7 +4,8 @@
 PYTHON ?= /usr/bin/python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := tests/lab/apt-install.sh
+# Elsewhere, as for "make rpm" on RHEL, the programs must be there already.
+INSTALL := $(if $(shell command -v apt-get),tests/lab/apt-install.sh,true)
 PACKAGES := $(shell sed 's/\#.*//' tests/apt-packages.txt)
 # Slurm's daemons need root. Under sudo, nothing is cached in the checkout, which stays the user's.
 ifneq ($(shell id -u),0)
@@ -13,20 +14,23 @@ AS_ROOT := sudo --preserve-env=CI,MIRROR,PYTEST_ADDOPTS env PYTHONDONTWRITEBYTEC
 NO_CACHE := -p no:cacheprovider
 endif
 
-.PHONY: help setup demo test test-unit test-matrix lint
+.PHONY: help setup demo test test-unit test-matrix test-install lint deb rpm
 
 help:
 	@echo "make demo         break a node of a private Slurm cluster and watch the gate"
 	@echo "make test         all the tests, real Slurm included (ARGS goes to pytest)"
 	@echo "make test-unit    the tests that need neither root nor system programs"
 	@echo "make test-matrix  the Slurm tests on 22.05, 24.11 and 26.05 (or on RELEASES)"
+	@echo "make test-install install, upgrade and remove the deb and a venv in a clean Debian root"
+	@echo "make deb          build dist/slurm-gate_*.deb"
+	@echo "make rpm          build dist/slurm-gate-*.rpm, for RHEL 9"
 	@echo "make lint         ruff and mypy"
 
 $(VENV)/installed: pyproject.toml
 	$(INSTALL) python3 python3-venv
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --upgrade 'pip>=21.3'
-	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	$(BIN)/pip install --quiet --editable '.[test,lint,package]'
 	touch $@
 
 setup: $(VENV)/installed
@@ -46,6 +50,20 @@ test-matrix:
 	@$(INSTALL) ca-certificates debian-archive-keyring debootstrap
 	@mkdir -p build
 	$(AS_ROOT) tests/lab/matrix.sh $(RELEASES)
+
+test-install: $(VENV)/installed
+	@$(INSTALL) ca-certificates debian-archive-keyring debootstrap
+	@mkdir -p build
+	$(BIN)/python packaging/build.py deb --to build/install --release 1
+	$(BIN)/python packaging/build.py deb --to build/install --release 2
+	$(AS_ROOT) tests/lab/install.sh
+
+deb: $(VENV)/installed
+	$(BIN)/python packaging/build.py deb
+
+rpm: $(VENV)/installed
+	@$(INSTALL) rpm
+	$(BIN)/python packaging/build.py rpm
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check

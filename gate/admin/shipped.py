@@ -1,0 +1,86 @@
+"""The files that a site copies out of the gate, with this installation's paths filled in."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from gate import files
+from gate.model.errors import GateError
+
+# In a checkout its folders are links to slurm/, conf/ and packaging/systemd/; a wheel holds copies.
+SHIPPED = Path(__file__).parents[1] / "shipped"
+# Under its own name it would replace the site's slurm.conf.
+SLURM_LINES = "slurm-gate.conf"
+SEARCHED_FOLDERS = "/usr/bin:/usr/local/bin:/opt/slurm-gate/bin"
+_PLACEHOLDER = re.compile(rf"({SEARCHED_FOLDERS})|(/usr/bin(?=/gate\b))|(/etc/slurm(?![\w-]))")
+
+
+def commands_folder() -> str:
+    """That of the running command, which a link may lead to."""
+    beside = os.path.dirname(os.path.realpath(sys.argv[0]))
+    return beside if os.path.exists(os.path.join(beside, "gate-prolog")) else sysconfig.get_path("scripts")
+
+
+def _plain(folder: str) -> str:
+    """Shell, slurm.conf, crontab and systemd each quote in their own way."""
+    path = os.path.abspath(folder)
+    if not re.fullmatch(r"[\w./+@-]+", path, re.ASCII):
+        raise GateError(f"{path!r}: use a path of letters, digits and . / + @ _ - only")
+    return path
+
+
+def _texts(part: str, commands: str, slurm_folder: str = "/etc/slurm") -> dict[str, str]:
+    commands, slurm_folder = _plain(commands), _plain(slurm_folder)
+    return {
+        str(path.relative_to(SHIPPED / part)): _PLACEHOLDER.sub(
+            lambda found: slurm_folder if found[3] else commands, path.read_text()
+        )
+        for path in sorted((SHIPPED / part).rglob("*"))
+        if path.is_file()
+    }
+
+
+def slurm_files(folder: str, commands: str) -> dict[Path, str]:
+    texts = _texts("slurm", commands, folder)
+    texts[SLURM_LINES] = texts.pop("slurm.conf")
+    return {Path(folder, name): text for name, text in texts.items()}
+
+
+def units(folder: str, commands: str) -> dict[Path, str]:
+    return {Path(folder, name): text for name, text in _texts("systemd", commands).items()}
+
+
+def alert_rules(folder: str) -> dict[Path, str]:
+    return {Path(folder, "slurm-gate-alerts.yml"): (SHIPPED / "conf/alerts.yml").read_text()}
+
+
+def _write(path: Path, text: str) -> None:
+    """Slurm drains a node whose prolog is half written or not yet executable. Its glob skips a dot file."""
+    files.make_folder(str(path.parent))
+    descriptor, draft = tempfile.mkstemp(prefix=".", dir=path.parent)
+    try:
+        with open(descriptor, "w") as file:
+            file.write(text)
+        os.chmod(draft, 0o755 if text.startswith("#!") else 0o644)
+        os.replace(draft, path)
+    finally:
+        files.remove(draft)
+
+
+def write_out(texts: dict[Path, str], replace: bool = False) -> None:
+    """Writes nothing if a file is in the way."""
+    differing = [
+        path
+        for path, text in texts.items()
+        if path.exists() and (path.is_dir() or (not replace and path.read_bytes() != text.encode()))
+    ]
+    if differing:
+        lines = [f"{path} exists and differs" for path in differing]
+        raise GateError("\n".join([*lines, "nothing was written; --force replaces files"]))
+    for path, text in texts.items():
+        _write(path, text)
