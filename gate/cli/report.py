@@ -19,7 +19,7 @@ from gate.report.layouts import overview as overview_layout
 from gate.report.layouts import rails as rails_layout
 from gate.report.layouts.parts import unseen
 from gate.report.page import Block, Document, Sheet
-from gate.report.refresh import gated_nodes, note_gaps, one_wave, refresh
+from gate.report.refresh import ask_far_ends, gated_nodes, note_gaps, one_wave, refresh
 from gate.report.selection import Selection, in_partitions, known_checks, known_nodes
 from gate.report.sources import Sources
 from gate.report.views.job import find_job, job_view, recorded_nodes
@@ -116,14 +116,16 @@ class _Report:
             nodes = in_partitions(sources, arguments.partition, nodes)
         return Selection(None if nodes is None else dict.fromkeys(nodes), checks, *ages)
 
-    def refresh(self, nodes: list[str], at_a_glance: bool) -> None:
-        arguments, sources = self.arguments, self.sources
+    def refresh(self, nodes: list[str], at_a_glance: bool) -> bool:
+        """Whether the caller may, and wants to."""
+        arguments, sources, refreshed = self.arguments, self.sources, False
         if not arguments.no_refresh:
             refreshed = refresh(sources, nodes, hurry=at_a_glance and not arguments.refresh)
             if arguments.refresh and not refreshed:
                 raise GateError(f"--refresh takes the config, and write access to {sources.database_path}")
             sources.open_database(self.stack)
         note_gaps(sources, nodes)
+        return refreshed
 
     def refresh_fleet(self, selection: Selection) -> None:
         self.refresh([node for node in gated_nodes(self.sources) if selection.has_node(node)], True)
@@ -190,8 +192,11 @@ class _Report:
             )
             return self.emit(view, rails_layout.blocks(view, everything), rails_layout.sheet(view), trouble)
         if self.named:
-            self.refresh(list(selection.nodes or ()), False)
+            refreshed = self.refresh(list(selection.nodes or ()), False)
             view = nodes_view(sources, selection, everything)
+            if refreshed:
+                ask_far_ends(sources, view["nodes"])
+                view["unseen"] = sources.all_unseen()
             blocks, sheet = nodes_layout.blocks(view, everything), nodes_layout.sheet(view)
         else:
             self.refresh_fleet(selection)

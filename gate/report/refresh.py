@@ -9,7 +9,7 @@ from collections.abc import Collection
 from gate.fleet.drains import note_drains
 from gate.model.errors import GateError
 from gate.policy.ownership import our_reason
-from gate.report.page import counted, fold, span
+from gate.report.page import Document, counted, fold, span
 from gate.report.sources import Sources
 from gate.scheduler.jobs import unfold
 from gate.store.fleet import open_database
@@ -17,6 +17,7 @@ from gate.store.fleet import open_database
 _BUSY_MILLISECONDS = 2000
 _FRESH_SECONDS = 3600
 _CAUSES_SHOWN = 3
+_FAR_END_NODES = 4
 
 
 def _may_write(path: str) -> bool:
@@ -79,7 +80,7 @@ def _named(nodes: list[str]) -> str:
 
 def note_gaps(sources: Sources, nodes: Collection[str]) -> None:
     """Says of which nodes the database's evidence is missing or old."""
-    if not sources.has_database:
+    if not sources.database:
         return
     last = {row["node"]: row for row in sources.rows("SELECT node, fetched, error FROM nodes")}
     failed: dict[str, list[str]] = {}
@@ -103,3 +104,24 @@ def note_gaps(sources: Sources, nodes: Collection[str]) -> None:
     if old:
         oldest = min(last[node]["fetched"] or 0 for node in old)
         sources.unseen.append(f"news of {_named(old)}: fetched up to {span(sources.now - oldest)} ago")
+
+
+def ask_far_ends(sources: Sources, entries: list[Document]) -> None:
+    """Adds the switch port's live counters to each finding whose cable is known. Each node can take seconds."""
+    from gate.fleet.cables import far_ends
+
+    cabled = {
+        entry["node"]: own for entry in entries if (own := [f for f in entry["findings"] if f["cable"]])
+    }
+    if not (sources.database and sources.config.fleet["fetch"]) or len(cabled) > _FAR_END_NODES:
+        return
+    for node, findings in cabled.items():
+        rails = list(dict.fromkeys(finding["rail"] for finding in findings))
+        ends = far_ends(sources.database, sources.config, sources.setup, node, rails)
+        for finding in findings:
+            end = ends.get(finding["rail"])
+            finding["far_end"] = end and end._asdict()
+        for rail in (rail for rail in rails if rail not in ends):
+            sources.unseen.append(
+                f"the counters at the far end of {node} rail {rail}: no answer from the switch"
+            )

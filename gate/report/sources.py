@@ -41,7 +41,7 @@ class Sources:
         self.fleet = survey.Fleet({}, {})
         self.reservations: list[Reservation] = []
         self.database_path = self.config.database(setup.state_dir)
-        self._database: sqlite3.Connection | None = None
+        self.database: sqlite3.Connection | None = None
         self._no_database = "journals and sweeps"
 
     def ask_slurm(self, needed: bool) -> None:
@@ -62,18 +62,14 @@ class Sources:
     def open_database(self, stack: ExitStack) -> None:
         """Without it, every query gives no rows. A refresh may create it, so this can be tried again."""
         try:
-            self._database = self._database or stack.enter_context(open_database(self.database_path))
+            self.database = self.database or stack.enter_context(open_database(self.database_path))
         except GateError as error:
             self._no_database = f"journals and sweeps: {error}"
             if isinstance(error.__context__, FileNotFoundError):
                 self._no_database += " (on the sweep's host, gate-report --refresh starts it)"
 
-    @property
-    def has_database(self) -> bool:
-        return self._database is not None
-
     def rows(self, query: str, *values: object) -> list[sqlite3.Row]:
-        return self._database.execute(query, values).fetchall() if self._database else []
+        return self.database.execute(query, values).fetchall() if self.database else []
 
     def first(self, query: str, *values: object) -> sqlite3.Row | None:
         return next(iter(self.rows(f"{query} LIMIT 1", *values)), None)
@@ -97,7 +93,7 @@ class Sources:
         }
 
     def all_unseen(self) -> list[str]:
-        return list(dict.fromkeys(self.unseen + [self._no_database] * (not self._database)))
+        return list(dict.fromkeys(self.unseen + [self._no_database] * (not self.database)))
 
     def document(self, view: str, **content: Any) -> Document:
         return {"view": view, "time": iso_time(self.now), **content, "unseen": self.all_unseen()}

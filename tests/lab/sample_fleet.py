@@ -81,6 +81,11 @@ class SampleFleet:
         self.config.write_text("")
         places = ("--config", self.config, "--root", self.tree, "--node", self.nodes[0])
         self.learned = gate("init", "--enforce", "--nodes", fold(self.nodes), *places).out
+        self._healthy = self._status()
+        self.reset()
+
+    def reset(self):
+        self.database.unlink(missing_ok=True)
         for name, body in STAND_INS.items():
             write_script(self.folder / "bin" / name, body.format(folder=self.folder))
         self.configure()
@@ -96,10 +101,14 @@ class SampleFleet:
     def add(self, table, *row):
         self.rows.setdefault(table, []).append(row)
 
+    def _status(self):
+        self.configure()
+        setup = locate(str(self.config), str(self.tree), str(self.folder / "nowhere"), self.nodes[0])
+        return shapes.STATUS(json.loads(json.dumps(node_status(setup, setup.settings()))))
+
     def set_status(self, nodes, change=None):
         """`change` is a fault of the lab, made to self.tree. Returns its findings."""
-        setup = locate(str(self.config), str(self.tree), str(self.folder / "nowhere"), nodes[0])
-        status = shapes.STATUS(json.loads(json.dumps(node_status(setup, setup.settings()))))
+        status = self._status() if change else self._healthy
         if change:
             change.undo()
         text, fetched = json.dumps(status), self.now - 4 * MINUTE
@@ -192,6 +201,23 @@ class SampleFleet:
         run = self.report(*argv, "--json")
         assert run.code == 0, run.err
         return json.loads(run.out)
+
+    def nccl_log(self, nodes, through=lambda gpu: gpu, suffix="/GDRDMA", gpus=range(RAILS)):
+        """Each GPU receives through the HCA that `through` names. The lines have NCCL 2.19's form."""
+        ranks, lines = [(node, gpu) for node in nodes for gpu in gpus], []
+        offered = " ".join(f"[{rail}]mlx5_{rail}:1/IB" for rail in range(RAILS))
+        for rank, (node, gpu) in enumerate(ranks):
+            messages = (
+                f"NET/IB : Using {offered} [RO]; OOB eth0:192.0.2.1<0>",
+                "Using network IB",
+                f"comm 0x55d0 rank {rank} nranks {len(ranks)} cudaDev {gpu} nvmlDev {gpu} busId {gpu + 1}3000 "
+                "commId 0x9f - Init START",
+                f"Channel 00/0 : 0[0] -> {rank}[{gpu}] [receive] via NET/IB/{through(gpu)}{suffix}",
+            )
+            lines += [f"{node}:{7000 + gpu}:{7100 + gpu} [{gpu}] NCCL INFO {text}\n" for text in messages]
+        path = self.folder / "job.out"
+        path.write_text("".join(lines))
+        return path
 
     def _slow_job(self):
         """A cable of the fifth node goes bad, and the job's other nodes resend on that rail."""

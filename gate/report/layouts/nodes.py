@@ -55,8 +55,9 @@ def _finding_row(finding: Document, checked: bool) -> list[Cell]:
     ]
     if finding["cable"]:
         row.append(f"Far end of the cable: {far_end(finding)} ({finding['cable']['guid']})")
-    if counters := finding.get("far_counters"):
-        row.append(f"Its counters: {', '.join(f'{name} {count}' for name, count in counters.items())}")
+    if end := finding.get("far_end"):
+        counts = ", ".join(f"{name} {count}" for name, count in end["counters"].items() if count)
+        row.append(f"That port now: {end['state'] or 'state unknown'}; {counts or 'all counters 0'}")
     return row
 
 

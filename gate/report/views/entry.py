@@ -48,7 +48,7 @@ def _drain(sources: Sources, state: NodeState) -> tuple[Reason | None, float | N
 
 
 def _repeats(sources: Sources, node: str, reason: Reason | None) -> int | None:
-    if not sources.has_database:
+    if not sources.database:
         return None
     query = "SELECT id FROM drains WHERE node = ? AND since > ?"
     ids = {row["id"] for row in sources.rows(query, node, sources.recent)}

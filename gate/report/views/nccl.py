@@ -84,11 +84,11 @@ def _unused(ranks: list[Document], layout: _Layout) -> list[str]:
     return [f"rail {rail}" for rail in sorted(wanted - used, key=natural)]
 
 
-def _mark(ranks: list[Document], forwarded: bool) -> None:
-    """The ranks of one node."""
+def _mark(ranks: list[Document], layout: _Layout, forwarded: bool) -> None:
+    """The ranks of one node. No NIC is far while the rails' names are unknown."""
     used = {rail for rank in ranks for rail in rank["rails"]}
     for rank in ranks:
-        near = set(rank["near"])
+        near = set(rank["near"] if layout.rails else ())
         if rank["network"] == "Socket":
             rank["problems"].append("socket")
         elif rank["gpudirect"] is False:
@@ -129,15 +129,13 @@ def follow(sources: Sources, log: str, cells: list[Document]) -> Document:
     for node, parsed in hosts.items():
         layout = _Layout(sources, node, known.get(node, []))
         own = [_rank(rank, node, layout) for rank in parsed]
-        _mark(own, forwarded)
+        _mark(own, layout, forwarded)
         if idle := _unused(own, layout):
             unused.setdefault(", ".join(idle), []).append(node)
         unmapped += [node] * (not layout.rails or not layout.near)
         ranks += own
     if unmapped:
-        sources.unseen.append(
-            f"which rail is beside which GPU on {fold(unmapped)}: no profile or status says"
-        )
+        sources.unseen.append(f"which HCA is beside which GPU on {fold(unmapped)}: nothing fetched says")
     if strangers := [node for node in hosts if known and node not in known]:
         sources.unseen.append(f"a window of this job on {fold(strangers)}, which the log names")
     ranks.sort(key=lambda rank: (rank["rank"] is None, rank["rank"] or 0))

@@ -65,7 +65,7 @@ def _leftovers(sources: Sources) -> set[str] | None:
 def fences(sources: Sources, selection: Selection) -> list[Document]:
     """leftover is null where the caller cannot tell."""
     ours = [each for each in sources.reservations if each.name.startswith(FENCE_PREFIX)]
-    left = _leftovers(sources) if ours and sources.has_database else None
+    left = _leftovers(sources) if ours and sources.database else None
     return [
         {
             "name": each.name,

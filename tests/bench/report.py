@@ -1,0 +1,144 @@
+"""Time and memory of gate-report against a real slurmctld: python -m tests.bench.report (as root).
+
+A fifth of the declared nodes are drained: most by the gate, scattered and at eight rails, and a quarter by
+people, each with a reason of its own. Each report alternates with the one Slurm query that it needs, and the
+medians are compared. The filled database has 14 nights of 8 rails, and 10 job windows, for every node.
+Exits 1 if the default report takes more than 1.5 times the query plus 0.5 s, or 200 MB.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+from gate.model.reason import encode, reason_for
+from tests.lab.sample_fleet import DAY, HOUR, RAILS, SampleFleet, on_rail, window
+from tests.lab.slurm import Cluster, program
+
+REPORT = Path(sys.executable).with_name("gate-report")
+QUERY = ["-h", "-a", "-N", "-O", "nodelist:|,statecomplete:|,user:|,timestamp:|,reason:"]
+FAULTS = [
+    ("pcie.width", "x8", "x16"),
+    ("link.state", "DOWN/Polling", "ACTIVE/LinkUp"),
+    ("link.rate", "200", "400"),
+]
+# A small process starts the command, since a child's peak memory begins at its parent's.
+MEASURE = """
+import os, resource, sys, time
+start = time.monotonic()
+status = os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:])
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.monotonic() - start, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6, file=sys.stderr)
+sys.exit(status)"""
+
+
+class DrainedCluster(Cluster):
+    """The drains are declared in slurm.conf: 2,000 calls of scontrol would take many minutes."""
+
+    def __init__(self, reasons, count):
+        super().__init__(nodes=0)
+        self.reasons, self.count = reasons, count
+
+    def prepare(self):
+        super().prepare()
+        where = f"NodeAddr=127.0.0.1 Port={self._free_port()}"  # nothing listens there
+        self.conf.append("SlurmdTimeout=0")
+        for node in (f"d{number}" for number in range(1, self.count + 1)):
+            drain = f'State=DRAIN Reason="{self.reasons[node]}"' if node in self.reasons else ""
+            self.conf.append(f"NodeName={node} {where} {drain}")
+
+
+def findings_for(place):
+    check, observed, expected = FAULTS[place % len(FAULTS)]
+    return [on_rail(check, place % RAILS, observed, expected)]
+
+
+def reasons_for(nodes):
+    return {
+        node: encode(reason_for(findings_for(place)[0], "prolog", str(place + 1), 0, "5c1e", f"{place:06x}"))
+        if place % 4
+        else f"ticket {4000 + place}: replace the fan"
+        for place, node in enumerate(nodes[::5])
+    }
+
+
+def fill(sample):
+    for night in range(10):
+        for index, node in enumerate(sample.nodes):
+            ago = night * DAY + HOUR
+            doubt = [on_rail("link.retries", 1, "+900", "under-100", "warn", suspect=True)] * (
+                index % 97 == night
+            )
+            job = str(1 + night * 1000 + index // 64)
+            sample.record(node, ago, "epilog", doubt, job=job, window=window(sample.now - ago))
+        sample.save()
+    for place, node in enumerate(sample.nodes[::5]):
+        sample.drain(node, 3 * DAY, findings_for(place), lasted=HOUR)
+    sample.patrol(14)
+    sample.save()
+
+
+def measure(cluster, argv, env):
+    command = [sys.executable, "-S", "-c", MEASURE, *map(str, argv)]
+    done = subprocess.run(command, env={**cluster.env, **env}, capture_output=True, text=True, check=True)
+    return [float(figure) for figure in done.stderr.split()[-3:]], done.stdout
+
+
+def compare(cluster, views, env, runs, drained):
+    """The median seconds, CPU seconds and MB of the query and of each view."""
+    figures = defaultdict(list)
+    for _ in range(runs):
+        figures["sinfo"].append(measure(cluster, [program("sinfo"), *QUERY], env)[0])
+        for view in views:
+            taken, shown = measure(cluster, [REPORT, *view.split()], env)
+            assert view or f"\n{drained} of " in f"\n{shown}", shown[:500]
+            figures[view].append(taken)
+    return {name: [median(column) for column in zip(*rows)] for name, rows in figures.items()}
+
+
+def show(count, state, figures):
+    """Whether the default report kept its limits."""
+    limit, kept = 1.5 * figures["sinfo"][0] + 0.5, True
+    for view, (seconds, cpu, megabytes) in figures.items():
+        name = view if view == "sinfo" else f"gate-report {view}"
+        verdict = ""
+        if view in ("", "--json"):
+            within = seconds <= limit and megabytes < 200
+            verdict, kept = f"{'within' if within else 'OVER'} {limit:.2f} s and 200 MB", kept and within
+        print(
+            f"{count:>6} {state:<8} {name:<30} {seconds:7.2f} {cpu:7.2f} {megabytes:6.0f}  {verdict}",
+            flush=True,
+        )
+    return kept
+
+
+def run(count, runs):
+    nodes = [f"d{number}" for number in range(1, count + 1)]
+    reasons = reasons_for(nodes)
+    with DrainedCluster(reasons, count) as cluster:
+        sample = SampleFleet(cluster.work, nodes, int(time.time()))
+        sample.configure(f'slurm_bin = "{os.path.dirname(program("sinfo"))}"')
+        env = {"GATE_CONFIG": str(sample.config), "GATE_STATE_DIR": str(sample.database.parent)}
+        kept = show(count, "none", compare(cluster, ["", "--json"], env, runs, len(reasons)))
+        fill(sample)
+        kept &= show(count, "filled", compare(cluster, ["", "--json"], env, runs, len(reasons)))
+        others = compare(cluster, ["d6", "--job 1", "--rails", "--html /dev/null"], env, 1, len(reasons))
+        show(count, "filled", others)
+    return kept
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--runs", type=int, default=7)
+    arguments = parser.parse_args()
+    print(f"{'NODES':>6} {'DATABASE':<8} {'COMMAND':<30} {'WALL S':>7} {'CPU S':>7} {'MB':>6}")
+    return int(not all([run(count, arguments.runs) for count in arguments.nodes]))  # noqa: C419
+
+
+if __name__ == "__main__":
+    sys.exit(main())
