@@ -107,6 +107,8 @@ def _read_bandwidth(output: str) -> Verdict:
         return Verdict(Status.CRASHED, "ib_write_bw printed no figure")
     if not rows[-1].iterations:  # A timed run ends well even if the rail swallows everything.
         return Verdict(Status.FAILED, "no message was delivered")
+    if not rows[-1].gbps:  # With -F, a failed timing of the CPU's clock gives 0.00 and exit status 0.
+        return Verdict(Status.CRASHED, "ib_write_bw printed no figure: it could not time the CPU's clock")
     return Verdict(Status.OK, figures={"gbps": rows[-1].gbps})
 
 

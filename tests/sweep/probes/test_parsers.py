@@ -80,6 +80,10 @@ def test_a_timed_run_that_delivered_nothing_failed():
     assert verdicts(SAMPLES[0].replace("10 1.00 2.00", "0 0.00 0.00"))[0].status is Status.FAILED
 
 
+def test_no_bandwidth_from_delivered_messages_is_no_figure():
+    assert verdicts(SAMPLES[0].replace("10 1.00 2.00", "221 0.00 0.00"))[0].status is Status.CRASHED
+
+
 @pytest.mark.parametrize(
     "devices",
     [
