@@ -88,14 +88,14 @@ class _Inspector:
         facts.hung, facts.late, facts.paths = self.hung, self.late, self.paths
         return facts
 
-    def survey(self) -> Facts:
-        return self.read(Request(None, trail=self.request.trail))
+    def survey(self, roll_call: bool = False) -> Facts:
+        return self.read(Request(None, trail=self.request.trail, roll_call=roll_call))
 
     def follow(self, profile: Profile) -> tuple[Profile, list[Finding | Unknown]]:
         """The profile at today's addresses, without the devices that are nowhere."""
         from gate.checks.stale import follow_devices
 
-        return follow_devices(self.survey(), profile)
+        return follow_devices(self.survey(roll_call=True), profile)
 
     def look(self, profile: Profile, request: Request) -> Inspection:
         facts = self.read(request._replace(profile=profile))

@@ -19,6 +19,8 @@ def _absence(facts: Facts, device: Device) -> str | None:
 
 
 def check_devices(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
+    if "" in facts.late:
+        yield Unknown("device.hung", None, f"out of time at /{facts.late['']}")
     for device in profile.devices:
         name = facts.name(device, profile)
         if absence := _absence(facts, device):

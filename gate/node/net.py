@@ -23,7 +23,7 @@ def _up(source: Source, netdev: str) -> bool | None:
     return {"0": False, "1": True}.get(source.text(f"{NET}/{netdev}/carrier") or "")
 
 
-def _own_netdev(source: Source, port: Port) -> str | None:
+def own_netdev(source: Source, port: Port) -> str | None:
     names = source.names(f"{DEVICES}/{port.address}/net") or [] if port.address else []
     if len(names) > 1:
         names = [name for name in names if source.number(f"{NET}/{name}/dev_port") == port.number - 1]
@@ -31,15 +31,15 @@ def _own_netdev(source: Source, port: Port) -> str | None:
 
 
 def _bond_members(source: Source, port: Port, netdev: str) -> list[str]:
-    """The GID may name the bond itself, a VLAN on it, or one of its legs."""
+    """The GID may name the bond itself, or one of its legs."""
     members = source.text(f"{NET}/{netdev}/bonding/slaves")
     if not members and "bond" in port.name:
-        members = source.text(f"{NET}/{_own_netdev(source, port) or netdev}/master/bonding/slaves")
+        members = source.text(f"{NET}/{own_netdev(source, port) or netdev}/master/bonding/slaves")
     return (members or "").split()
 
 
 def add_netdev(source: Source, port: Port) -> Port:
-    netdev = port.netdev or port.parent or _own_netdev(source, port)
+    netdev = port.netdev or port.parent or own_netdev(source, port)
     if not netdev or not port.active:
         return port._replace(netdev=netdev)
     mtu = source.number(f"{NET}/{netdev}/mtu")
@@ -55,7 +55,7 @@ def wires(source: Source, port: Port) -> list[str]:
     """The netdevs that have a cable: a bond's legs, or the one under a VLAN."""
     if port.legs:
         return [name for name, _, _ in port.legs]
-    netdev = port.parent or _own_netdev(source, port) or port.netdev
+    netdev = port.parent or own_netdev(source, port) or port.netdev
     return [netdev] if netdev else []
 
 

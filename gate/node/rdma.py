@@ -24,6 +24,9 @@ _PHYSICAL = {
 }
 _LINK_LAYERS = ("InfiniBand", "Ethernet", "Unknown")
 _SWITCH_MANAGEMENT = b"SW_MNG"
+# Fabric tools add these to a multi-plane adapter and take them away. Their ports carry no data.
+_PLANE_MANAGEMENT = "smi"
+_FASTEST = 100_000  # Gb/s
 
 
 def _whereabouts(source: Source, name: str) -> tuple[str | None, str | None] | None:
@@ -33,7 +36,10 @@ def _whereabouts(source: Source, name: str) -> tuple[str | None, str | None] | N
     if chain:
         return None if ".sf." in target else (chain[-1], None)
     parent = source.text(f"{INFINIBAND}/{name}/parent")
-    _, chain = pci.position(source.link(f"{NET}/{parent}" if parent else f"{INFINIBAND}/{name}/device") or "")
+    below = source.link(f"{NET}/{parent}" if parent else f"{INFINIBAND}/{name}/device")
+    if parent and not below and source.absent(f"{NET}/{parent}"):
+        parent = None
+    _, chain = pci.position(below or "")
     return (chain[-1] if chain else None), parent
 
 
@@ -42,6 +48,8 @@ def list_ports(source: Source) -> tuple[list[Port], bool]:
     names = source.names(INFINIBAND)
     ports, complete = [], names is not None
     for name in names or []:
+        if name.startswith(_PLANE_MANAGEMENT):
+            continue
         where = _whereabouts(source, name)
         numbers = source.names(f"{INFINIBAND}/{name}/ports")
         complete &= numbers is not None
@@ -55,26 +63,33 @@ def folder_of(port: Port) -> str:
 
 
 def _named(text: str | None, names: dict[str, str]) -> str | None:
-    number, colon, _ = (text or "").partition(":")
-    return names.get(number) if colon else None
+    number, colon, word = (text or "").partition(": ")
+    # A logical state is no physical one, whatever its number.
+    return names.get(number) if colon and (names is _STATES or word not in _STATES.values()) else None
 
 
 def parse_rate(text: str) -> tuple[float | None, int | None]:
     """Gb/s and lanes from a text such as "400 Gb/sec (4X NDR)"."""
     rate, _, rest = text.partition(" Gb/sec (")
     try:
-        return float(rate) or None, int(rest.partition("X")[0])
+        gigabits, lanes = float(rate), int(rest.partition("X")[0])
     except ValueError:
         return None, None
+    return (gigabits, lanes) if 0 < gigabits < _FASTEST and lanes > 0 else (None, None)
+
+
+def read_link_layer(source: Source, port: Port) -> str | None:
+    """The kernel knows this without asking the device."""
+    layer = source.text(f"{folder_of(port)}/link_layer")
+    return layer if layer in _LINK_LAYERS else None
 
 
 def read_port(source: Source, port: Port, survey: bool) -> Port:
     folder = folder_of(port)
-    layer = source.text(f"{folder}/link_layer")
     port = port._replace(
         state=_named(source.text(f"{folder}/state"), _STATES),
         physical=_named(source.text(f"{folder}/phys_state"), _PHYSICAL),
-        link_layer=layer if layer in _LINK_LAYERS else None,
+        link_layer=read_link_layer(source, port),
     )
     if not port.active:  # the rate of a port that is down is a placeholder
         return port
@@ -83,9 +98,12 @@ def read_port(source: Source, port: Port, survey: bool) -> Port:
     if port.link_layer != "Ethernet":
         return port
     gid, index = routable_gid(source, folder, prefer_ipv4=survey)
-    return port._replace(
-        gid=gid, gid_index=index, netdev=source.text(f"{folder}/gid_attrs/ndevs/{index or 0}")
-    )
+    # The first entry is the port's own netdev or its bond, whose MTU sets the packet size. A VLAN's does not.
+    return port._replace(gid=gid, gid_index=index, netdev=gid_netdev(source, port, 0))
+
+
+def gid_netdev(source: Source, port: Port, index: int) -> str | None:
+    return source.text(f"{folder_of(port)}/gid_attrs/ndevs/{index}")
 
 
 def read_firmware(source: Source, port: Port) -> str | None:

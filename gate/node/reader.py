@@ -16,7 +16,9 @@ from gate.typed import Callable, NamedTuple
 
 # Time for the child to report what is stuck, once the deadline has passed.
 _REPORTING_SECONDS = 1.0
+# Arm has no CPU flag for a hypervisor.
 _GUEST_VENDORS = ("QEMU", "VMware, Inc.", "Xen")
+_GUEST_PRODUCTS = ("Virtual Machine", "KVM", "OpenStack", "Google Compute Engine")
 
 
 class Request(NamedTuple):
@@ -28,6 +30,7 @@ class Request(NamedTuple):
     firmware: bool = False
     skip: frozenset[str] = frozenset()  # devices that are known to block
     trail: bool = False
+    roll_call: bool = False  # a survey of only what is where, which asks no device anything
 
 
 def _read_host(source: Source, facts: Facts, request: Request) -> None:
@@ -43,7 +46,7 @@ def _read_host(source: Source, facts: Facts, request: Request) -> None:
         facts.guest = (
             "hypervisor" in (source.text("proc/cpuinfo") or "").split()
             or source.text("sys/class/dmi/id/sys_vendor") in _GUEST_VENDORS
-            or source.text("sys/class/dmi/id/product_name") == "Virtual Machine"
+            or (source.text("sys/class/dmi/id/product_name") or "").startswith(_GUEST_PRODUCTS)
         )
 
 
@@ -72,11 +75,13 @@ class _Reading:
                 targets.setdefault(port.key.rpartition("/")[0], (port.address, []))[1].append(port)
             return targets
         found = {f"{port.name}/{port.number}": port for port in ports} | {port.key: port for port in ports}
+        # A software device whose netdev could not be read may be any of the profile's.
+        nameless = any(not port.address and not port.parent for port in ports)
         for device in profile.devices:
             mine = targets.setdefault(device.adapter, (device.address, []))[1]
             if device.key in found:
                 mine.append(found[device.key])
-            elif device.port and complete:
+            elif device.port and complete and not (device.netdev and nameless):
                 self.facts.absent.add(device.key)
         return targets
 
@@ -91,7 +96,7 @@ class _Reading:
             if not function:
                 return None
         self.facts.functions[address] = function
-        if not function.asleep:
+        if not function.asleep and not self.request.roll_call:
             source.own = True
             function = self.facts.functions[address] = pci.probe(source, function, gates, self.capabilities)
         return function
@@ -117,6 +122,9 @@ class _Reading:
             port = self.facts.ports[key] = net.add_netdev(source, port)
             if counting:
                 self.facts.counters[key] = {**self.facts.counters[key], **_wire_counters(source, port)}
+        if survey:  # people know a port by the netdev that has its address
+            netdev = rdma.gid_netdev(source, port, port.gid_index) if port.gid_index else port.netdev
+            self.facts.ports[key] = port._replace(netdev=netdev or net.own_netdev(source, port))
 
     def read_path(self, source: Source, function: Function, name: str) -> None:
         source.own = False
@@ -131,6 +139,10 @@ class _Reading:
     def read_device(self, name: str, address: str | None, ports: list[Port]) -> None:
         source, gates = self.sources[name], name in self.gating
         function = self.read_endpoint(source, address, gates) if address else None
+        if self.request.roll_call:
+            for port in ports:
+                self.facts.ports[port.key] = port._replace(link_layer=rdma.read_link_layer(source, port))
+            return
         if function and function.dead:
             self.facts.ports.update({port.key: port for port in ports})
             return
@@ -154,6 +166,8 @@ class _Reading:
             # A starved machine, or many slow reads, is no evidence against the device.
             stuck = source.own and time.monotonic() - source.since >= seconds / 2
             (self.facts.hung if stuck else self.facts.late)[name] = "".join(source.trail[-1:])
+        # Where the host's own files block, it may be a guest, whose bridges make false claims.
+        self.facts.guest |= "" in self.facts.late or "" in self.request.skip
         if self.request.trail:
             self.facts.paths = [path for source in self.sources.values() for path in source.trail]
         return self.facts

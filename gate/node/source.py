@@ -63,6 +63,6 @@ class Source:
         """True only when the path is certainly not there."""
         try:
             os.stat(self.locate(path))
-        except OSError as error:
-            return isinstance(error, FileNotFoundError)
+        except (OSError, ValueError) as error:
+            return isinstance(error, (FileNotFoundError, ValueError))
         return False

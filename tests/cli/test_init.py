@@ -114,7 +114,7 @@ def test_a_slower_port_of_the_rails_model_is_pointed_out(tmp_path):
 
 
 def test_a_node_that_does_not_answer_gives_no_profile(tmp_path, monkeypatch):
-    monkeypatch.setattr("gate.admin.init.survey_node.__defaults__", (0.2,))
+    monkeypatch.setattr("gate.admin.init.survey_node.__defaults__", (1,))
     machine = machines.gpu_node(tmp_path / "root")
     with faults.hang(machine, machine.rails[0]):
         run = Subject(machine, tmp_path).run("init")

@@ -28,7 +28,7 @@ def storage(machine, layer="InfiniBand", bus=0xC0):
     return nic
 
 
-def gpu_node(path, gpus=2, link_layer="InfiniBand", host=1):
+def gpu_node(path, gpus=2, link_layer="InfiniBand", host=1, ipv6=False):
     """Each GPU shares a switch with one 400G rail; one 100G storage port sits apart.
 
     GPU n is 0000:N3:00.0 and its rail, mlx5_n, is 0000:N4:00.0, with N = n + 1. Above them are the
@@ -40,7 +40,8 @@ def gpu_node(path, gpus=2, link_layer="InfiniBand", host=1):
         bus = 0x10 * (index + 1)
         for_gpu, for_nic = switch(machine, bus, numa=2 * index // gpus)
         machine.gpu(for_gpu, at(bus + 3))
-        machine.hca(machine.nic(for_nic, at(bus + 4), ids=connectx7(link_layer)), "rail", link_layer)
+        nic = machine.nic(for_nic, at(bus + 4), ids=connectx7(link_layer))
+        machine.hca(nic, "rail", link_layer, addresses=[f"fd00:{bus:x}::{host:x}"] if ipv6 else None)
     storage(machine, link_layer)
     return machine
 

@@ -43,6 +43,14 @@ def kvm_guest_on_root_ports(path):
     return machine
 
 
+def arm_guest(path):
+    """No CPU flag gives the hypervisor away."""
+    machine = kvm_guest(path)
+    write(machine.root / "proc", cpuinfo="processor\t: 0\nFeatures\t: fp asimd sve2")
+    write(machine.root / "sys/class/dmi/id", sys_vendor="OpenStack Foundation", product_name="OpenStack Nova")
+    return machine
+
+
 def hyperv_bus(machine, address, numa):
     domain = address.split(":")[0]
     guid = uuid.UUID(int=int(domain, 16))
@@ -111,4 +119,4 @@ def aws_efa(path):
     return machine
 
 
-BUILDERS = [kvm_guest, kvm_guest_on_root_ports, azure, azure_without_topology_file, aws_efa]
+BUILDERS = [kvm_guest, kvm_guest_on_root_ports, arm_guest, azure, azure_without_topology_file, aws_efa]

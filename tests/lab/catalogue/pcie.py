@@ -221,12 +221,43 @@ def dgx_a100_with_infiniband_storage(path):
 
 
 def amd_gpus(path):
-    """Processing accelerators by class."""
+    """Processing accelerators by class. Each has a switch of its own, and it is the link above that idles."""
     machine = Machine(path)
-    for bus in (0x10, 0x20):
-        for_gpu, for_nic = switch(machine, bus)
-        machine.gpu(for_gpu, at(bus + 3), ids=MI300X)
-        machine.hca(machine.nic(for_nic, at(bus + 4)), "rail")
+    for bus, speed in ((0x10, 32), (0x20, 2.5)):
+        for_nic, for_gpu = switch(machine, bus)
+        machine.hca(machine.nic(for_nic, at(bus + 3)), "rail")
+        card = machine.upstream(for_gpu, at(bus + 4), ids=(0x1002, 0x1500, 0x060400))
+        machine.gpu(
+            machine.downstream(card, at(bus + 5), ids=(0x1002, 0x1501, 0x060400)), at(bus + 6), ids=MI300X
+        )
+        faults.link(machine, at(bus + 4), speed=speed)
+    return machine
+
+
+def slots_of_two_kinds(path):
+    """Two of six idle GPUs sit in slots of eight lanes."""
+    machine = Machine(path)
+    for n, lanes in enumerate((16, 16, 8, 16, 16, 8)):
+        bus = 0x10 * (n + 1)
+        machine.gpu(
+            slot(machine, bus, link=(16, lanes), now=(2.5, lanes)), at(bus + 1), GEN4, L40S, now=(2.5, lanes)
+        )
+    return machine
+
+
+def display_card(path):
+    """A fifth GPU drives a monitor, far from every rail."""
+    machine = gpu_node(path, gpus=4)
+    machine.gpu(slot(machine, 0x60, link=(8, 16)), at(0x61), (8, 16), (0x10DE, 0x1FB0, 0x030000))
+    return machine
+
+
+def suspended_gpu(path):
+    """Its link files hold junk until something wakes it."""
+    machine = gpu_node(path)
+    folder = faults.pci(machine, machine.gpus[0])
+    write(folder / "power", runtime_status="suspended")
+    write(folder, current_link_width=63, current_link_speed="Unknown")
     return machine
 
 
@@ -258,5 +289,8 @@ BUILDERS = [
     dgx_a100,
     dgx_a100_with_infiniband_storage,
     amd_gpus,
+    slots_of_two_kinds,
+    display_card,
+    suspended_gpu,
     kernel_older_than_its_links,
 ]

@@ -4,6 +4,7 @@ from tests.lab import faults
 from tests.lab.machine import CX7_ETHERNET, CX7_INFINIBAND, GEN4, GEN5, Machine
 from tests.lab.machines import at, cpu_node, gpu_node, slot, storage, switch
 
+CX8 = (0x15B3, 0x1023, 0x020700)
 RXE_COUNTERS = ["duplicate_request", "link_downed", "out_of_seq_request", "rcvd_pkts", "retry_exceeded_err"]
 
 
@@ -102,12 +103,7 @@ def four_planes(path):
 
 
 def ipv6_only(path):
-    machine = Machine(path)
-    for port, bus in _beside_gpus(machine):
-        machine.hca(
-            machine.nic(port, at(bus), ids=CX7_ETHERNET), "rail", "Ethernet", addresses=[f"fd00:{bus:x}::1"]
-        )
-    return machine
+    return gpu_node(path, link_layer="Ethernet", ipv6=True)
 
 
 def addresses_on_vlans(path):
@@ -118,6 +114,62 @@ def addresses_on_vlans(path):
         addresses = [("fe80::1", vlan), (f"198.18.{index}.1", vlan)]
         machine.hca(machine.nic(port, at(bus), ids=CX7_ETHERNET), "rail", "Ethernet", addresses=addresses)
         machine.stack(vlan, [f"ens{index}"])
+    return machine
+
+
+def management_vlan(path):
+    """A VLAN of small packets shares each rail's wire. Which address comes first differs by port."""
+    machine = Machine(path)
+    for index, (port, bus) in enumerate(_beside_gpus(machine)):
+        vlan = f"ens{index}.7"
+        addresses = (
+            [(f"fd00:7:{index}::1", vlan), f"198.18.{index}.1"]
+            if index
+            else [("192.0.2.1", vlan), "198.18.0.1"]
+        )
+        machine.hca(machine.nic(port, at(bus), ids=CX7_ETHERNET), "rail", "Ethernet", addresses=addresses)
+        machine.stack(vlan, [f"ens{index}"], mtu=1500)
+    return machine
+
+
+def half_cabled(path):
+    """The server came with an adapter for each GPU, and the site uses every second one."""
+    machine = gpu_node(path, gpus=4)
+    for rail in machine.rails[1::2]:
+        faults.port_down(machine, rail)
+        machine.roles[rail, 1] = "unused"
+    return machine
+
+
+def xdr_planes(path):
+    """A tool has added a management device to the first ConnectX-8: the same function, a port for each plane."""
+    machine = Machine(path)
+    cards = [machine.nic(port, at(bus), ids=CX8) for port, bus in _beside_gpus(machine)]
+    planes = machine.rdma_device(cards[0], "smi0")
+    for number in range(1, 5):
+        machine.port(planes, None, number, gbps=200, lanes=1, counters=[], hw_counters=[])
+    machine.roles.clear()
+    for card in cards:
+        machine.hca(card, "rail", gbps=800)
+    return machine
+
+
+def xdr_on_an_older_kernel(path):
+    """It prints a speed that it does not know as SDR, which makes storage look like the fastest port."""
+    machine = Machine(path)
+    for port, bus in _beside_gpus(machine):
+        machine.hca(machine.nic(port, at(bus), ids=CX8), "rail", gbps=10)
+    storage(machine)
+    return machine
+
+
+def iwarp(path):
+    """Ethernet, and no RoCE GID at all."""
+    machine = cpu_node(path)
+    nic = machine.nic(
+        slot(machine, 0x10, link=(8, 16)), at(0x11), (8, 16), (0x1425, 0x6407, 0x020000), "cxgb4"
+    )
+    machine.hca(nic, "rail", "Ethernet", "iwp17s0", gbps=100, addresses=[], counters=[], hw_counters=[])
     return machine
 
 
@@ -202,6 +254,11 @@ BUILDERS = [
     four_planes,
     ipv6_only,
     addresses_on_vlans,
+    management_vlan,
+    half_cabled,
+    xdr_planes,
+    xdr_on_an_older_kernel,
+    iwarp,
     broadcom_roce,
     irdma_beside_the_rails,
     omni_path,
