@@ -19,6 +19,7 @@ COMMANDS = {
     "acs": "switch off ACS redirection where the profile wants it off",
     "capture": "write an archive of what the checks read, which --root replays",
     "diff": "list what differs between two nodes or captures, or in one node since it was healthy",
+    "doctor": "say what would make the gate useless or harmful here, and how to fix it",
     "files": "write out the entries for Slurm, the systemd units and the alert rules",
     "answer": "answer the sweep's host, which runs this over ssh",
 }

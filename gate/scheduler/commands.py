@@ -10,7 +10,7 @@ from functools import cache
 from gate.model.errors import GateError
 from gate.node.programs import SYSTEM_PATH, run
 
-_USUAL_PLACES = f"{SYSTEM_PATH}:/opt/slurm/bin:/cm/shared/apps/slurm/current/bin"
+USUAL_PLACES = f"{SYSTEM_PATH}:/opt/slurm/bin:/cm/shared/apps/slurm/current/bin"
 _OPTION_PREFIXES = (
     "SLURM_",
     "SINFO_",
@@ -68,17 +68,21 @@ class Commands:
         self._ends = time.monotonic() + self.timeout
 
     def path(self, name: str) -> str:
-        places = self.folder or ":".join(filter(None, (os.environ.get("PATH"), _USUAL_PLACES)))
+        places = self.folder or ":".join(filter(None, (os.environ.get("PATH"), USUAL_PLACES)))
         found = shutil.which(name, path=places)
         if not found:
             raise SlurmError(f"{name} is not in {places}; name its folder with the config's slurm_bin")
         return found
 
-    def call(self, name: str, *arguments: str, stdin: str = "") -> str:
+    def seconds_left(self) -> float:
+        """For the next call."""
         seconds = self.timeout if self._ends is None else self._ends - time.monotonic()
         if seconds <= 0:
             raise SlurmError(f"Slurm's controller did not answer within {self.timeout:g} s")
-        result = run([self.path(name), *arguments], seconds, environment(), stdin)
+        return seconds
+
+    def call(self, name: str, *arguments: str, stdin: str = "") -> str:
+        result = run([self.path(name), *arguments], self.seconds_left(), environment(), stdin)
         if result.status != 0:
             words = (result.errors.strip() or result.output.strip()).rpartition("\n")[2]
             raise SlurmError(words if name in words else f"{name}: {words or f'exit status {result.status}'}")

@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import pwd
+import re
 import shutil
 import signal
 import socket
@@ -70,7 +71,11 @@ class Cluster:
     `conf` holds further slurm.conf lines. Jobs run in `work`, where anyone may write.
     """
 
-    def __init__(self, nodes=4, declared=0, conf=()):
+    # With this, no slurmd has a slurm.conf: each fetches it from the controller, into a /run of its own.
+    configless = False
+
+    def __init__(self, nodes=4, declared=0, conf=(), gres=None):
+        self.gres = gres  # of the declared nodes
         self.nodes = [f"n{i}" for i in range(1, nodes + 1)]
         self.declared = declared
         self.conf = list(conf)
@@ -124,14 +129,26 @@ class Cluster:
 
     def _start(self):
         release = int(self.run("slurmd", "-V").stdout.split()[1][:2])
-        write_conf(self.folder, release, self.nodes, self.declared, self.conf, self._free_port)
+        self.conf += ["SlurmctldParameters=enable_configless"] * self.configless
+        write_conf(self.folder, release, self.nodes, self.declared, self.conf, self._free_port, self.gres)
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
         self._spawn("munged", "--foreground", "--force", f"--socket={self.folder}/munge.socket", *files)
         wait_for((self.folder / "munge.pid").exists, "munged")
         self.start_controller()
-        for node in self.nodes:
-            self._spawn("slurmd", "-D", "-N", node)
+        self.slurmd = {node: self._start_slurmd(node) for node in self.nodes}
         self.wait_registered()
+
+    def _start_slurmd(self, node):
+        if not self.configless:
+            return self._spawn("slurmd", "-D", "-N", node)
+        conf = (self.folder / "slurm.conf").read_text()
+        address, port = re.search(r"SlurmctldHost=.*\((.*)\)\nSlurmctldPort=(\d+)", conf).groups()
+        # Until it has its configuration, slurmd looks for munge at the usual place.
+        script = f"""mount -t tmpfs tmpfs /run
+            mkdir /run/munge
+            ln -s {self.folder}/munge.socket /run/munge/munge.socket.2
+            exec env -u SLURM_CONF slurmd -D -N {node} --conf-server {address}:{port}"""
+        return self._spawn("unshare", "--mount", "sh", "-ec", script)
 
     def _spawn(self, name, *arguments):
         request = [[program(name), *arguments], str(self.folder / "log" / f"{name}.out")]

@@ -25,7 +25,7 @@ SchedulerParameters=requeue_delay=1,sched_interval=1,batch_sched_delay=0
 """
 
 
-def write_conf(folder, release, nodes, declared, more_lines, free_port):
+def write_conf(folder, release, nodes, declared, more_lines, free_port, gres=None):
     host = socket.gethostname().split(".")[0]
     # Slurm listens either everywhere or on the host name's address.
     own_address = socket.gethostbyname(socket.gethostname())
@@ -40,6 +40,9 @@ def write_conf(folder, release, nodes, declared, more_lines, free_port):
     if declared:
         # The controller calls these too, so they point at a port of ours on which nothing listens.
         where = f"NodeAddr={','.join([address] * declared)} Port={free_port()}"
+        if gres:
+            lines.append("GresTypes=gpu")
+            where += f" Gres={gres}"
         lines += [f"NodeName=d[1-{declared}] {where}", "SlurmdTimeout=0"]
     lines.append("PartitionName=main Nodes=ALL Default=YES")
     files = {"slurm.conf": _merge_parameters(lines)}

@@ -1,6 +1,7 @@
-"""What the gate relies on in Slurm. Each test runs against the real daemons and against the model of them."""
+"""What the gate relies on in Slurm: on a model of it, on real daemons, and on those through pyslurm."""
 
 import time
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -9,7 +10,9 @@ from hypothesis import strategies as st
 from gate.model.reason import decode, encode
 from gate.policy import markers
 from gate.policy.ownership import hands_off, our_reason
+from gate.scheduler import survey
 from gate.scheduler.commands import Commands, SlurmError
+from gate.scheduler.library import LibrarySlurm
 from gate.scheduler.slurm import Slurm
 from tests.lab.slurm import Cluster
 from tests.lab.slurm_model import ModelCommands
@@ -22,15 +25,28 @@ def cluster():
         yield cluster
 
 
-@pytest.fixture(params=["model", pytest.param("real", marks=pytest.mark.slurm)])
+REAL = pytest.param("real", marks=pytest.mark.slurm)
+PYSLURM = pytest.param(
+    "pyslurm",
+    marks=[
+        pytest.mark.slurm,
+        pytest.mark.skipif(not find_spec("pyslurm"), reason="pyslurm is not installed"),
+    ],
+)
+
+
+@pytest.fixture(params=["model", REAL, PYSLURM])
 def slurm(request, monkeypatch):
     if request.param == "model":
-        return Slurm(ModelCommands(["n1", "n2", "n3", "n4"]))
+        yield Slurm(ModelCommands(["n1", "n2", "n3", "n4"]))
+        return
     cluster = request.getfixturevalue("cluster")
     cluster.reset()
     monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
     monkeypatch.setenv("SINFO_PARTITION", "an admin's own setting")
-    return Slurm(Commands(None, 60))
+    slurm = (LibrarySlurm if request.param == "pyslurm" else Slurm)(Commands(None, 60))
+    yield slurm
+    assert request.param == "real" or slurm.uses_pyslurm, "pyslurm is installed, and was not used"
 
 
 def test_each_node_is_listed_once(slurm):
@@ -87,3 +103,46 @@ def test_what_slurm_refuses_is_an_error(slurm):
         with pytest.raises(SlurmError):
             refused()
     assert [reservation.name for reservation in slurm.reservations()] == ["taken"]
+
+
+@pytest.mark.parametrize("slurm", [REAL, PYSLURM], indirect=True)
+def test_a_read_keeps_its_deadline(slurm, cluster):
+    slurm.nodes()
+    slurm.commands.timeout = 0.5
+    with cluster.stalled(), pytest.raises(SlurmError, match="answer within"):
+        slurm.nodes()
+
+
+@pytest.mark.parametrize("slurm", [PYSLURM], indirect=True)
+def test_pyslurm_reads_what_sinfo_reads(slurm, monkeypatch):
+    with Cluster(
+        nodes=4,
+        declared=1,
+        conf=["PartitionName=hidden Nodes=n[1-2] Hidden=YES"],
+        gres="gpu:h100:4,gpu:a100:2",
+    ) as busy:
+        monkeypatch.setenv("SLURM_CONF", busy.env["SLURM_CONF"])
+        for node, cpus in (("n1", 1), ("n2", 4), ("n3", 1)):
+            busy.wait_job(busy.submit("sleep 600", f"--nodelist={node}", f"--ntasks={cpus}"), ("RUNNING",))
+        busy.drain("n3", EXAMPLE)
+        busy.run(
+            "scontrol",
+            "create",
+            "reservation",
+            "starttime=now",
+            "duration=9",
+            "users=root",
+            "nodes=n4",
+            "flags=maint",
+        )
+        through_library, through_sinfo = slurm.fleet(), survey.fleet(slurm)
+
+    def comparable(fleet):
+        return {
+            n: (node._replace(partitions=sorted(node.partitions)), fleet.gpus(n))
+            for n, node in fleet.nodes.items()
+        }
+
+    assert comparable(through_library) == comparable(through_sinfo)
+    assert len({node.state for node in through_library.nodes.values()}) == 5
+    assert through_library.gpus("d1") == 6

@@ -1,0 +1,79 @@
+"""Slurm as a whole: whether it answers, its flags, and its nodes against the config's."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+
+from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient
+from gate.scheduler.commands import USUAL_PLACES
+from gate.scheduler.jobs import fold
+
+_OLDEST_RELEASE = "22.05"
+
+
+def reach(patient: Patient) -> Iterator[Advice]:
+    path, folder = patient.setup.config, patient.settings.slurm_bin
+    for line in patient.config_error.splitlines():
+        yield Advice(PROBLEM, "config.valid", f"no hook checks anything: {line}", f"correct {path}")
+    # slurmd gives a hook no PATH.
+    if not shutil.which("scontrol", path=folder or USUAL_PLACES):
+        on_path = shutil.which("scontrol")
+        has_slurmd = patient.processes and "slurmd" in patient.processes.services
+        fix = f'in {path}: slurm_bin = "{os.path.dirname(on_path) if on_path else "FOLDER_OF_SCONTROL"}"'
+        if on_path or has_slurmd:
+            yield Advice(
+                PROBLEM, "slurm.commands", "a hook would not find scontrol, and could drain nothing", fix
+            )
+    if patient.slurm_error:
+        what = f"Slurm's settings, hooks and nodes are unchecked: {patient.slurm_error}"
+        yield Advice(UNKNOWN, "slurm.reach", what, "run gate doctor where scontrol show config works")
+
+
+def flags(patient: Patient) -> Iterator[Advice]:
+    slurm = patient.slurm_config
+    if not slurm:
+        return
+    release = slurm.text("SLURM_VERSION")
+    if release[:5] < _OLDEST_RELEASE:
+        what = f"Slurm {release} cannot hold a batch script until all prologs have ended"
+        yield Advice(PROBLEM, "slurm.release", what, f"upgrade to Slurm {_OLDEST_RELEASE} or later")
+    present = slurm.words("PrologFlags")
+    if missing := [flag for flag in ("Alloc", "DeferBatch") if flag not in present]:
+        what = f"PrologFlags lacks {' and '.join(missing)}, so a job can start beside a bad node"
+        yield Advice(
+            PROBLEM, "slurm.prolog_flags", what, f"in slurm.conf: PrologFlags={','.join(present + missing)}"
+        )
+    present = slurm.words("SchedulerParameters")
+    if "nohold_on_prolog_fail" not in map(str.lower, present):
+        line = f"SchedulerParameters={','.join([*present, 'nohold_on_prolog_fail'])}"
+        what = "if the gate's own requeue fails, Slurm holds the refused job"
+        yield Advice(WARN, "slurm.hold", what, f"in slurm.conf: {line}")
+    if slurm.text("JobRequeue").lower() in ("0", "no"):
+        what = "a refused job fails, unless it was submitted with --requeue"
+        yield Advice(WARN, "slurm.requeue", what, "in slurm.conf: JobRequeue=1")
+
+
+def profiles(patient: Patient) -> Iterator[Advice]:
+    config, fleet, path = patient.config, patient.fleet, patient.setup.config
+    if patient.config_error:
+        return
+    bare = [node for node in fleet.nodes if not config.profile_for(node)]
+    with_gpus = [node for node in bare if fleet.gpus(node)]
+    if not config.profiles:
+        fix = f"on a good node: gate init --nodes '{fold(with_gpus or bare) or 'NODESET'}' > {path}"
+        yield Advice(PROBLEM, "config.profiles", "no node is in a profile, so the hooks only record", fix)
+        return
+    for severity, kind, nodes in (
+        (PROBLEM, "nodes with GPUs", with_gpus),
+        (WARN, "nodes", set(bare).difference(with_gpus)),
+    ):
+        if nodes:
+            fix = f"on a good one: gate init --profile-only --name NAME --nodes '{fold(nodes)}' >> {path}"
+            what = f"{kind} in no profile are never drained: {fold(nodes)}"
+            yield Advice(severity, "config.profiles", what, fix)
+    for name, fields in config.document["profiles"].items() if fleet.nodes else ():
+        if strangers := [node for node in fields["nodes"] if node not in fleet.nodes]:
+            what = f"profile {name} names nodes that are in no partition: {fold(strangers)}"
+            yield Advice(WARN, "config.nodes", what, f"in {path}: take them out of profiles.{name}.nodes")

@@ -1,0 +1,94 @@
+"""Whether Slurm runs the gate's hooks, and in a way that cannot drain a healthy node."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from glob import glob, has_magic
+
+from gate.admin.doctor.entries import Wiring
+from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient
+from gate.admin.shipped import SHIPPED, commands_folder
+from gate.config.setup import DEFAULT_CONFIG
+
+_WRITE_OUT = "gate files /etc/slurm"
+
+
+def _how_to_wire(wired: Wiring) -> str:
+    if wired.hook == "healthcheck":
+        if any("nhc" in os.path.basename(pattern) for pattern in wired.patterns):
+            return f"{_WRITE_OUT}; in slurm.conf: HealthCheckProgram=/etc/slurm/healthcheck-nhc"
+        entry = line = "/etc/slurm/healthcheck"
+    else:
+        entry, line = f"/etc/slurm/{wired.hook}.d/50-slurm-gate", f"/etc/slurm/{wired.hook}.d/*"
+    if not wired.patterns:
+        return f"{_WRITE_OUT}; in slurm.conf: {wired.key}={line}"
+    pattern = wired.patterns[0]
+    folder = os.path.dirname(pattern)
+    if pattern == line or pattern.endswith(f"/{wired.hook}.d/*"):
+        return f"gate files {os.path.dirname(folder) if has_magic(pattern) else folder}"
+    if has_magic(pattern):
+        name = os.path.basename(pattern).replace("*", "50-slurm-gate", 1)
+        return f"{_WRITE_OUT}; cp {entry} {folder}/{name}"
+    return f"{_WRITE_OUT}; in {pattern}: {entry} || exit 1"
+
+
+def _unwired(patient: Patient, wired: Wiring) -> Advice:
+    severity = WARN if wired.hook == "healthcheck" else PROBLEM
+    if not wired.patterns:
+        what = f"slurm.conf has no {wired.key}, so gate-{wired.hook} never runs"
+    elif patient.is_compute_node:
+        what = f"{wired.key}={','.join(wired.patterns)} does not lead to gate-{wired.hook}"
+    else:
+        what = f"{patient.setup.node} is not one of Slurm's nodes, so the hooks' entries are unchecked"
+        fix = "run gate doctor on a compute node, with --node if Slurm has another name for it"
+        return Advice(UNKNOWN, "hooks.wired", what, fix)
+    return Advice(severity, "hooks.wired", what, _how_to_wire(wired))
+
+
+def _drains_at_every_job(wired: Wiring) -> Iterator[Advice]:
+    for pattern in (pattern for pattern in wired.patterns if not glob(pattern)):
+        what = f"{wired.key}={pattern} matches nothing, so Slurm drains this node at its next job"
+        yield Advice(PROBLEM, "hooks.runnable", what, _how_to_wire(wired._replace(patterns=[pattern])))
+    for script in wired.scripts:
+        if not os.path.isfile(script) or not os.stat(script).st_mode & 0o111:
+            fix = f"chmod +x {script}" if os.path.isfile(script) else f"move {script} out of its folder"
+            yield Advice(
+                PROBLEM, "hooks.runnable", f"Slurm cannot run {script}, and drains this node for it", fix
+            )
+
+
+def _entry(patient: Patient, wired: Wiring) -> Iterator[Advice]:
+    entry, defaults = wired.route[-1], patient.defaults_path
+    if not wired.guarded:
+        if wired.hook != "healthcheck":
+            what = (
+                f"{entry} starts the hook without the gate's entry, so a broken Python would drain the node"
+            )
+            fix = f"{_WRITE_OUT}; run /etc/slurm/{wired.hook}.d/50-slurm-gate in its place"
+            yield Advice(WARN, "hooks.entry", what, fix)
+        return
+    if not wired.command:
+        what = f"{entry} finds no gate-{wired.hook} in {wired.variables.get('GATE_BIN')}"
+        yield Advice(PROBLEM, "hooks.entry", what, f"in {defaults}: GATE_BIN={commands_folder()}")
+    if os.path.realpath(entry).startswith(f"{SHIPPED.resolve()}/") and wired.hook != "healthcheck":
+        what = f"{entry} goes when slurm-gate is removed, and Slurm then drains the node"
+        yield Advice(WARN, "hooks.entry", what, "use a copy: gate files --force /etc/slurm")
+    config = wired.variables.get("GATE_CONFIG", DEFAULT_CONFIG).replace("%n", patient.setup.node)
+    if os.path.realpath(config) != os.path.realpath(patient.setup.config):
+        what = f"the hooks read {config}, and this run has examined {patient.setup.config}"
+        yield Advice(WARN, "hooks.config", what, f"gate doctor --config {config}")
+
+
+def wiring(patient: Patient) -> Iterator[Advice]:
+    for wired in patient.wirings:
+        if patient.is_compute_node and wired.hook != "healthcheck":
+            yield from _drains_at_every_job(wired)
+        if wired.route:
+            yield from _entry(patient, wired)
+        else:
+            yield _unwired(patient, wired)
+    slurm = patient.slurm_config
+    if slurm and slurm.text("HealthCheckProgram") and not slurm.number("HealthCheckInterval"):
+        what = "the health check runs only when slurmd starts"
+        yield Advice(WARN, "hooks.interval", what, "in slurm.conf: HealthCheckInterval=300")

@@ -1,0 +1,107 @@
+"""This host's config and its view of Slurm, each as far as it can be read."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import cached_property
+from typing import NamedTuple
+
+from gate.admin.doctor.entries import HOOK_KEYS, Wiring, read_defaults, trace
+from gate.config.cluster import parse
+from gate.config.setup import Setup
+from gate.model.errors import GateError
+from gate.model.health import Processes
+from gate.node.host import read_processes
+from gate.node.source import Source
+from gate.scheduler import survey
+from gate.scheduler.commands import SlurmError
+from gate.scheduler.slurm import connect
+
+PROBLEM, WARN, UNKNOWN = SEVERITIES = ("problem", "warn", "unknown")
+_CONFIGLESS_CACHE = "/run/slurm/conf"
+
+
+class Advice(NamedTuple):
+    severity: str
+    check: str
+    what: str
+    fix: str
+
+
+class SlurmConfig:
+    """The controller's running configuration, which a configless node has in no file."""
+
+    def __init__(self, listing: str) -> None:
+        self._values: dict[str, list[str]] = {}
+        # From 24.05 on, a key that may repeat is listed as in Prolog[0].
+        for key, value in re.findall(r"^(\w+)(?:\[\d+\])? *= *(.*?) *$", listing, re.MULTILINE):
+            if value not in ("", "(null)"):
+                self._values.setdefault(key, []).append(value)
+
+    def every(self, key: str) -> list[str]:
+        return self._values.get(key, [])
+
+    def text(self, key: str) -> str:
+        return "".join(self.every(key)[:1])
+
+    def words(self, key: str) -> list[str]:
+        return [word for word in self.text(key).split(",") if word]
+
+    def number(self, key: str) -> int | None:
+        found = re.match(r"\d+", self.text(key))
+        return int(found[0]) if found else None
+
+
+class Patient:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.config_error = self.slurm_error = ""
+        try:
+            self.config = setup.load()
+        except GateError as error:
+            self.config, self.config_error = parse("", setup.config), str(error)
+        self.settings = self.config.settings_for(setup.node)
+        self.defaults_path = os.environ.get("GATE_DEFAULTS", "/etc/default/slurm-gate")
+        self.defaults = read_defaults(self.defaults_path)
+        self.slurm = connect(self.settings)
+        self.slurm_config: SlurmConfig | None = None
+        self.fleet = survey.Fleet({}, {})
+        try:
+            self.slurm_config = SlurmConfig(self.slurm.commands.call("scontrol", "show", "config"))
+            self.fleet = survey.fleet(self.slurm)
+        except SlurmError as error:
+            self.slurm_error = str(error)
+
+    @property
+    def is_compute_node(self) -> bool:
+        return self.setup.node in self.fleet.nodes if self.fleet.nodes else self.settings.profile is not None
+
+    @cached_property
+    def enforcing(self) -> bool:
+        """Anywhere in the cluster."""
+        layers = [
+            *self.config.document.get("profiles", {}).values(),
+            *self.config.document.get("overrides", ()),
+        ]
+        return "enforce" in (self.config.defaults.mode, *(layer.get("mode") for layer in layers))
+
+    @property
+    def if_enforcing(self) -> str:
+        """The severity of what does harm only once nodes are drained."""
+        return PROBLEM if self.enforcing else WARN
+
+    @cached_property
+    def processes(self) -> Processes | None:
+        return read_processes(Source(self.setup.root))
+
+    @cached_property
+    def wirings(self) -> list[Wiring]:
+        if not self.slurm_config:
+            return []
+        named = os.environ.get("SLURM_CONF") or self.slurm_config.text("SLURM_CONF")
+        folder = os.path.dirname(named) if os.path.exists(named) else _CONFIGLESS_CACHE
+        return [
+            trace(hook, self.slurm_config.every(key), folder, self.defaults)
+            for hook, key in HOOK_KEYS.items()
+        ]

@@ -1,0 +1,55 @@
+"""Whoever can change what a hook runs or reads is root on every node."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import gate
+from gate.admin.doctor.patient import PROBLEM, WARN, Advice, Patient
+
+
+def _trusted_paths(patient: Patient) -> Iterator[str]:
+    settings = patient.settings
+    yield from (patient.setup.config, patient.setup.state_dir, patient.defaults_path)
+    commands = [settings.on_drain, *(check["command"] for check in settings.site_checks)]
+    commands += patient.config.sweep.get("remedies", {}).values()
+    yield from (command[0] for command in commands if command)
+    yield from patient.config.sweep.get("tools", {}).values()
+    for wired in patient.wirings:
+        yield from (*wired.scripts, *wired.route, *filter(None, [wired.command]))
+    yield from (sys.executable, os.path.dirname(gate.__file__))
+
+
+def _judge(path: Path, status: os.stat_result, is_above: bool, slurm_user: str) -> Iterator[Advice]:
+    word = shlex.quote(str(path))
+    if status.st_uid:
+        # SlurmUser can start a job as root anyway.
+        severity = WARN if slurm_user.endswith(f"({status.st_uid})") else PROBLEM
+        what = f"{path} belongs to user {status.st_uid}, who can thus run code as root"
+        yield Advice(severity, "files.writable", what, f"chown root {word}")
+    others = status.st_mode & stat.S_IWOTH or (status.st_gid and status.st_mode & stat.S_IWGRP)
+    # In a sticky folder, nobody can replace what is root's.
+    if others and not (is_above and status.st_mode & stat.S_ISVTX):
+        yield Advice(PROBLEM, "files.writable", f"others than root can write {path}", f"chmod go-w {word}")
+
+
+def writers(patient: Patient) -> Iterator[Advice]:
+    slurm_user = patient.slurm_config.text("SlurmUser") if patient.slurm_config else ""
+    ends = {
+        Path(form(path)) for path in _trusted_paths(patient) for form in (os.path.abspath, os.path.realpath)
+    }
+    # A pattern runs whatever is added to its folder.
+    ends.update(
+        Path(pattern).parent for wired in patient.wirings for pattern in wired.patterns if "*" in pattern
+    )
+    for path in sorted({each for end in ends for each in (end, *end.parents)}):
+        try:
+            status = path.stat()
+        except OSError:
+            continue
+        yield from _judge(path, status, path not in ends, slurm_user)

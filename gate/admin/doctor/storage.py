@@ -1,0 +1,46 @@
+"""Where the gate keeps its state."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gate.admin.doctor.patient import PROBLEM, WARN, Advice, Patient
+from gate.config.setup import DISKLESS_STATE_DIR, on_network_file_system
+
+
+def _has_room(folder: str) -> bool:
+    existing = next(path for path in (Path(folder), *Path(folder).parents) if os.path.exists(path))
+    status = os.statvfs(existing)
+    return (
+        existing.is_dir() and not status.f_flag & os.ST_RDONLY and bool(status.f_bfree or not status.f_blocks)
+    )
+
+
+def state(patient: Patient) -> Iterator[Advice]:
+    setup, fix = patient.setup, f"in {patient.defaults_path}: GATE_STATE_DIR={DISKLESS_STATE_DIR}"
+    named = patient.defaults.get("GATE_STATE_DIR", "").replace("%n", setup.node)
+    for folder in {setup.state_dir, named} - {""} if patient.is_compute_node else ():
+        if on_network_file_system(folder):
+            own = setup.node in folder
+            harm = (
+                "every job waits when its server does"
+                if own
+                else "nodes may take each other's faults for their own"
+            )
+            what = f"{folder} is on a network file system: {harm}"
+            yield Advice(WARN if own else PROBLEM, "state.network", what, fix)
+        elif not _has_room(folder):
+            what = f"{folder} cannot be written, so no job's errors are counted and no fault is remembered"
+            yield Advice(PROBLEM, "state.writable", what, fix)
+    database = patient.config.database(setup.state_dir)
+    if patient.is_compute_node and not os.path.exists(database):
+        return
+    fix = f'in {setup.config}, under [fleet]: database = "/LOCAL_DISK/fleet.db"'
+    if on_network_file_system(database):
+        what = f"{database} is on a network file system, where the locks of SQLite and the sweep may not hold"
+        yield Advice(PROBLEM, "state.network", what, fix)
+    elif database.startswith(f"{DISKLESS_STATE_DIR}/"):
+        what = f"{database} is lost at a reboot, with the sweep's history and holds"
+        yield Advice(WARN, "state.network", what, fix)

@@ -1,0 +1,114 @@
+"""Whether a drained node can come back: the tools on the node, and the sweep on its host."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient
+from gate.model.errors import GateError
+from gate.model.health import UNLIMITED
+from gate.model.text import iso_time
+from gate.node.programs import SYSTEM_PATH, run
+from gate.store.fleet import open_database
+from gate.sweep.probes.host import Outcome
+from gate.sweep.probes.station import survey
+
+# Each with the package that has it, and the optional step that needs it.
+_TOOLS = {
+    "ib_write_bw": ("perftest", None),
+    "ib_write_lat": ("perftest", "latency"),
+    "nvbandwidth": ("nvbandwidth", "gpu-copy"),
+    "all_reduce_perf": ("nccl-tests", "nccl"),
+}
+# As in conf/alerts.yml.
+_SWEEP_HOURS, _PATROL_DAYS = 6, 8
+_TIMERS = "systemctl enable --now slurm-gate-sweep.timer slurm-gate-sweep-drained.timer"
+
+
+class _Here:
+    """This host, for a survey. It is also the one process that a survey waits for."""
+
+    name = address = "this node"
+
+    def start(self, argv: Sequence[str], env: Mapping[str, str], seconds: float) -> _Here:
+        # The sweep's jobs get the timer's PATH, not an admin's.
+        self._result = run(argv, seconds, {**os.environ, "PATH": SYSTEM_PATH, **env})
+        return self
+
+    def done(self) -> bool:
+        return True
+
+    def stop(self) -> None:
+        """It has ended."""
+
+    def wait(self) -> Outcome:
+        status, output, errors, _ = self._result
+        return Outcome(124 if status is None else status, output + errors)
+
+
+def tools(patient: Patient) -> Iterator[Advice]:
+    profile, sweep = patient.settings.profile, patient.config.sweep
+    if not patient.is_compute_node:
+        what = "the sweep's tools and slurmd's limits are unchecked"
+        yield Advice(UNKNOWN, "sweep.tools", what, "run gate doctor on a compute node too")
+        return
+    if not profile or not profile.devices:
+        return
+    try:
+        station = survey(_Here(), sweep.get("tools"))
+    except GateError as error:
+        yield Advice(UNKNOWN, "sweep.tools", str(error), "run ib_write_bw --help, and see whether it ends")
+        return
+    skipped = sweep.get("skip", ())
+    for tool, (package, step) in _TOOLS.items():
+        if tool in station.tools or step in skipped or not (profile.rails if "ib_" in tool else profile.gpus):
+            continue
+        fix = f'install {package}, or in {patient.setup.config}, under [sweep.tools]: {tool} = "/PATH/{tool}"'
+        loss = f"leaves out its {step} step" if step else "can prove no rail, and so resumes no node"
+        yield Advice(
+            WARN if step else patient.if_enforcing, "sweep.tools", f"without {tool} the sweep {loss}", fix
+        )
+    perftest = station.tools.get("ib_write_bw")
+    has_cuda = ("ib_write_bw", "--use_cuda_bus_id") in station.options
+    if perftest and not has_cuda and profile.gpus and profile.rails and "gpu-memory" not in skipped:
+        what = f"{perftest} was built without CUDA, so the path from a GPU's memory to its rail goes untested"
+        fix = "build perftest with: ./configure CUDA_H_PATH=/usr/local/cuda/include/cuda.h"
+        yield Advice(WARN, "sweep.cuda", what, fix)
+
+
+def memlock(patient: Patient) -> Iterator[Advice]:
+    profile = patient.settings.profile
+    if not (patient.is_compute_node and profile and profile.rails):
+        return
+    limit = patient.processes.memlock if patient.processes else None
+    if limit is None:
+        what = "slurmd's limit on locked memory could not be read"
+        yield Advice(UNKNOWN, "host.memlock", what, "run gate doctor as root while slurmd runs")
+    elif limit != UNLIMITED:
+        what = f"slurmd may lock only {limit >> 10} KiB, so jobs and the sweep can fail to register buffers"
+        fix = "systemctl edit slurmd, and under [Service]: LimitMEMLOCK=infinity; then restart slurmd"
+        yield Advice(PROBLEM, "host.memlock", what, fix)
+
+
+def last_sweeps(patient: Patient) -> Iterator[Advice]:
+    path, ends = patient.config.database(patient.setup.state_dir), {}
+    if os.path.exists(path):
+        try:
+            with open_database(path) as database:
+                query = "SELECT kind, max(ended) FROM sweeps WHERE ended IS NOT NULL GROUP BY kind"
+                ends = dict(database.execute(query).fetchall())
+        except GateError as error:
+            yield Advice(UNKNOWN, "sweep.recent", str(error), "run gate doctor as root")
+            return
+    if not ends:
+        if not patient.is_compute_node:
+            what = "no sweep has run on this host; without one, repaired nodes stay drained"
+            yield Advice(WARN, "sweep.recent", what, f"on one host: {_TIMERS}")
+    elif time.time() - (last := max(ends.values())) > _SWEEP_HOURS * 3600:
+        what = f"the last sweep ended at {iso_time(last)}, so repaired nodes stay drained"
+        yield Advice(patient.if_enforcing, "sweep.recent", what, _TIMERS)
+    elif time.time() - ends.get("patrol", time.time()) > _PATROL_DAYS * 86400:
+        what = f"the last patrol ended at {iso_time(ends['patrol'])}, so slow rails go unnoticed"
+        yield Advice(WARN, "sweep.recent", what, _TIMERS)
