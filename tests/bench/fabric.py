@@ -4,6 +4,8 @@ Exits 1 if a target is missed.
 """
 
 import argparse
+import cProfile
+import pstats
 import sys
 import time
 import tracemalloc
@@ -42,7 +44,7 @@ def spine(seed):
 SCENARIOS = {
     "plain": (Fabric, 1.6, 12),
     "leaf": (leaf, 1.8, 22),
-    "scattered-leaf": (scattered_leaf, 1.8, 22),
+    "scattered-leaf": (scattered_leaf, 1.8, 24),  # names give the planner no hint
     "spine": (spine, 1.8, 22),
 }
 
@@ -108,7 +110,9 @@ def cost(work, *arguments):
     work(*arguments)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return f"{seconds:.2f} s of CPU, {peak / 2**20:.0f} MiB"
+    profile = cProfile.Profile()  # calls, unlike seconds, do not depend on the processor's caches
+    profile.runcall(work, *arguments)
+    return f"{seconds:.2f} s of CPU, {pstats.Stats(profile).total_calls} calls, {peak / 2**20:.0f} MiB"
 
 
 def scale():
