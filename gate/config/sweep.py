@@ -19,7 +19,7 @@ class SweepSettings(NamedTuple):
 
     budget: float = 2 * 3600
     share: int | str = "25%"
-    max_pairs: int = 32
+    max_pairs: int = 64
     job_time: float = 15 * 60
     start_wait: float = 90
     partner_wait: float = 8 * 60

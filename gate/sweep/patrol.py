@@ -1,7 +1,8 @@
-"""Tests nodes that are in service, a wave at a time, and drains those that the figures convict."""
+"""Tests nodes that are in service, a round at a time, and drains those that the figures convict."""
 
 from __future__ import annotations
 
+import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,9 @@ from typing import Any
 from gate import actions
 from gate.model.errors import GateError
 from gate.model.finding import DRAINING, Finding
-from gate.model.reason import reason_for
+from gate.model.reason import Reason, encode, reason_for
+from gate.model.settings import Settings
+from gate.node.programs import run, site_environment
 from gate.policy import proof
 from gate.policy.proof import BANDWIDTH, GPU_COPY, Trial
 from gate.store.journal import new_id
@@ -26,6 +29,8 @@ from gate.sweep.threads import each
 CHECK = "link.bandwidth"
 # Partners that are drawn in to decide about suspects; blame needs about seven nodes.
 _MOST_WITNESSES = 16
+_RETEST_SHARE = 0.2
+_ON_DRAIN_SECONDS = 10
 
 
 class Patrol:
@@ -118,10 +123,19 @@ class Patrol:
             broken = (f"rail {t.rail}: {t.why}" for t in runs if t.status not in ("ok", "failed"))
             self._strike(nodes, next(broken, why))
 
-    def _rounds(self, deadline: float) -> None:
+    def _next_round(self) -> list[Pairing]:
+        at_hand = self.bench.idle([node for node in self.admitted if node not in self.dropped])
+        return next_round(at_hand, self.rails, self.measurements, self.marks, self.seed)
+
+    def _rounds(self, deadline: float, newcomers: Sequence[str] = (), last_call: float = 0) -> None:
+        """Until last_call, newcomers fill the room that retests leave in a round."""
+        waiting = list(newcomers)
         while not self._is_over(deadline):
-            at_hand = self.bench.idle([node for node in self.admitted if node not in self.dropped])
-            pairings = next_round(at_hand, self.rails, self.measurements, self.marks, self.seed)
+            pairings = self._next_round()
+            while waiting and (room := self.width - 2 * len(pairings)) > 0 and not self._is_over(last_call):
+                self.admitted.update(dict.fromkeys(waiting[:room]))
+                del waiting[:room]
+                pairings = self._next_round()
             if not pairings:
                 return
             each(lambda pairing: self._test(pairing, deadline), pairings, self.width // 2)
@@ -143,16 +157,24 @@ class Patrol:
             self._rounds(deadline)
 
     def patrol(self, nodes: Sequence[str], deadline: float) -> None:
-        """No wave starts that would leave no time for its retests, and no pair starts after the budget."""
-        longest = 0.0
-        waiting = [node for node in nodes if node not in self.admitted]
-        for start in range(0, len(waiting), self.width):
-            began = time.monotonic()
-            if self._is_over(deadline - longest):
-                return
-            self.admitted.update(dict.fromkeys(waiting[start : start + self.width]))
-            self._rounds(deadline)
-            longest = max(longest, time.monotonic() - began)
+        """No pair starts after the deadline, and the end of the time is kept for retests."""
+        last_call = deadline - _RETEST_SHARE * max(deadline - time.monotonic(), 0)
+        self._rounds(deadline, [node for node in nodes if node not in self.admitted], last_call)
+
+    def _tell_site(self, node: str, settings: Settings, finding: Finding, reason: Reason) -> None:
+        record: dict[str, Any] = {
+            "id": reason.fields["id"],
+            "node": node,
+            "time": time.time(),
+            "hook": "sweep",
+            "job": None,
+        }
+        record.update(profile=self.team.profile.name, verdict="fail", action="drained", reason=encode(reason))
+        document = json.dumps({"schema": 1, **record, "findings": [finding.as_json()]})
+        result = run(settings.on_drain, _ON_DRAIN_SECONDS, site_environment(node), document)
+        if result.status != 0:
+            words = result.errors.strip()[-200:] or f"exit status {result.status}"
+            self.bench.problems.append(f"on_drain failed for {node}: {words}")
 
     def _drain(self, node: str, charges: Sequence[Accusation]) -> Conclusion:
         settings, rail = self.team.config.settings_for(node), charges[0].rail
@@ -168,6 +190,8 @@ class Patrol:
         reason = reason_for(finding, "sweep", None, len(charges) - 1, self._boots[node], new_id())
         outcome = actions.drain(self.bench.slurm, node, settings, reason)
         if outcome.action == "drained":
+            if settings.on_drain:
+                self._tell_site(node, settings, finding._replace(severity=settings.level(CHECK)), reason)
             return Conclusion(node, "drained", why)
         return Conclusion(
             node, "suspect", f"{why}; not drained: {outcome.why or 'the gate holds it already'}"

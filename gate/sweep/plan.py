@@ -177,7 +177,7 @@ class _Planner:
             share.drained.append(Subject(state, reason))
 
     def by_age(self, nodes: list[str]) -> list[str]:
-        """Of those that one sweep tested, neighbours in the list are tonight's pairs, since waves are cut from it."""
+        """Of those that one sweep tested, neighbours in the list are tonight's pairs: the patrol takes its head."""
 
         def last_sweep(node: str) -> int:
             return self.tested.get(node, LastTest()).sweep

@@ -69,8 +69,10 @@ class Agent:
     def _listen(self) -> None:
         stdout, pending, beat = self._srun.process.stdout, b"", time.monotonic()
         assert stdout
+        poller = select.poll()
+        poller.register(stdout, select.POLLIN)
         while True:
-            if select.select([stdout], [], [], _HEARTBEAT_SECONDS)[0]:
+            if poller.poll(_HEARTBEAT_SECONDS * 1000):
                 received = os.read(stdout.fileno(), 1 << 20)
                 if not received:
                     break

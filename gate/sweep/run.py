@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import resource
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -199,6 +200,8 @@ def sweep(setup: Setup, order: Order, progress: Progress) -> dict[str, Any]:
     config = setup.load()
     if os.geteuid():
         raise GateError("a sweep takes root: only root's job passes the prolog of a drained node")
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each node in a test takes several descriptors
     with closing(Locks(config.database(setup.state_dir))) as locks:
         return _Sweep(setup, config, order, locks, progress).run()
 

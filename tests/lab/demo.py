@@ -8,8 +8,9 @@ import sys
 import textwrap
 
 from tests.lab import faults
-from tests.lab.gated import BIN, OTHER_RAIL, RAIL, GatedCluster
+from tests.lab.gated import BIN, OTHER_RAIL, RAIL
 from tests.lab.slurm import USER, wait_for
+from tests.lab.swept import HEAD, SweptCluster
 
 JOB = 'echo "the script ran on $SLURM_JOB_NODELIST"'
 
@@ -21,8 +22,9 @@ def say(text):
 def show(lab, name, *argv, node="n1"):
     """Runs a command of Slurm or of the gate, and prints it as typed, with its output."""
     ours = name.startswith("gate")
-    print(f"\n{node if name == 'gate' else 'head'}$ {shlex.join([name, *argv])}")
-    env = {**lab.gate_env, "SLURMD_NODENAME": node, "COLUMNS": str(shutil.get_terminal_size((120, 24))[0])}
+    node = node if name == "gate" else HEAD
+    print(f"\n{node}$ {shlex.join([name, *argv])}")
+    env = {**lab.sweep_env, "SLURMD_NODENAME": node, "COLUMNS": str(shutil.get_terminal_size((120, 24))[0])}
     done = lab.run(BIN / name if ours else name, *argv, env=env, check=not ours)
     print(textwrap.indent((done.stdout + done.stderr).rstrip(), "  "), flush=True)
     if done.returncode > 1:
@@ -74,14 +76,26 @@ def report(lab):
     show(lab, "gate-report")
 
 
-CHAPTERS = [healthy_cluster, bad_node_at_job_start, errors_during_a_job, report]
+def repair_and_resume(lab):
+    say("The NIC of n2 is reseated. The cable of n3 is changed too, but for one that carries half the rate.")
+    faults.narrow(lab.tree("n2"), RAIL, width=16)
+    lab.behave("n3", devices={"mlx5_1": {"gbps": 190}})
+    say("The sweep tests each rail alone, inside a reservation. Stand-ins play ib_write_bw and ib_write_lat.")
+    show(lab, "gate-sweep", "--drained")
+    say("With a good cable, n3 gets its proof too.")
+    lab.behave("n3")
+    show(lab, "gate-sweep", "--nodes", "n3")
+    show(lab, "sinfo", "-o", "%N %T")
+
+
+CHAPTERS = [healthy_cluster, bad_node_at_job_start, errors_during_a_job, report, repair_and_resume]
 
 
 def main():
     say(
         "Starting munged, slurmctld and four slurmd. The daemons are real; the hardware is constructed files."
     )
-    with GatedCluster() as lab:
+    with SweptCluster() as lab:
         for number, chapter in enumerate(CHAPTERS, 1):
             say(f"=== {number}. {chapter.__name__.replace('_', ' ').capitalize()} ===")
             chapter(lab)

@@ -12,6 +12,9 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
+import psutil
+import pytest
+
 from gate.store.fleet import open_database
 from tests.lab import faults, standins
 from tests.lab.gated import BIN, RAIL, GatedCluster
@@ -87,19 +90,28 @@ class SweptCluster(GatedCluster):
                 process.kill()
 
     @contextmanager
-    def holding_tools(self, *nodes):
-        """Until the block ends, ib_write_lat waits on these nodes. Yields a function that waits for that."""
+    def holding_tools(self, *nodes, once=False):
+        """Until the block ends, ib_write_lat waits on these nodes, or only its first run does.
+
+        Yields a function that returns when one is waiting.
+        """
         tool, gate, sign = self.tools / "ib_write_lat", self.tools / "go", self.tools / "waiting"
-        waiting = f"touch {sign}; until [ -e {gate} ]; do sleep 0.1; done"
+        waiting = f"until [ -e {gate} ]; do sleep 0.1; done"
+        waiting = f"mkdir {sign} 2>/dev/null {'&&' if once else ';'} {waiting}"
         tool.unlink()
         script = f"case $SLURMD_NODENAME in {'|'.join(nodes)}) {waiting};; esac"
         write_script(tool, f'{script}\nexec {standins.PATHS["ib_write_lat"]} "$@"')
         yield lambda: wait_for(sign.exists, "the test to start")
         gate.touch()
 
-    def set_trap(self, script):
+    def set_trap(self, script, anyones=False):
         """Shell lines that run before each of the sweep's Slurm commands; $0 and $* are that command."""
-        write_script(self._trap, f'if [ "$SLURMD_NODENAME" = {HEAD} ]; then :\n{script}\nfi')
+        own = f'if [ "$SLURMD_NODENAME" = {HEAD} ]; then :\n{script}\nfi'
+        write_script(self._trap, script if anyones else own)
+
+    def tool_processes(self):
+        lines = (" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]))
+        return [line for line in lines if f"{self.tools}/" in line]
 
     def writes(self):
         """The sweep's Slurm commands that change something."""
@@ -117,3 +129,14 @@ class SweptCluster(GatedCluster):
 
 def results(output):
     return {row["node"]: (row["result"], row["why"]) for row in json.loads(output)["nodes"]}
+
+
+def cluster_fixture(nodes=4):
+    """As a test module's `shared_lab`, it makes the `lab` fixture a SweptCluster."""
+
+    @pytest.fixture(scope="module")
+    def shared_lab():
+        with SweptCluster(nodes=nodes) as lab:
+            yield lab
+
+    return shared_lab

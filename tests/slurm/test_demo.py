@@ -18,6 +18,10 @@ def test_the_demo_shows_what_it_tells(capsys):
         "gate-report",
         "pcie.width",
         "link.errors",
+        "resumed   n2",
+        "failed    n3: bandwidth on rail 1: 190 Gb/s",
+        "resumed   n3",
+        "n[1-4] idle",
     ]:
         assert text in rest
         rest = rest.partition(text)[2]
