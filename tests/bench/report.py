@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 
 from gate.model.reason import encode, reason_for
+from gate.scheduler.jobs import fold
 from tests.lab.sample_fleet import DAY, HOUR, RAILS, SampleFleet, on_rail, window
 from tests.lab.slurm import Cluster, program
 
@@ -39,17 +40,18 @@ sys.exit(status)"""
 class DrainedCluster(Cluster):
     """The drains are declared in slurm.conf: 2,000 calls of scontrol would take many minutes."""
 
-    def __init__(self, reasons, count):
+    def __init__(self, nodes, reasons):
         super().__init__(nodes=0)
-        self.reasons, self.count = reasons, count
+        self.declared_nodes, self.reasons = nodes, reasons
 
     def prepare(self):
         super().prepare()
-        where = f"NodeAddr=127.0.0.1 Port={self._free_port()}"  # nothing listens there
-        self.conf.append("SlurmdTimeout=0")
-        for node in (f"d{number}" for number in range(1, self.count + 1)):
-            drain = f'State=DRAIN Reason="{self.reasons[node]}"' if node in self.reasons else ""
-            self.conf.append(f"NodeName={node} {where} {drain}")
+        port = f"Port={self._free_port()}"  # nothing listens there
+        working = [node for node in self.declared_nodes if node not in self.reasons]
+        addresses = ",".join(["127.0.0.1"] * len(working))
+        self.conf += ["SlurmdTimeout=0", f"NodeName={fold(working)} NodeAddr={addresses} {port}"]
+        for node, reason in self.reasons.items():
+            self.conf.append(f'NodeName={node} NodeAddr=127.0.0.1 {port} State=DRAIN Reason="{reason}"')
 
 
 def findings_for(place):
@@ -84,7 +86,8 @@ def fill(sample):
 
 def measure(cluster, argv, env):
     command = [sys.executable, "-S", "-c", MEASURE, *map(str, argv)]
-    done = subprocess.run(command, env={**cluster.env, **env}, capture_output=True, text=True, check=True)
+    done = subprocess.run(command, env={**cluster.env, **env}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
     return [float(figure) for figure in done.stderr.split()[-3:]], done.stdout
 
 
@@ -119,9 +122,9 @@ def show(count, state, figures):
 def run(count, runs):
     nodes = [f"d{number}" for number in range(1, count + 1)]
     reasons = reasons_for(nodes)
-    with DrainedCluster(reasons, count) as cluster:
+    with DrainedCluster(nodes, reasons) as cluster:
         sample = SampleFleet(cluster.work, nodes, int(time.time()))
-        sample.configure(f'slurm_bin = "{os.path.dirname(program("sinfo"))}"')
+        sample.configure(f'slurm_timeout = 100\nslurm_bin = "{os.path.dirname(program("sinfo"))}"')
         env = {"GATE_CONFIG": str(sample.config), "GATE_STATE_DIR": str(sample.database.parent)}
         kept = show(count, "none", compare(cluster, ["", "--json"], env, runs, len(reasons)))
         fill(sample)
@@ -137,7 +140,8 @@ def main():
     parser.add_argument("--runs", type=int, default=7)
     arguments = parser.parse_args()
     print(f"{'NODES':>6} {'DATABASE':<8} {'COMMAND':<30} {'WALL S':>7} {'CPU S':>7} {'MB':>6}")
-    return int(not all([run(count, arguments.runs) for count in arguments.nodes]))  # noqa: C419
+    kept = [run(count, arguments.runs) for count in arguments.nodes]
+    return int(not all(kept))
 
 
 if __name__ == "__main__":

@@ -148,12 +148,15 @@ class SampleFleet:
             f"ReservationName={name} StartTime={self.now - ago} Nodes={nodes} Flags=MAINT"
         )
 
-    def patrol(self, nights, noise=1.5):
-        """One sweep a night at 02:00, of every node that was in service."""
+    def patrol(self, nights, noise=1.5, leaf=()):
+        """One sweep a night at 02:00, of every node that was in service. `leaf` are nodes behind a slow switch."""
+        why = "fast with each other, slow with the others"
+        groups = [{"profile": "gpu8", "nodes": leaf, "rail": "3", "why": why}] if leaf else []
+        self.rails.update({(node, 3): [236] for node in leaf})
         chance, last = random.Random(1), self.now // DAY * DAY + 2 * HOUR
         for night in range(nights):
             time = last - (nights - 1 - night) * DAY
-            self.add("sweeps", night + 1, "patrol", time, time + HOUR, None)
+            self.add("sweeps", night + 1, "patrol", time, time + HOUR, json.dumps({"groups": groups}))
             for node in self.nodes:
                 state, _, since, _ = self.states[node]
                 if "drain" in state and since < time:
@@ -163,7 +166,7 @@ class SampleFleet:
                     course = self.rails.get((node, rail), ())
                     value = course[night - nights] if nights - night <= len(course) else FULL_SPEED
                     value += (chance.random() - 0.5) * 2 * noise
-                    judged = "proven" if value >= EXPECTED else "suspect"
+                    judged = "proven" if value >= EXPECTED else "undecided" if node in leaf else "suspect"
                     doubts += judged == "suspect"
                     self.add("rails", node, str(rail), night + 1, time, judged, value, EXPECTED)
                 result = ("suspect", "slow with two partners of three") if doubts else ("passed", None)
@@ -276,8 +279,7 @@ class SampleFleet:
             self.rails[node, chance.randrange(RAILS)] = chance.choice(
                 ([391, 388, 384, 379, 372, 366, 362], [340], [160])
             )
-        self.rails.update({(node, 3): [236] for node in self.nodes[416:448]})
-        self.patrol(nights)
+        self.patrol(nights, leaf=self.nodes[416:448])
         self.add("sweeps", nights + 1, "drained", self.now - 6 * HOUR, self.now - 6 * HOUR + 200, None)
         for node in (name[3], name[11]):
             self.add("outcomes", node, nights + 1, self.now - 6 * HOUR, "failed", "pcie.width is still there")

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from gate.model.finding import Finding
+from gate.sweep.leftovers import new_name
 from gate.sweep.locks import Locks
 from tests.lab.sample_fleet import DAY, HOUR, MINUTE, on_rail, window
 from tests.lab.slurm import write_script
@@ -104,6 +105,8 @@ def test_exit_code(story, argv, status):
         ("--job 12x", "not a job id"),
         ("--job 999", "know job 999"),
         ("--restart 1", "needs --job"),
+        ("gpu01 --peer gpu02", "needs --bundle"),
+        ("gpu[01-02] --bundle x.tar.gz", "for one node"),
         ("--json --csv", "--json does not go with --csv"),
         ("--job 4211 --check pcie", "--job does not go with --check"),
         ("--nccl-log /nowhere/job.out", "/nowhere/job.out: No such file"),
@@ -194,8 +197,27 @@ def test_a_fence_is_a_leftover_unless_a_sweep_holds_its_node(sample):
     running = sample.report("--exit-code")
     locks.close()
     killed = sample.report("--exit-code")
-    assert (running.code, running.out.splitlines()[0]) == (0, "A sweep is testing: 1 reservation on gpu01.")
-    assert killed.code == 1 and killed.out.startswith("Leftover of a killed sweep: 1 reservation on gpu01.")
+    assert (running.code, running.out.splitlines()[0]) == (0, "A sweep is testing gpu01.")
+    assert killed.code == 1 and killed.out.startswith(
+        "Leftover of a killed sweep on gpu01: reservation gate-sweep-pcie"
+    )
+
+
+def test_a_killed_sweeps_job_shows_without_a_reservation(sample):
+    sample.add("sweeps", 1, "drained", sample.now - HOUR, None, None)
+    write_script(sample.save().folder / "bin/squeue", f"echo '31|PENDING||{new_name(str(sample.database))}'")
+    assert sample.json()["fences"] == [{"kind": "job", "name": "31", "nodes": "", "leftover": True}]
+
+
+def test_a_slow_fabric_shows_although_nobody_is_drained(sample):
+    sample.patrol(1)
+    found = {"profile": "gpu8", "rail": "3", "why": "slow"}
+    body = json.dumps(
+        {"groups": [{**found, "nodes": sample.nodes[:8]}], "slow_rails": [{**found, "rail": "4"}]}
+    )
+    sample.add("sweeps", 1, "patrol", sample.now - HOUR, sample.now, body)
+    for shown in (sample.save().report().out, sample.report("--rails").out):
+        assert "Slow fabric on rail 3, gpu[01-08]: slow" in shown and "rail 4, all of profile gpu8" in shown
 
 
 def test_slurm_alone_is_enough(sample, monkeypatch):

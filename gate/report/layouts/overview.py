@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Callable
 
-from gate.report.layouts.parts import far_end, figure
+from gate.report.layouts.parts import far_end, figure, slow_fabric
 from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, fold, minute, span
 
 _WIDEST_SET = 18
 _FAR_ENDS = 4
+_FENCES_NAMED = 16
 _FENCES = {
-    True: ("Leftover of a killed sweep: {}. The next gate-sweep cleans up.", "bad"),
-    False: ("A sweep is testing: {}.", ""),
-    None: ("Reserved by a sweep, which runs or was killed: {}.", "warn"),
+    True: ("Leftover of a killed sweep on {nodes}: {names}. The next gate-sweep cleans up.", "bad"),
+    False: ("A sweep is testing {nodes}.", ""),
+    None: ("A sweep, running or killed, has reserved {nodes}: {names}.", "warn"),
 }
 _COLUMNS = (
     *("kind", "node", "state", "owner", "check", "name", "device", "hop", "rail", "observed", "expected"),
@@ -46,8 +47,11 @@ def notices(document: Document) -> Iterator[Block]:
         )
     for leftover, (text, tone) in _FENCES.items():
         if fences := [fence for fence in document["fences"] if fence["leftover"] is leftover]:
+            names = [f"{fence['kind']} {fence['name']}" for fence in fences[:_FENCES_NAMED]]
+            names += [f"{len(fences) - len(names)} more"] * (len(fences) > len(names))
             nodes = fold(fence["nodes"] for fence in fences if fence["nodes"])
-            yield Words(text.format(f"{counted(len(fences), 'reservation')} on {nodes}"), tone)
+            yield Words(text.format(nodes=nodes or "no node", names=", ".join(names)), tone)
+    yield from slow_fabric(document)
 
 
 def _summary(document: Document) -> Words:
@@ -132,7 +136,10 @@ def _drained_row(group: list[Document], events: dict[int, Document]) -> list[Cel
     if first["owner"] == "gate":
         fault = Words(_fault(group), "bad")
         notes += _evidence(group, events)
-        notes += [Words(f"Held: {why}", "warn") for why in _distinct(group, lambda entry: entry["held"])[:1]]
+        notes += [
+            Words(f"Held: {why.partition(';')[0]}", "warn")
+            for why in _distinct(group, lambda entry: entry["held"])[:1]
+        ]
         whys = _distinct([sweep for sweep in sweeps if sweep["result"] != "held"], lambda sweep: sweep["why"])
         notes += [f"Sweep: {why}" for why in whys if len(whys) == 1]
         notes += _next(group, events)

@@ -24,6 +24,14 @@ def by_eight(rails: Sequence[str]) -> list[Sequence[str]]:
     return [rails[start : start + _RAILS_A_TABLE] for start in range(0, len(rails), _RAILS_A_TABLE)]
 
 
+def slow_fabric(document: Document) -> Iterator[Block]:
+    for each in document["fabric"]:
+        nodes = each["nodes"] or f"all of profile {each['profile']}"
+        yield Words(
+            f"Slow fabric on rail {each['rail']}, {nodes}: {each['why']}. Nobody is drained for it.", "warn"
+        )
+
+
 def unseen(document: Document) -> Iterator[Block]:
     if document["unseen"]:
         yield Heading("Could not see")

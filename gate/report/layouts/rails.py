@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gate.report.layouts.parts import MOST_NODES, by_eight, far_end, figure
+from gate.report.layouts.parts import MOST_NODES, by_eight, far_end, figure, slow_fabric
 from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, minute, natural
 
 _NIGHTS_SHOWN = 10
@@ -95,6 +95,7 @@ def _trends(document: Document, everything: bool) -> Iterator[Block]:
 
 def blocks(document: Document, everything: bool) -> Iterator[Block]:
     yield summary(document)
+    yield from slow_fabric(document)
     yield from _matrix(
         [cell for cell in document["cells"] if cell["in_last_sweep"] or everything], everything
     )

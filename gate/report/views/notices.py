@@ -1,7 +1,8 @@
-"""What limits the gate just now: caps that are reached, pauses, and the sweep's reservations."""
+"""What concerns more than one node: caps that are reached, pauses, the sweep's reservations, a slow fabric."""
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 
@@ -11,10 +12,10 @@ from gate.model.text import iso_time
 from gate.policy import markers
 from gate.policy.cap import ahead_of, cap_for
 from gate.policy.ownership import our_reason
-from gate.report.page import Document
+from gate.report.page import Document, fold
 from gate.report.selection import Selection
 from gate.report.sources import Sources
-from gate.scheduler.jobs import unfold
+from gate.scheduler.jobs import SweepJob, unfold
 
 
 def caps(sources: Sources, selection: Selection, spared: list[Document]) -> Iterator[Document]:
@@ -51,28 +52,45 @@ def pauses(sources: Sources, selection: Selection) -> list[Document]:
     ]
 
 
-def _leftovers(sources: Sources) -> set[str] | None:
+def _leftovers(sources: Sources) -> tuple[set[str], list[SweepJob]] | None:
     """Only the sweep's own host has its locks."""
     from gate.sweep.leftovers import find_leftovers
 
     try:
-        return {each.name for each in find_leftovers(sources.slurm, sources.database_path).reservations}
+        left = find_leftovers(sources.slurm, sources.database_path)
     except (GateError, OSError) as error:
         sources.unseen.append(f"whether a sweep is running: {error}")
         return None
+    return {each.name for each in left.reservations}, left.jobs
 
 
 def fences(sources: Sources, selection: Selection) -> list[Document]:
-    """leftover is null where the caller cannot tell."""
+    """The sweep's reservations, and the jobs of a killed one. leftover is null where the caller cannot tell."""
     ours = [each for each in sources.reservations if each.name.startswith(FENCE_PREFIX)]
-    left = _leftovers(sources) if ours and sources.database else None
+    unfinished = sources.first(
+        "SELECT 1 FROM sweeps WHERE ended IS NULL AND started > ?", sources.now - 86400
+    )
+    left = _leftovers(sources) if sources.database and (ours or unfinished) else None
+    found = [("reservation", each.name, each.nodes, left and each.name in left[0]) for each in ours]
+    found += [("job", job.id, job.nodes, True) for job in (left[1] if left else ())]
+    return [
+        {"kind": kind, "name": name, "nodes": nodes, "leftover": leftover}
+        for kind, name, nodes, leftover in found
+        if _touches(selection, nodes)
+    ]
+
+
+def fabric(sources: Sources, selection: Selection) -> list[Document]:
+    """What the last patrol found slow, and drained nobody for. nodes is null for a whole rail."""
+    row = sources.first("SELECT * FROM sweeps WHERE kind = 'patrol' AND body IS NOT NULL ORDER BY id DESC")
+    if not row or row["started"] < sources.recent or not selection.has_check("link.bandwidth"):
+        return []
+    body = json.loads(row["body"])
     return [
         {
-            "name": each.name,
-            "nodes": each.nodes,
-            **sources.dated(each.start),
-            "leftover": None if left is None else each.name in left,
+            "nodes": fold(each["nodes"]) if "nodes" in each else None,
+            **{k: each[k] for k in ("profile", "rail", "why")},
         }
-        for each in ours
-        if _touches(selection, each.nodes)
+        for each in (*body.get("groups", ()), *body.get("slow_rails", ()))
+        if "nodes" not in each or any(map(selection.has_node, each["nodes"]))
     ]

@@ -37,6 +37,7 @@ def overview(sources: Sources, selection: Selection) -> Document:
         caps=list(notices.caps(sources, selection, [f for f in lists["spared"] if f["action"] == "capped"])),
         pauses=notices.pauses(sources, selection),
         fences=notices.fences(sources, selection),
+        fabric=notices.fabric(sources, selection),
         events=[{"id": id, **event} for id, event in enumerate(events) if id in met],
         **chosen,
     )

@@ -11,6 +11,7 @@ from gate.model.text import iso_time
 from gate.report.page import Document, natural
 from gate.report.selection import Selection
 from gate.report.sources import Sources
+from gate.report.views.notices import fabric
 
 _LEAST_NIGHTS = 4
 _NIGHTS_AN_END = 3
@@ -74,7 +75,7 @@ def _whole_rails(cells: list[Document], drop: float) -> Iterator[Document]:
 def rails_view(sources: Sources, selection: Selection) -> Document:
     last, options = _last_sweep(sources), sources.options
     if not last:
-        return sources.document("rails", sweep=None, nights=[], cells=[], rails=[])
+        return sources.document("rails", sweep=None, nights=[], cells=[], rails=[], fabric=[])
     query = (
         "SELECT id, started FROM sweeps WHERE started >= ? AND EXISTS (SELECT 1 FROM rails WHERE sweep = id)"
     )
@@ -100,6 +101,7 @@ def rails_view(sources: Sources, selection: Selection) -> Document:
         "rails",
         sweep={"id": last["id"], "kind": last["kind"], **sources.dated(last["started"], "started")},
         nights=nights,
+        fabric=fabric(sources, selection),
         cells=cells,
         rails=list(_whole_rails(cells, options["trend_drop"])),
     )

@@ -1,0 +1,130 @@
+"""From the command line to a view: which sources it needs, and which nodes are asked first."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from gate.config.setup import Setup
+from gate.config.values import parse_duration, parse_nodes
+from gate.model.errors import GateError
+from gate.report.layouts import job, nodes, overview, rails
+from gate.report.page import Block, Document, Sheet
+from gate.report.refresh import ask_far_ends, gated_nodes, note_gaps, one_wave, refresh
+from gate.report.selection import Selection, in_partitions, known_checks, known_nodes
+from gate.report.sources import Sources
+from gate.report.views.job import find_job, job_view, recorded_nodes
+from gate.report.views.nodes import nodes_view
+from gate.report.views.overview import needs_attention
+from gate.report.views.overview import overview as overview_view
+from gate.report.views.rails import rails_view
+from gate.scheduler.jobs import unfold
+
+
+class Answer(NamedTuple):
+    document: Document
+    blocks: Iterable[Block]
+    sheet: Sheet
+    trouble: bool  # for --exit-code
+
+
+class Inquiry:
+    def __init__(self, arguments: argparse.Namespace, setup: Setup, stack: ExitStack) -> None:
+        self.arguments, self.stack = arguments, stack
+        self.named = None if arguments.nodes is None else list(parse_nodes(arguments.nodes))
+        self.sources = Sources(setup, needs_config="config" in arguments)
+
+    def _select(self, needs_slurm: bool) -> Selection:
+        arguments, sources, chosen = self.arguments, self.sources, self.named
+        checks = known_checks(arguments.check) if arguments.check else None
+        ages = [
+            None if age is None else parse_duration(age)
+            for age in (arguments.older_than, arguments.newer_than)
+        ]
+        sources.ask_slurm(needs_slurm or bool(arguments.partition))
+        sources.open_database(self.stack)
+        if chosen:
+            known_nodes(sources, chosen)
+        if arguments.partition:
+            chosen = in_partitions(sources, arguments.partition, chosen)
+        return Selection(None if chosen is None else dict.fromkeys(chosen), checks, *ages)
+
+    def _refresh(self, names: list[str], hurry: bool = False) -> bool:
+        """Whether the caller may, and wants to."""
+        arguments, sources = self.arguments, self.sources
+        refreshed = not arguments.no_refresh and refresh(sources, names, hurry and not arguments.refresh)
+        if arguments.refresh and not refreshed:
+            raise GateError(f"--refresh takes the config, and write access to {sources.database_path}")
+        sources.open_database(self.stack)
+        note_gaps(sources, names)
+        return refreshed
+
+    def _whole_fleet(self) -> Selection:
+        selection = self._select(needs_slurm=True)
+        self._refresh([node for node in gated_nodes(self.sources) if selection.has_node(node)], hurry=True)
+        return selection
+
+    def _windows(self, asked: str) -> Document:
+        sources = self.sources
+        state = find_job(sources, asked)
+        id = state.id if state else asked
+        known = [*unfold(state.nodes if state else ""), *recorded_nodes(sources, id), *(self.named or ())]
+        # Without accounting, only the journals know where an old job ran, and one of them does not know all.
+        if not state and not self.named:
+            known += one_wave(sources, gated_nodes(sources))
+        self._refresh(list(dict.fromkeys(known)))
+        if not (state or recorded_nodes(sources, id) or self.arguments.nccl_log):
+            why = "".join(f"\ncould not see {text}" for text in sources.all_unseen())
+            hint = f"name its nodes, as in gate-report NODESET --job {id}"
+            raise GateError(f"neither Slurm nor the fetched journals know job {id}; {hint}{why}")
+        return job_view(sources, id, state, self.arguments.restart)
+
+    def _job(self) -> Answer:
+        from gate.report.views import nccl
+
+        arguments, sources = self.arguments, self.sources
+        log = nccl.read_logs(arguments.nccl_log) if arguments.nccl_log else None
+        sources.open_database(self.stack)
+        view = (
+            self._windows(arguments.job) if arguments.job else {"job": None, "cells": [], "conclusions": []}
+        )
+        followed = nccl.follow(sources, log, view["cells"]) if log else None
+        view = {**view, **sources.document("job", nccl=followed)}
+        trouble = any(each["kind"] not in ("nothing", "unknown") for each in view["conclusions"])
+        trouble = trouble or bool(followed and followed["problems"])
+        return Answer(view, job.blocks(view, arguments.all), job.sheet(view), trouble)
+
+    def _rails(self) -> Answer:
+        view = rails_view(self.sources, self._select(needs_slurm=False))
+        weak = any(cell["falling"] or (cell["low"] and cell["in_last_sweep"]) for cell in view["cells"])
+        return Answer(
+            view, rails.blocks(view, self.arguments.all), rails.sheet(view), weak or bool(view["fabric"])
+        )
+
+    def _nodes(self) -> Answer:
+        selection = self._select(needs_slurm=False)
+        refreshed = self._refresh(list(selection.nodes or ()))
+        view = nodes_view(self.sources, selection, self.arguments.all)
+        if refreshed:
+            ask_far_ends(self.sources, view["nodes"])
+            view["unseen"] = self.sources.all_unseen()
+        return Answer(view, nodes.blocks(view, self.arguments.all), nodes.sheet(view), needs_attention(view))
+
+    def answer(self) -> Answer:
+        if self.arguments.job or self.arguments.nccl_log:
+            return self._job()
+        if self.arguments.rails:
+            return self._rails()
+        if self.named:
+            return self._nodes()
+        view = overview_view(self.sources, self._whole_fleet())
+        return Answer(view, overview.blocks(view), overview.sheet(view), needs_attention(view))
+
+    def page(self) -> str:
+        from gate.report.html import page
+
+        selection = self._whole_fleet()
+        asked = self._job().document if self.arguments.job or self.arguments.nccl_log else None
+        return page(self.sources, selection, asked, self.arguments.all)
