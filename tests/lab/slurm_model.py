@@ -38,6 +38,8 @@ class ModelCommands(Commands):
         return self.intercept(words, lambda: self.carry_out(*words))
 
     def carry_out(self, name, *arguments):
+        if name == "squeue":
+            return ""  # the model has no queue
         if name == "sinfo":
             end = arguments[-1].rpartition("reason:")[2]
             return "".join(
