@@ -27,7 +27,7 @@ def parse_nodes(listing: str, terminator: str) -> dict[str, NodeState]:
             base.rstrip("*"),
             tuple(flags),
             None if reason in _NO_VALUE else reason,
-            None if user in _NO_VALUE else user,
+            None if user in _NO_VALUE or reason in _NO_VALUE else user,  # 24.11 names root for no reason
             float(since) if since.isdecimal() else None,
             (*(nodes[name].partitions if name in nodes else ()), partition),
         )

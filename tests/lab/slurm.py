@@ -235,7 +235,11 @@ class Cluster:
 
     def job(self, job, field="State"):
         """One field of `squeue --Format`."""
-        return self.run("squeue", "-h", "-tall", f"-j{job}", f"-O{field}:").stdout.strip()
+        field = field.replace("AdminComment", "admin_comment")  # scontrol's name, and squeue's
+        done = self.run("squeue", "-h", "-tall", f"-j{job}", f"-O{field}:")
+        if "Invalid job format" in done.stderr:  # squeue still exits 0
+            raise RuntimeError(done.stderr)
+        return done.stdout.strip()
 
     def wait_job(self, job, states=ENDED):
         """Returns the job's state once it is one of `states`. An ended job's epilogs have run."""

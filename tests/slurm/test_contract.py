@@ -14,7 +14,7 @@ from gate.scheduler import survey
 from gate.scheduler.commands import Commands, SlurmError
 from gate.scheduler.library import LibrarySlurm
 from gate.scheduler.slurm import Slurm
-from tests.lab.slurm import Cluster
+from tests.lab.slurm import Cluster, wait_for
 from tests.lab.slurm_model import ModelCommands
 from tests.model.test_reason import EXAMPLE, reasons
 
@@ -125,6 +125,7 @@ def test_pyslurm_reads_what_sinfo_reads(slurm, monkeypatch):
         for node, cpus in (("n1", 1), ("n2", 4), ("n3", 1)):
             busy.wait_job(busy.submit("sleep 600", f"--nodelist={node}", f"--ntasks={cpus}"), ("RUNNING",))
         busy.drain("n3", EXAMPLE)
+        busy.run("scontrol", "update", "nodename=d1", "state=down", "reason=no slurmd")
         busy.run(
             "scontrol",
             "create",
@@ -135,6 +136,7 @@ def test_pyslurm_reads_what_sinfo_reads(slurm, monkeypatch):
             "nodes=n4",
             "flags=maint",
         )
+        wait_for(lambda: "maint" in busy.node("n4").state, "the reservation to begin")
         through_library, through_sinfo = slurm.fleet(), survey.fleet(slurm)
 
     def comparable(fleet):
