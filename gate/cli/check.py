@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
-from gate.cli.options import print_json
+from gate.cli.options import COULD_NOT_RUN, print_json
 from gate.config.setup import Setup
 from gate.fleet.status import check_with
 from gate.model.finding import Finding
@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "--full", action="store_true", help="add the health check's: NVML, processes, the site's own"
+    )
+    parser.add_argument(
+        "--nodes", metavar="NODESET", help="try the config on these nodes over ssh, before it is rolled out"
     )
 
 
@@ -43,7 +46,43 @@ def check_lines(document: dict[str, Any]) -> Iterator[str]:
     yield f"{document['node']}: {document['verdict']} ({devices}; {basis})"
 
 
+def _drain_lines(drain: dict[str, Any]) -> Iterator[str]:
+    cap, over = drain["cap"], drain["over_cap"]
+    yield f"Would drain {drain['count']} of the {drain['size']} nodes of profile {drain['profile']}: {drain['nodes']}"
+    limit = f"the cap of {cap['per_check']} for each check and {cap['in_all']} in all"
+    yield f"  That is beyond {limit}: {over} would stay in service." if over else f"  That is within {limit}."
+    if drain["observing"]:
+        yield f"  In observe mode, and so not drained before it enforces: {drain['observing']}"
+
+
+def _preview_lines(document: dict[str, Any]) -> Iterator[str]:
+    for group in document["groups"]:
+        *details, headline = check_lines({**group, "node": group["nodes"]})
+        yield from (headline, *(f"  {line}" for line in details))
+    yield from (f"{each['nodes']}: not checked: {each['why']}" for each in document["unreachable"])
+    for drain in document["drains"]:
+        yield from _drain_lines(drain)
+    if document["groups"] and not document["drains"]:
+        yield f"No node {'that answered ' * bool(document['unreachable'])}would be drained."
+
+
+def _preview(arguments: argparse.Namespace, setup: Setup) -> int:
+    from gate.config.values import parse_nodes
+    from gate.fleet.preview import preview
+    from gate.fleet.ssh import keep_patterns
+
+    keep_patterns(arguments)
+    document = preview(setup, list(parse_nodes(arguments.nodes)), arguments.full)
+    if arguments.json:
+        print_json(document)
+    else:
+        print("\n".join(map(printable, _preview_lines(document))))
+    return int(document["verdict"] == "fail") if document["verdict"] else COULD_NOT_RUN
+
+
 def run(arguments: argparse.Namespace, setup: Setup) -> int:
+    if arguments.nodes is not None:
+        return _preview(arguments, setup)
     document = check_node(setup, arguments.full)
     if arguments.json:
         print_json(document)

@@ -14,7 +14,7 @@ from typing import Any
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet.capture.archive import unpack
-from gate.fleet.capture.manifest import read_manifest
+from gate.fleet.capture.manifest import vouch_for
 from gate.fleet.capture.replay import named
 from gate.fleet.capture.tree import Tree
 from gate.fleet.ssh import ask, ask_one
@@ -35,9 +35,8 @@ def _received(node: str, answer: dict[str, Any]) -> tuple[bytes, Tree, str]:
         except (KeyError, TypeError, ValueError):
             raise GateError("it is garbled") from None
         tree = unpack(archive)
-        if not (manifest := read_manifest(tree)):
+        if not (manifest := vouch_for(tree)):
             raise GateError("it does not say whose it is")
-        manifest.config(node)
     return archive, tree, manifest.verdict
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import shlex
 import sysconfig
@@ -76,6 +77,13 @@ class _Worker(WorkerSsh):  # type: ignore[misc]
     SHELL_CLASS = _Client
 
 
+def keep_patterns(arguments: argparse.Namespace) -> None:
+    """A Setup has this host's name in place of %n, so a flag with one travels in the environment."""
+    for field, variable in _VARIABLES.items():
+        if "%n" in getattr(arguments, field, ""):
+            os.environ[variable] = getattr(arguments, field)
+
+
 def handed_on(setup: Setup) -> dict[str, str]:
     """This host's GATE_* settings for a node, where %n is still to be filled in."""
     usual = locate(node=setup.node)
@@ -95,6 +103,11 @@ def _command(config: Config, setup: Setup) -> list[str]:
     return ["env", *(f"{name}={value}" for name, value in settings.items()), "gate", "answer"]
 
 
+def require_ssh(config: Config) -> None:
+    if not config.fleet["fetch"]:
+        raise GateError("no node can be asked, since fetching is switched off")
+
+
 def ask(
     config: Config, setup: Setup, questions: Mapping[str, dict[str, Any]], seconds: float | None = None
 ) -> Iterator[tuple[str, dict[str, Any] | str]]:
@@ -105,12 +118,14 @@ def ask(
     task.set_info("connect_timeout", min(_CONNECT_SECONDS, seconds))
     task.set_info("ssh_user", fleet.get("ssh_user"))
     task.set_info("ssh_options", shlex.join([*fleet["ssh_options"], "-T"]))
+    # One question for all may hold a large config.
+    packed = {key: wire.pack(each) for key, each in {id(each): each for each in questions.values()}.items()}
     with tempfile.TemporaryFile() as spool:
         calls = {node: _Call(spool, seconds) for node in questions}
         for node, call in calls.items():
             words = shlex.join([*command, f"--node={node}"])
             worker = _Worker(node, call, seconds, command=words, stderr=True)
-            worker.write(wire.pack(questions[node]))
+            worker.write(packed[id(questions[node])])
             worker.set_write_eof()
             task.schedule(worker)
         try:
@@ -126,8 +141,7 @@ def ask(
 def ask_one(
     config: Config, setup: Setup, node: str, question: dict[str, Any], seconds: float | None = None
 ) -> dict[str, Any]:
-    if not config.fleet["fetch"]:
-        raise GateError(f"{node} cannot be asked: fleet.fetch is off")
+    require_ssh(config)
     ((_, answer),) = ask(config, setup, {node: question}, seconds)
     if isinstance(answer, str):
         raise GateError(f"{node}: {answer}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from voluptuous import In, Match
+from voluptuous import In, Match, Schema
 
 from gate import __version__
 from gate.config.cluster import Config
@@ -17,8 +17,10 @@ from gate.fleet.shapes import TIME, VERDICT, conform, maybe, shape
 from gate.fleet.wire import parse_json
 from gate.model.catalogue import SITE_PREFIX
 from gate.model.errors import GateError
+from gate.model.health import GpuHealth
 from gate.model.profile import Device
 from gate.model.settings import Settings
+from gate.node.recorded import RECORDED
 
 CAPTURE_VERSION = 1
 MANIFEST = "capture.json"
@@ -83,16 +85,44 @@ def portable(settings: Settings) -> dict[str, Any]:
     }
 
 
+def _document(tree: Tree, path: str) -> Any:
+    try:
+        return parse_json(tree[path].data)
+    except ValueError as error:
+        raise GateError(f"{path} is garbled: {error}") from None
+
+
 def read_manifest(tree: Tree) -> Manifest | None:
     """None for a bare tree."""
     if MANIFEST not in tree:
         return None
-    try:
-        document = parse_json(tree[MANIFEST].data)
-    except ValueError as error:
-        raise GateError(f"{MANIFEST} is garbled: {error}") from None
+    document = _document(tree, MANIFEST)
     version = document.get("version") if isinstance(document, dict) else None
     if version != CAPTURE_VERSION:
         raise GateError(f"it has version {str(version)[:20]}, and this release reads {CAPTURE_VERSION}")
     document = conform(_SHAPE, document, MANIFEST)
     return Manifest(*(document[key] for key in Manifest._fields))
+
+
+_COUNT = maybe(number(-1, whole=True))
+_HEALTH = {
+    **dict.fromkeys(GpuHealth._fields, _COUNT),
+    **dict.fromkeys(("lost", "busy"), maybe(bool)),
+    **dict.fromkeys(("fabric", "serial"), maybe(str)),
+    "pids": [int],
+}
+_RECORDINGS = {
+    "nvml": Schema({str: _HEALTH}),
+    "processes": Schema({"services": [str], "memlock": _COUNT, "strays": [int]}, required=True),
+    "limits": Schema({str: str}),
+}
+
+
+def vouch_for(tree: Tree) -> Manifest | None:
+    """Refuses settings and recordings that the readers could not take."""
+    for name, recording in _RECORDINGS.items():
+        if (path := f"{RECORDED}/{name}.json") in tree:
+            conform(recording, _document(tree, path), path)
+    if manifest := read_manifest(tree):
+        manifest.config(manifest.node)
+    return manifest

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet.capture.archive import PACKED_LIMIT, below_top, unpack
-from gate.fleet.capture.manifest import MANIFEST, read_manifest
+from gate.fleet.capture.manifest import MANIFEST, read_manifest, vouch_for
 from gate.fleet.capture.tree import HUNG, Tree, build, folder_entries, lay_out
 from gate.model.errors import GateError
 
@@ -49,8 +49,7 @@ def read_capture(path: str) -> Tree:
         else:
             with open(path, "rb") as file:
                 tree = unpack(file.read(PACKED_LIMIT + 1))
-        if manifest := read_manifest(tree):
-            manifest.config(manifest.node)
+        vouch_for(tree)
     return tree
 
 

@@ -1,0 +1,106 @@
+"""What a config would do to the fleet, from each node's own checks under it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+
+from gate.config.cluster import Config
+from gate.config.setup import Setup
+from gate.config.values import parse_nodes
+from gate.fleet.shapes import CHECK, conform, shape
+from gate.fleet.ssh import ask, require_ssh
+from gate.model.catalogue import rank
+from gate.model.errors import GateError
+from gate.model.finding import DRAINING
+from gate.policy.cap import cap_for
+
+Document = dict[str, Any]
+_ANSWER = shape({"check": CHECK})
+
+
+def _fold(nodes: Iterable[str]) -> str:
+    return str(NodeSet.fromlist(nodes, resolver=RESOLVER_NOGROUP))
+
+
+def _check_all(
+    setup: Setup, config: Config, nodes: list[str], full: bool
+) -> Iterator[tuple[str, Document | str]]:
+    """The config travels with the question, so the nodes need no copy, and each release reads it for itself."""
+    text = ""
+    if os.path.exists(setup.config):
+        with open(setup.config, encoding="utf-8-sig") as file:
+            text = file.read()
+    question = {"ask": "preview", "config": text, "full": full}
+    for node, answer in ask(config, setup, dict.fromkeys(nodes, question)):
+        try:
+            yield node, answer if isinstance(answer, str) else conform(_ANSWER, answer)["check"]
+        except GateError as error:
+            yield node, str(error)
+
+
+def _groups(results: dict[str, Document]) -> list[Document]:
+    """Like results as one, the worst first. Which GPUs happen to idle makes no difference."""
+    alike: dict[str, list[str]] = {}
+    for node, result in results.items():
+        findings = [finding for finding in result["findings"] if finding["severity"] != "info"]
+        shared = {key: value for key, value in {**result, "findings": findings}.items() if key != "node"}
+        alike.setdefault(json.dumps(shared), []).append(node)
+    groups = [
+        {"nodes": _fold(nodes), "count": len(nodes), **json.loads(text)} for text, nodes in alike.items()
+    ]
+    return sorted(
+        groups, key=lambda group: (("fail", "warn", "pass").index(group["verdict"]), -group["count"])
+    )
+
+
+def _drains(config: Config, results: dict[str, Document]) -> Iterator[Document]:
+    """For each profile, as if all of its nodes enforced and none were held yet."""
+    failing: dict[str, dict[str, str]] = {}
+    for node, result in results.items():
+        checks = [finding["check"] for finding in result["findings"] if finding["severity"] in DRAINING]
+        if checks and (profile := config.profile_for(node)):
+            failing.setdefault(profile.name, {})[node] = min(checks, key=rank)
+    for name, nodes in failing.items():
+        size = len(parse_nodes(config.profiles[name].nodes))
+        cap, held = cap_for(config.settings_for(next(iter(nodes))).max_drained, size), dict[str, str]()
+        for node, check in nodes.items():
+            if cap.has_room(held, check):
+                held[node] = check
+        yield {
+            "profile": name,
+            "size": size,
+            "nodes": _fold(nodes),
+            "count": len(nodes),
+            "observing": _fold(node for node in nodes if not config.settings_for(node).enforcing) or None,
+            "cap": cap._asdict(),
+            "over_cap": len(nodes) - len(held),
+        }
+
+
+def preview(setup: Setup, nodes: list[str], full: bool) -> Document:
+    """The verdict is null where no node fails and not all have answered."""
+    config = setup.load()
+    require_ssh(config)
+    answers = dict(_check_all(setup, config, nodes, full))
+    results = {node: answer for node, answer in answers.items() if isinstance(answer, dict)}
+    causes: dict[str, list[str]] = {}
+    for node, answer in answers.items():
+        if isinstance(answer, str):
+            causes.setdefault(re.sub(rf"\b{re.escape(node)}\b", "NODE", answer), []).append(node)
+    groups = _groups(results)
+    worst = groups[0]["verdict"] if groups else None
+    return {
+        "nodes": _fold(nodes),
+        "verdict": worst if worst == "fail" or not causes else None,
+        "groups": groups,
+        "drains": list(_drains(config, results)),
+        "unreachable": [
+            {"nodes": _fold(names), "count": len(names), "why": why} for why, names in causes.items()
+        ],
+    }
