@@ -2,7 +2,7 @@
 
 The hooks, the fence, its recovery, the sweep's verdict and the proof table are the real ones. Slurm is the model
 that tests/slurm/test_contract.py holds against the daemons, and the traffic tests follow what is really broken.
-GATE_STEPS sets the least number of steps.
+GATE_STEPS sets the least number of steps, and GATE_SEED where the seeds start.
 """
 
 import os
@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
+from gate import actions
 from gate.config.sweep import SweepSettings
 from gate.model.errors import GateError
 from gate.model.reason import decode
@@ -63,9 +64,9 @@ class Truth:
 
 
 class Cluster(RuleBasedStateMachine):
-    def __init__(self, fleet, seen):
+    def __init__(self, fleet, seen, outcomes):
         super().__init__()
-        self.fleet, self.model, self.seen = fleet, fleet.slurm, seen
+        self.fleet, self.model, self.seen, self.outcomes = fleet, fleet.slurm, seen, outcomes
         self.model.__init__(self.model.nodes)
         self.model.intercept = self.intercept
         self.slurm = Slurm(self.model)
@@ -144,14 +145,15 @@ class Cluster(RuleBasedStateMachine):
 
     def hook(self, truth, mishap, work):
         """Whether the hook failed. An undisturbed one must leave no known fault in service, but for the cap."""
+        self.outcomes.clear()
         failed = self.run("hook", mishap, work)
+        if {"drained", "held"}.intersection(self.outcomes):
+            truth.unsettled.clear()
+            truth.owed.clear()
         if failed is not None and self.calls <= (mishap or (0, 99))[1]:
             if self.in_service(truth) and (truth.standing or truth.owed):
-                assert self.cap_is_reached(), "promise 5: a fault was forgotten"
+                assert self.cap_is_reached(), f"promise 5: a fault was forgotten: {truth.node.records[-3:]}"
                 self.seen["capped"] += 1
-            if self.calls and decode(self.model.drained().get(truth.name)):
-                truth.unsettled -= truth.owed
-                truth.owed.clear()
         return failed
 
     def taken_room(self):
@@ -356,6 +358,14 @@ def test_the_promises(tmp_path, monkeypatch):
     fleet.configure(max_drained=PER_CHECK, cap_retry=0)
     for number in range(1, 5):
         fleet[number].record_facts("nvml", {GPU: {}, OTHER_GPU: {}})
+    outcomes, drain = [], actions.drain
+
+    def noted_drain(*arguments):
+        outcome = drain(*arguments)
+        outcomes.append(outcome.action)
+        return outcome
+
+    monkeypatch.setattr(actions, "drain", noted_drain)
     # Nothing blocks here, so the forks and waits would only cost time.
     monkeypatch.setattr(fence, "_JOB_END_SECONDS", 0)
     for module in ("node.reader", "node.nvml", "health"):
@@ -370,9 +380,10 @@ def test_the_promises(tmp_path, monkeypatch):
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    batch = 0
+    batch = int(os.environ.get("GATE_SEED", 0))
     while seen["steps"] < int(os.environ.get("GATE_STEPS", 2000)):
         batch += 1
-        run_state_machine_as_test(seed(batch)(lambda: Cluster(fleet, seen)), settings=rounds)
+        print("seed", batch)
+        run_state_machine_as_test(seed(batch)(lambda: Cluster(fleet, seen, outcomes)), settings=rounds)
     print(dict(seen))
     assert all(seen[each] for each in ("state=drain", "lost", "late", "killed", "capped", "resumed")), seen
