@@ -81,7 +81,9 @@ class _Inspector:
     def read(self, request: Request) -> Facts:
         """What blocked once is not read again, so that it costs the deadline only once."""
         seconds = max(self.ends - time.monotonic(), min(_SECOND_READ_SECONDS, self.settings.deadline))
-        facts = read_node(self.root, request._replace(skip=frozenset((*self.hung, *self.late))), seconds)
+        # A roll call must count the hung devices too, and has no use for the host's own files.
+        skip = frozenset([""] if request.roll_call else (*self.hung, *self.late))
+        facts = read_node(self.root, request._replace(skip=skip), seconds)
         self.hung.update(facts.hung)
         self.late.update(facts.late)
         self.paths += facts.paths

@@ -48,7 +48,7 @@ def _legs(device: Device, port: Port) -> Iterator[Finding | Unknown]:
         if device.legs:
             yield Unknown("link.state", device.address, f"the legs of {port.name} could not be read")
         return
-    if len(port.legs) < device.legs:
+    if len(port.legs) < device.legs and all(up is not None for _, up, _ in port.legs):
         yield device.finding("link.state", port.name, f"legs:{len(port.legs)}", f"legs:{device.legs}")
     fastest = max(speed or 0 for _, _, speed in port.legs)
     for netdev, up, speed in port.legs:

@@ -9,6 +9,7 @@ from gate.model.facts import Facts, Function
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 from gate.model.topology import is_gpu, place
+from gate.node.pci import is_address
 
 _NETWORK_CLASSES = (0x02, 0x0C)
 
@@ -110,7 +111,8 @@ def _new_addresses(survey: Facts, devices: dict[str, Device]) -> dict[str, str]:
 
 
 def _gone(survey: Facts, profile: Profile, device: Device) -> Finding | Unknown:
-    if survey.failure or any(function.id is None for function in survey.functions.values()):
+    unread = any(is_address(name) and name not in survey.functions for name in survey.late)
+    if survey.failure or unread or any(function.id is None for function in survey.functions.values()):
         return Unknown("device.missing", device.address, "not at its address, and the search for it failed")
     return device.finding("device.missing", survey.name(device, profile), "absent", "present")
 
@@ -125,8 +127,6 @@ def follow_devices(survey: Facts, profile: Profile) -> tuple[Profile, list[Findi
         for device in devices:
             if device.role == "gpu":  # its number stays, whichever others are gone
                 device = device._replace(name=survey.name(device, profile))
-            if device.address in survey.hung or device.address in survey.late:
-                moves.setdefault(device.address, device.address)
             if device.address and device.address not in moves:
                 changes.extend([] if device.role == "unused" else [_gone(survey, profile, device)])
                 continue

@@ -8,6 +8,8 @@ from gate.checks.link import shows_sdr
 from gate.model.facts import Facts, Function, Port
 from gate.model.topology import NEAR, distance, is_gpu
 
+_NETWORK_CLASS, _INFINIBAND_CLASS, _MELLANOX = 0x02, 0x020700, "15b3:"
+
 
 def gpus_of(survey: Facts) -> list[Function]:
     gpus = [f for f in survey.functions.values() if f.id and is_gpu(f.id[:4], f.class_code or 0)]
@@ -132,6 +134,18 @@ def _place(port: Port) -> str:
     return f"{port.name} port {port.number} ({port.address or 'no PCI address'})".lstrip()
 
 
+def _driverless(survey: Facts, roles: dict[str, str]) -> list[str]:
+    """Adapters that are made for RDMA, and of whose card nothing is learned."""
+    buses = {port.address[:-5] for port in with_unbound(survey) if port.address and port.key in roles}
+    return [
+        address
+        for address, function in survey.functions.items()
+        if address[:-5] not in buses
+        and (function.class_code or 0) >> 16 == _NETWORK_CLASS
+        and (function.class_code == _INFINIBAND_CLASS or (function.id or "").startswith(_MELLANOX))
+    ]
+
+
 def assign_roles(survey: Facts) -> tuple[dict[str, str], list[str]]:
     """Each port's role by its key, and what the admin should confirm."""
     layout = _Layout(survey)
@@ -144,7 +158,7 @@ def assign_roles(survey: Facts) -> tuple[dict[str, str], list[str]]:
         if port in rails:
             roles[port.key] = "rail"
         elif port.key not in roles:
-            notes.append(f"{port.address} has no RDMA device, and is left out. Is its driver loaded?")
+            continue
         elif port.active or port.state is None:  # what could not be read is not known to be unused
             roles[port.key] = "other"
             if port in doubtful:
@@ -154,6 +168,8 @@ def assign_roles(survey: Facts) -> tuple[dict[str, str], list[str]]:
                 )
         else:
             down.append(_place(port))
+    if driverless := _driverless(survey, roles):
+        notes.append(f"No RDMA device, and left out: {', '.join(driverless)}. Is the driver loaded?")
     if down:
         notes.append(
             f'Not up, and learned as "unused": {", ".join(down)}. '

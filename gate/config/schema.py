@@ -22,7 +22,7 @@ _LEVEL = one_of("fail", "drain", "warn", "off")
 
 
 def _version(value: Any) -> int:
-    if value != CONFIG_VERSION:
+    if number(1, whole=True)(value) != CONFIG_VERSION:
         raise Invalid(f"this release reads version {CONFIG_VERSION}, not {value!r}")
     return CONFIG_VERSION
 

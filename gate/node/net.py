@@ -8,13 +8,14 @@ from gate.node.source import Source
 
 NET = "sys/class/net"
 _SMALLEST_MTU = 68
+_UNKNOWN_SPEED = 2**32 - 1  # -1, printed without its sign
 # What mlx5 prints for an Ethernet mode that it has no InfiniBand name for.
 _PLACEHOLDER_RATE = (40.0, 4)
 
 
 def _gigabits(source: Source, netdev: str) -> float | None:
     speed = source.number(f"{NET}/{netdev}/speed")
-    return speed / 1000 if speed and speed > 0 else None
+    return speed / 1000 if speed and 0 < speed < _UNKNOWN_SPEED else None
 
 
 def _up(source: Source, netdev: str) -> bool | None:

@@ -12,6 +12,8 @@ DEVICES = "sys/bus/pci/devices"
 _SPEEDS = (2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0)
 _WIDTHS = (0, 1, 2, 4, 8, 12, 16, 32)
 _ALL_ONES_WIDTH = 63
+_HEX = "0123456789abcdef"
+_NUMA_NODES = range(-1, 1024)
 DATA_DIRECT = "15b3:2100"
 _NETWORK_CLASS = 0x02
 _DISPLAY_AND_ACCELERATOR_CLASSES = (0x03, 0x12)
@@ -43,8 +45,9 @@ def locate(source: Source, address: str) -> Function | None:
 
 
 def _id(source: Source, folder: str) -> str | None:
-    vendor, device = source.number(f"{folder}/vendor", 16), source.number(f"{folder}/device", 16)
-    return None if vendor is None or device is None else f"{vendor:04x}:{device:04x}"
+    vendor, device = source.text(f"{folder}/vendor") or "", source.text(f"{folder}/device") or ""
+    well_formed = len(vendor) == len(device) == 6 and vendor[:2] == device[:2] == "0x"
+    return f"{vendor[2:]}:{device[2:]}" if well_formed and not (vendor[2:] + device[2:]).strip(_HEX) else None
 
 
 def _speed(source: Source, path: str) -> float | None:
@@ -76,10 +79,11 @@ def _capability(source: Source, folder: str) -> dict[str, Any]:
 def identify(source: Source, function: Function) -> Function:
     """Adds what the kernel has cached; none of it touches the device."""
     folder = f"{DEVICES}/{function.address}"
+    numa = source.number(f"{folder}/numa_node")
     return function._replace(
         id=_id(source, folder),
         class_code=source.number(f"{folder}/class", 16),
-        numa=source.number(f"{folder}/numa_node"),
+        numa=numa if numa is not None and numa in _NUMA_NODES else None,
         asleep=source.text(f"{folder}/power/runtime_status") == "suspended",
     )
 

@@ -17,7 +17,7 @@ from gate.typed import Callable, NamedTuple
 # Time for the child to report what is stuck, once the deadline has passed.
 _REPORTING_SECONDS = 1.0
 # Arm has no CPU flag for a hypervisor.
-_GUEST_VENDORS = ("QEMU", "VMware, Inc.", "Xen")
+_GUEST_VENDORS = ("QEMU", "VMware, Inc.", "Xen", "OpenStack Foundation")
 _GUEST_PRODUCTS = ("Virtual Machine", "KVM", "OpenStack", "Google Compute Engine")
 
 

@@ -11,7 +11,6 @@ from gate.node.reader import Request
 from tests.lab import faults
 from tests.lab.catalogue import HEALTHY
 
-GARBAGE = b"\xff\xfe\x00 9e999 -1 GT/s: (\n" * 3
 KNOWN_TO_THE_KERNEL = ("vendor", "device", "class", "numa_node", "runtime_status")
 # Of two like devices, one is enough.
 SECOND = ("0000:2", "mlx5_1", "mlx5_bond_1", "ens1", "bond1", "rxe1", "rail1")
@@ -28,7 +27,8 @@ def unreadable(root, path):
 DAMAGE = {
     "missing": lambda root, path: faults.Change(root).remove(path),
     "empty": lambda root, path: faults.Change(root).write(path, b""),
-    "garbled": lambda root, path: faults.Change(root).write(path, GARBAGE),
+    "garbled": lambda root, path: faults.Change(root).write(path, b"\xff\xfe\x00GT/s:(\n"),
+    "absurd": lambda root, path: faults.Change(root).write(path, "9" * 30),
     "unreadable": unreadable,
 }
 

@@ -49,6 +49,13 @@ def test_the_right_device_is_missed_on_a_renumbered_machine(dell, by, gone):
     assert result.faults == {("device.missing", faults.renumbered(device, -by), None) for device in gone}
 
 
+def test_a_hung_device_is_found_at_its_new_address(dell):
+    with faults.hang(dell, Dell.RAILS[2]):
+        assert learned_before(dell, 1).prepend("deadline = 1").check().faults == {
+            ("device.hung", Dell.RAILS[2], None)
+        }
+
+
 def with_a_spare(path, up, bus):
     """Like a rail in model and place, on a switch of its own."""
     machine = machines.gpu_node(path, gpus=4)

@@ -87,6 +87,7 @@ def test_a_rail_on_the_wrong_switch_is_not_learned(dell):
         (faults.narrow, Dell.RAILS, f"The link above {RAIL} is learned at 32GT/s x8"),
         (faults.port_down, Dell.RAILS[:4], f'learned as "unused": mlx5_0 port 1 ({Dell.RAILS[0]})'),
         (faults.port_down, Dell.RAILS, f'learned as "unused": mlx5_0 port 1 ({Dell.RAILS[0]})'),
+        (faults.unbind, Dell.RAILS, f"No RDMA device, and left out: {', '.join(Dell.RAILS)}."),
         (faults.drop_gids, Dell.RAILS, "No rail has a routable RoCE v2 GID"),
     ],
 )
