@@ -18,6 +18,7 @@ from gate.fleet.ssh import ask_one
 from gate.node.programs import Started
 
 FOLDER = "{dir}"
+SCRATCH = "/var/tmp"  # /tmp may be memory
 OUTPUT_LIMIT = 4 << 20  # for each command
 FILES_LIMIT = 24 << 20  # for all of one call
 _SLACK_SECONDS = 30
@@ -61,7 +62,7 @@ def run_here(commands: Sequence[Sequence[str]], seconds: float) -> list[dict[str
     for name, *words in commands:
         program = shutil.which(name)
         if program:
-            folder = tempfile.mkdtemp(prefix="gate-", dir="/var/tmp")  # /tmp may be memory
+            folder = tempfile.mkdtemp(prefix="gate-", dir=SCRATCH)
             words = [word.replace(FOLDER, folder) for word in words]
         running.append(
             (Started(["env", "-C", folder, program, *words], seconds), folder) if program else None

@@ -71,12 +71,20 @@ def _hop(inspection: Inspection, device: Device, endpoint: Function, depth: int)
     }
 
 
-def pcie_paths(inspection: Inspection) -> list[dict[str, Any]]:
+def pcie_paths(inspection: Inspection, settings: Settings) -> list[dict[str, Any]]:
     """Each GPU's and gating port's hops, from the root port down. A missing device has none."""
     facts, profile = inspection.facts, inspection.profile
+    # The profile as judged has dropped those that are nowhere.
+    lost = {finding.device: finding.name for finding in inspection.findings if finding.observed == "absent"}
+    judged = {device.address for device in profile.devices}
+    gone = [
+        device._replace(name=lost[device.address])
+        for device in (settings.profile or profile).devices
+        if device.address in lost and device.address not in judged
+    ]
     paths = []
-    for device in (device for device in profile.devices if device.gates):
-        endpoint = facts.functions.get(device.address or "")
+    for device in (device for device in (*profile.devices, *gone) if device.gates):
+        endpoint = None if device in gone else facts.functions.get(device.address or "")
         hops = (
             [_hop(inspection, device, endpoint, at) for at in range(len(endpoint.chain))] if endpoint else []
         )
@@ -101,5 +109,5 @@ def node_status(setup: Setup, settings: Settings) -> dict[str, Any]:
         "check": _document(setup, settings, inspection),
         "faults": LedgerFile(setup.state_dir).read().as_json()["faults"],
         "boot": inspection.facts.boot,
-        "paths": pcie_paths(inspection),
+        "paths": pcie_paths(inspection, settings),
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import grp
+import math
 import os
 import sqlite3
 import sys
@@ -12,7 +13,6 @@ from gate.config.cluster import Config
 _NEWS = "(suspect OR action != 'none')"
 # A node's last outcome stays, however old: the patrol goes by it.
 _EXPIRED = (
-    "records WHERE time < :oldest AND node IN (SELECT node FROM nodes)",
     "drains WHERE ended < :oldest",
     "tests WHERE sweep IN (SELECT id FROM sweeps WHERE started < :oldest)",
     "rails WHERE sweep IN (SELECT id FROM sweeps WHERE started < :oldest)",
@@ -29,6 +29,19 @@ def trim_node(database: sqlite3.Connection, node: str, most: int) -> None:
         database.execute(f"DELETE FROM records WHERE rowid IN ({surplus})", (node, most))
 
 
+def _expire_records(database: sqlite3.Connection, oldest: float) -> None:
+    """A record that came after a younger one is dated by a clock that was wrong, and stays as long as that one."""
+    first_young = "SELECT min(rowid) FROM records WHERE node = ? AND time >= ?"
+    with_old = (
+        "SELECT node FROM nodes n WHERE EXISTS (SELECT 1 FROM records WHERE node = n.node AND time < ?)"
+    )
+    for (node,) in database.execute(with_old, (oldest,)).fetchall():
+        before = database.execute(first_young, (node, oldest)).fetchone()[0] or math.inf
+        database.execute(
+            "DELETE FROM records WHERE node = ? AND time < ? AND rowid < ?", (node, oldest, before)
+        )
+
+
 def _share(path: str, group: str) -> None:
     """An outage of the directory service must not stop a sweep, so this only complains."""
     try:
@@ -42,8 +55,10 @@ def _share(path: str, group: str) -> None:
 
 
 def tend(database: sqlite3.Connection, config: Config, now: float) -> None:
+    oldest = now - config.fleet["keep_days"] * 86400
     with database:
+        _expire_records(database, oldest)
         for rows in _EXPIRED:
-            database.execute(f"DELETE FROM {rows}", {"oldest": now - config.fleet["keep_days"] * 86400})
+            database.execute(f"DELETE FROM {rows}", {"oldest": oldest})
     if "read_group" in config.fleet:
         _share(database.execute("PRAGMA database_list").fetchone()[2], config.fleet["read_group"])

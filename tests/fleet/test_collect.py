@@ -4,8 +4,10 @@ import shutil
 import pytest
 
 from gate.fleet import wire
+from gate.store.journal import Journal
 from tests.lab import faults
 from tests.lab.fleet import BIN
+from tests.lab.subject import gate
 
 pytestmark = pytest.mark.system
 
@@ -100,3 +102,42 @@ def test_fetching_can_be_switched_off(fleet):
     assert fleet.fetch() == {}
     assert fleet.rows("SELECT * FROM nodes") == []
     assert "Accepted" not in (fleet.sshd.folder / "log").read_text()
+
+
+def test_a_record_that_is_rewritten_becomes_a_drain_and_a_damaged_one_holds_nothing_up(fleet, capsys):
+    faults.port_down(fleet.machines["n1"], "0000:14:00.0")
+    fleet.hook("prolog", "n1")
+    journal = Journal(str(fleet.state("n1")))
+    (record,) = journal.records()
+    record.update(action="pending", reason=f"gate:link.state mlx5_0 id={record['id']} v=1", node="n2")
+    journal.write(record, 100, 90)
+    (fleet.state("n1") / "journal/faults/00000000000000001-cut.json").write_text('{"id": "cu')
+    assert fleet.fetch("n1") == {}
+    assert "n1: damaged journal records were passed over: 1" in capsys.readouterr().err
+    assert fleet.rows("SELECT node, action FROM records") == [("n1", "pending")]
+
+    journal.write({**record, "action": "drained"}, 100, 90)
+    fleet.fetch("n1")
+    assert fleet.rows("SELECT node, action FROM records") == [("n1", "drained")]
+    assert fleet.rows('SELECT node, id, "check", ended FROM drains') == [
+        ("n1", record["id"], "link.state", None)
+    ]
+
+
+def test_healthy_nodes_are_captured_for_a_diff_of_then_and_now(fleet):
+    fleet.configure(capture_days=7)
+    faults.port_rate(fleet.machines["n2"], "0000:14:00.0")
+    fleet.fetch("n1", "n2")
+    faults.narrow(fleet.machines["n1"], "0000:14:00.0")
+    fleet.fetch("n1")
+    assert fleet.rows("SELECT node, verdict FROM captures") == [("n1", "pass")]
+
+    def differences(*words):
+        return [
+            (each["what"], each["suspect"])
+            for each in json.loads(gate("diff", "--json", *words).out)["differences"]
+        ]
+
+    assert differences("n1") == [("PCIe width", "x8")]
+    assert differences("n3", "n2") == [("rate", "200Gb/s 4X")]
+    assert "no healthy capture of n1 from before" in gate("diff", "n1", "--ago", "1d").err

@@ -66,7 +66,8 @@ def unpack(data: bytes) -> Tree:
     if len(data) > PACKED_LIMIT:
         raise GateError(f"it is larger than {PACKED_LIMIT >> 20} MiB")
     try:
-        with gzip.open(io.BytesIO(data)) as stream:
+        # Some browsers take the gzip off a download.
+        with io.BytesIO(data) if data[257:262] == b"ustar" else gzip.open(io.BytesIO(data)) as stream:
             plain = stream.read(SIZE_LIMIT + 1)
         if len(plain) > SIZE_LIMIT:
             raise GateError(f"it unpacks to more than {SIZE_LIMIT >> 20} MiB")

@@ -82,6 +82,11 @@ def labelled(text: str | None) -> dict[str, str]:
     }
 
 
+def kernel_parameters(line: str | None) -> list[str]:
+    """A quoted value may hold spaces, and what follows "--" is for init."""
+    return re.findall(r'(?:[^\s"]|"[^"]*")+', (line or "").partition(" -- ")[0])
+
+
 def vpd_fields(data: bytes) -> dict[str, str]:
     """The read-only keywords of an adapter's vital product data: PN is its part number, SN its serial."""
     fields = {}

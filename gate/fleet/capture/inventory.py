@@ -112,7 +112,7 @@ def _port(source: Source, port: Port) -> Iterator[Property]:
 
 def _kernel_parameters(text: str | None, node: str | None) -> Iterator[Property]:
     values: dict[str, list[str]] = {}
-    for key, _, value in (word.partition("=") for word in (text or "").partition(" -- ")[0].split()):
+    for key, _, value in (word.partition("=") for word in extras.kernel_parameters(text)):
         own = _NAMING.search(value) or node in re.split(r"[^\w-]", value)
         if not _PER_NODE.match(key):
             values.setdefault(key, []).append("its own" if own else value or "set")

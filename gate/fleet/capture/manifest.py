@@ -12,7 +12,7 @@ from gate.config.cluster import Config
 from gate.config.link_figures import format_link
 from gate.config.schema import CONFIG, GPU, PORT, PROFILE
 from gate.config.values import number
-from gate.fleet.capture.tree import FILE, Entry, Tree
+from gate.fleet.capture.tree import FILE, HUNG, LINK, Entry, Tree
 from gate.fleet.shapes import TIME, VERDICT, conform, maybe, shape
 from gate.fleet.wire import parse_json
 from gate.model.catalogue import SITE_PREFIX
@@ -119,7 +119,11 @@ _RECORDINGS = {
 
 
 def vouch_for(tree: Tree) -> Manifest | None:
-    """Refuses settings and recordings that the readers could not take."""
+    """Refuses what the readers could not take."""
+    for path, entry in tree.items():
+        # Only the reads of these have a deadline.
+        if entry.kind in (HUNG, LINK) and not path.startswith(("sys/", "proc/")):
+            raise GateError(f"{path!r} is a pipe or a link, outside sys and proc")
     for name, recording in _RECORDINGS.items():
         if (path := f"{RECORDED}/{name}.json") in tree:
             conform(recording, _document(tree, path), path)

@@ -94,8 +94,7 @@ class _Redactor:
 
     def command_line(self, text: str) -> str:
         words = []
-        # A quoted value may hold spaces, and what follows "--" is for init.
-        for word in re.findall(r'(?:[^\s"]|"[^"]*")+', text.partition(" -- ")[0]):
+        for word in extras.kernel_parameters(text):
             key, equals, _ = word.partition("=")
             if re.fullmatch(r"[\w.-]+" if equals else r"[a-z_]+", key):
                 words.append(word if _TUNING.match(key) or not equals else f"{key}={REDACTED}")

@@ -159,8 +159,8 @@ def machine_map(found: Evidence) -> Iterator[Block]:
     rows: list[list[Cell]] = []
     for part in parts:
         told = {each.what: each.value for each in part.properties}
-        details = {**part.identity, "firmware": told.get("firmware") or told.get("VBIOS")}
-        slot, state = details.pop("slot"), "" if part.state == PRESENT else part.state
+        details = {**part.identity, "slot": None, "firmware": told.get("firmware") or told.get("VBIOS")}
+        slot, state = part.identity["slot"], "" if part.state == PRESENT else part.state
         note = ", ".join(f"{key} {value}" for key, value in details.items() if value)
         numa = told.get("NUMA node")
         rows.append([part.name, part.address, None if numa in (None, -1) else str(numa), slot, state, note])
