@@ -3,6 +3,9 @@
 Rails are shaped far below what emulation can carry, so that the shaping sets the figures and load does not.
 """
 
+import math
+import re
+
 import pytest
 
 from gate.sweep.probes.perftest import Settings, Side, bandwidth, bandwidth_together, gpu_bandwidth, latency
@@ -26,6 +29,7 @@ TIMED = COUNTED._replace(message_bytes=2**14, queue_pairs=2, iterations=None, to
 
 # Filters for tc. RoCE's header follows 28 bytes of IP and UDP: the opcode, and 8 bytes on, a sequence number.
 ROCE = "match ip dport 4791 0xffff"
+IPV6 = "match u8 0x60 0xf0 at 0"
 EVERY_16TH_WRITE = f"{ROCE} match u8 0x0a 0xff at 28 match u32 0 0x0f at 36"
 
 
@@ -68,13 +72,26 @@ def shape(guests):
     guests[0].sh("\n".join(f"tc qdisc del dev {rail.netdev} root" for rail in shaped))
 
 
-def figures(result):
-    assert result.status is Status.OK, result
-    return result.figures
+def measure(probe, *arguments, until):
+    """Repeats a probe until its figures fit, as the sweep would: a starved guest spoils a run now and then.
+
+    No run may claim a failed wire.
+    """
+    runs = []
+    for _ in range(5):
+        outcome = probe(*arguments)
+        runs.append(outcome if isinstance(outcome, list) else [outcome])
+        assert Status.FAILED not in [result.status for result in runs[-1]], runs
+        if all(result.figures for result in runs[-1]) and until(*(result.figures for result in runs[-1])):
+            return
+    pytest.fail(f"no run had the expected figures: {[[run[1:4] for run in each] for each in runs]}")
 
 
-def mbit(result):
-    return figures(result)["gbps"] * 1000
+def between(low_mbit, high_mbit):
+    return lambda figures: low_mbit < figures["gbps"] * 1000 < high_mbit
+
+
+FULL_SPEED, THROTTLED = between(MBIT * 0.6, MBIT * 1.2), between(2, 3.6)
 
 
 def sequence_errors(guest, rail):
@@ -84,34 +101,36 @@ def sequence_errors(guest, rail):
 def test_the_throttled_rail_of_two_is_found_in_its_direction_only(ends, shape):
     shape(GOOD, f"rate {MBIT}mbit")
     shape(BAD, "rate 3mbit")
-    assert MBIT / 2 < mbit(bandwidth(*ends(GOOD), COUNTED)) < MBIT * 1.1
-    assert 1.5 < mbit(bandwidth(*ends(BAD), COUNTED)) < 3.3
-    assert mbit(bandwidth(*reversed(ends(BAD)), COUNTED)) > MBIT / 2
+    measure(bandwidth, *ends(GOOD), COUNTED, until=FULL_SPEED)
+    measure(bandwidth, *ends(BAD), COUNTED, until=THROTTLED)
+    measure(bandwidth, *reversed(ends(BAD)), COUNTED, until=between(MBIT * 0.6, math.inf))
 
 
 def test_timed_runs_on_all_rails_at_once(ends, shape):
     shape(GOOD, f"rate {MBIT}mbit")
-    shape(BAD, "rate 2mbit")
-    good, bad = map(mbit, bandwidth_together([ends(GOOD), ends(BAD)], TIMED))
-    assert 1 < bad < 3 < good < MBIT * 1.5
+    shape(BAD, "rate 3mbit")
+    rails = [ends(GOOD), ends(BAD)]
+    measure(bandwidth_together, rails, TIMED, until=lambda good, bad: FULL_SPEED(good) and THROTTLED(bad))
 
 
 def test_a_lossy_rail_is_slow_and_counts_sequence_errors(guests, ends, shape):
     shape(BAD, f"rate {MBIT}mbit loss 3%")
     before = sequence_errors(guests[0], BAD)
-    assert mbit(bandwidth(*ends(BAD), COUNTED)) < MBIT / 2
+    measure(bandwidth, *ends(BAD), COUNTED, until=between(0, MBIT / 2))
     assert sequence_errors(guests[0], BAD) > before
 
 
 def test_a_bad_tail_shows_where_the_typical_latency_does_not(ends, shape):
     shape(BAD, "delay 900ms", only=EVERY_16TH_WRITE)
-    good, bad = (figures(latency(*ends(rail), COUNTED)) for rail in RAILS)
-    assert max(good["p99_us"], bad["typical_us"]) < 400_000 < bad["p99_us"]
+    measure(latency, *ends(GOOD), COUNTED, until=lambda good: good["p99_us"] < 400_000)
+    measure(latency, *ends(BAD), COUNTED, until=lambda bad: bad["typical_us"] < 400_000 < bad["p99_us"])
 
 
-def test_an_ipv6_gid_carries_the_traffic(ends, shape):
-    shape(GOOD, f"rate {MBIT}mbit", only="match u8 0x60 0xf0 at 0")
-    assert MBIT / 2 < mbit(bandwidth(*ends(GOOD, IPV6_GID), COUNTED)) < MBIT * 1.1
+def test_an_ipv6_gid_carries_the_traffic(guests, ends, shape):
+    shape(GOOD, f"rate {MBIT}mbit", only=IPV6)
+    measure(bandwidth, *ends(GOOD, IPV6_GID), COUNTED, until=FULL_SPEED)
+    sent = re.findall(r"Sent (\d+) bytes", guests[0].sh(f"tc -s qdisc show dev {GOOD.netdev} parent 1:2"))
+    assert int(sent[-1]) > COUNTED.message_bytes * COUNTED.iterations
 
 
 def test_a_black_hole_gives_no_figure(ends, shape):

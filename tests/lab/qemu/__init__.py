@@ -43,13 +43,18 @@ def _own_files(root):
 
 def bring_up(guest, rail):
     """Also puts right a NIC that was removed and found again."""
-    n, host = rail.number, guest.address.rpartition(".")[2]
+    n, host = rail.number, int(guest.address.rpartition(".")[2])
+    # RDMA waits only a second for ARP, which a busy machine can miss.
+    peer, fixed = 3 - host, f"lladdr 02:00:00:00:0{n}:0{3 - host} dev {rail.netdev} nud permanent"
     guest.sh(f"""
         cd /sys/bus/pci/devices/{rail.nic}/virtio*/net
         ip link set * name {rail.netdev} mtu 4200 up
         rdma link add {rail.device} type rxe netdev {rail.netdev}
-        ip address add 10.0.{n}.{host}/24 dev {rail.netdev}
-        ip address add fd00:{n}::{host}/64 dev {rail.netdev} nodad
+        ip -batch - <<END
+            address add 10.0.{n}.{host}/24 dev {rail.netdev}
+            address add fd00:{n}::{host}/64 dev {rail.netdev} nodad
+            neighbour replace 10.0.{n}.{peer} {fixed}
+            neighbour replace fd00:{n}::{peer} {fixed}\nEND
     """)
 
 

@@ -58,7 +58,7 @@ def qemu_argv(name, host, kernel, initrd, shares, cables):
     argv += ["-accel", "tcg", "-m", "512", "-smp", "2,sockets=2"]
     argv += ["-kernel", kernel, "-initrd", initrd]
     # With norandmaps, QEMU translates a program once and not at each start.
-    tuning = "mitigations=off no_timer_check norandmaps"
+    tuning = "mitigations=off no_timer_check tsc=reliable norandmaps"
     argv += ["-append", f"hostname={name} console=ttyS0 quiet panic=-1 {tuning}"]
     # With ACPI hot-plug, the firmware keeps AER to itself.
     argv += ["-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off"]
