@@ -53,6 +53,14 @@ class DrainedCluster(Cluster):
         for node, reason in self.reasons.items():
             self.conf.append(f'NodeName={node} NodeAddr=127.0.0.1 {port} State=DRAIN Reason="{reason}"')
 
+    def shorten_conf(self):
+        """Every command reads slurm.conf. With a line for each drain it would be slower than on a real cluster."""
+        path = self.folder / "slurm.conf"
+        lines = [line for line in path.read_text().splitlines() if not line.startswith("NodeName=")]
+        short = path.with_name("commands.conf")
+        short.write_text("\n".join([f"NodeName={fold(self.declared_nodes)}", *lines, ""]))
+        self.env["SLURM_CONF"] = str(short)
+
 
 def findings_for(place):
     check, observed, expected = FAULTS[place % len(FAULTS)]
@@ -123,6 +131,7 @@ def run(count, runs):
     nodes = [f"d{number}" for number in range(1, count + 1)]
     reasons = reasons_for(nodes)
     with DrainedCluster(nodes, reasons) as cluster:
+        cluster.shorten_conf()
         sample = SampleFleet(cluster.work, nodes, int(time.time()))
         sample.configure(f'slurm_timeout = 100\nslurm_bin = "{os.path.dirname(program("sinfo"))}"')
         env = {"GATE_CONFIG": str(sample.config), "GATE_STATE_DIR": str(sample.database.parent)}

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from gate.model.finding import Finding
+from gate.report.sources import Sources
 from gate.sweep.leftovers import new_name
 from gate.sweep.locks import Locks
 from tests.lab.sample_fleet import DAY, HOUR, MINUTE, on_rail, window
@@ -296,3 +297,17 @@ def test_routine_jobs_do_not_push_a_bad_window_out_of_the_history(sample):
 def test_a_held_nodes_view_names_the_cable_and_the_release(story):
     shown = story.report("gpu05").out
     assert "Far end of the cable: leaf01-r2 port 5" in shown and "4. Let the sweep have it again" in shown
+
+
+def test_no_query_for_one_node_reads_other_nodes_rows(story, monkeypatch, tmp_path):
+    """Such a query, made for each node, would take the square of the fleet's size."""
+    rows, plans = Sources.rows, {}
+
+    def explained(sources, query, *values):
+        if "node = ?" in query:
+            plans[query] = rows(sources, f"EXPLAIN QUERY PLAN {query}", *values)[0]["detail"]
+        return rows(sources, query, *values)
+
+    monkeypatch.setattr(Sources, "rows", explained)
+    assert story.report("--html", tmp_path / "page.html").code == 0
+    assert len(plans) > 10 and [query for query, plan in plans.items() if "(node=?" not in plan] == []

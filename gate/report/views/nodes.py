@@ -116,7 +116,8 @@ def _windows(sources: Sources, node: str, most: int) -> Iterator[Document]:
 
 
 def _sweeps(sources: Sources, node: str, most: int) -> Iterator[Document]:
-    doubted = "SELECT rail, verdict, value, expected FROM rails WHERE node = ? AND sweep = ? AND verdict != 'proven'"
+    """The + keeps SQLite from going through the whole sweep by its index."""
+    doubted = "SELECT rail, verdict, value, expected FROM rails WHERE node = ? AND +sweep = ? AND verdict != 'proven'"
     for row in sources.rows("SELECT * FROM outcomes WHERE node = ? ORDER BY sweep DESC LIMIT ?", node, most):
         rails = sorted(map(dict, sources.rows(doubted, node, row["sweep"])), key=lambda r: natural(r["rail"]))
         yield {

@@ -64,7 +64,7 @@ def _sweeps_suspects(sources: Sources) -> Iterator[Document]:
     query = """
         SELECT * FROM outcomes o WHERE result = 'suspect' AND NOT EXISTS (
             SELECT 1 FROM outcomes WHERE node = o.node AND sweep > o.sweep AND result != 'untested')"""
-    doubtful = "SELECT * FROM rails WHERE node = ? AND sweep = ? AND verdict IN ('suspect', 'blamed')"
+    doubtful = "SELECT * FROM rails WHERE node = ? AND +sweep = ? AND verdict IN ('suspect', 'blamed')"
     for outcome in sources.rows(query):
         node, state = outcome["node"], sources.fleet.nodes.get(outcome["node"])
         if state and state.drained:
