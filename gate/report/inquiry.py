@@ -104,7 +104,7 @@ class Inquiry:
         )
 
     def _nodes(self) -> Answer:
-        selection = self._select(needs_slurm=False)
+        selection = self._select(needs_slurm=self.arguments.exit_code)  # else silence would be good news
         refreshed = self._refresh(list(selection.nodes or ()))
         view = nodes_view(self.sources, selection, self.arguments.all)
         if refreshed:

@@ -73,7 +73,12 @@ class Sources:
         return self.database is not None
 
     def rows(self, query: str, *values: object) -> list[sqlite3.Row]:
-        return self.database.execute(query, values).fetchall() if self.database else []
+        """A database that turns out damaged must not hide what Slurm says."""
+        try:
+            return self.database.execute(query, values).fetchall() if self.database else []
+        except sqlite3.Error as error:
+            self.database, self._no_database = None, f"journals and sweeps: {self.database_path}: {error}"
+            return []
 
     def first(self, query: str, *values: object) -> sqlite3.Row | None:
         return next(iter(self.rows(f"{query} LIMIT 1", *values)), None)

@@ -3,6 +3,7 @@ import pytest
 from gate.model.finding import Finding
 from gate.model.window import no_window
 from tests.lab.sample_fleet import DAY, HOUR, RAILS, on_rail, port, window
+from tests.lab.slurm import write_script
 
 
 def run_job(sample, ports, nodes=3, findings=(), ago=HOUR, restart=0, **more):
@@ -85,6 +86,15 @@ def test_what_was_not_seen_is_no_all_clear(sample):
 def test_a_running_job_has_no_conclusion(sample):
     sample.jobs.append("7|7|RUNNING|gpu[01-02]|nobody|train")
     assert kinds(sample.save().json("--job", "7")) == ["unknown"]
+
+
+def test_accounting_knows_a_task_that_the_controller_has_forgotten(sample):
+    run_job(sample, [])
+    refusal = "echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1"
+    write_script(sample.folder / "bin/squeue", refusal)
+    write_script(sample.folder / "bin/sacct", "echo '5_2|7|CANCELLED by 0|gpu[01-03]|nobody|train'")
+    document = sample.json("--job", "5_2")
+    assert (document["job"], document["state"], kinds(document)) == ("7", "CANCELLED by 0", ["nothing"])
 
 
 def test_each_run_of_a_requeued_job(sample):

@@ -246,10 +246,19 @@ def test_a_damaged_database_is_named_and_left_alone(sample):
     assert sample.database.read_text().startswith("not a database")
 
 
+def test_a_database_that_is_damaged_further_in(sample):
+    sample.drain("gpu01", HOUR, NARROW)
+    whole = sample.save().database.read_bytes()
+    sample.database.write_bytes(whole[:4096].ljust(len(whole), b"\xff"))
+    document = sample.json()
+    assert names(document) == ["gpu01"] and "malformed" in document["unseen"][-1]
+
+
 def test_without_slurm_there_is_no_list_but_still_a_history(sample):
     sample.drain("gpu01", DAY, NARROW, lasted=HOUR)
     write_script(sample.save().folder / "bin/sinfo", "echo 'Unable to contact slurm controller' >&2; exit 1")
     assert sample.report("--json") == (2, "", "gate-report: sinfo: Unable to contact slurm controller\n")
+    assert sample.report("gpu01", "--exit-code").code == 2
     document = sample.json("gpu01")
     assert len(document["nodes"][0]["drains"]) == 1 and "Unable to contact" in document["unseen"][0]
 

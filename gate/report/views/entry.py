@@ -89,7 +89,7 @@ def node_entry(sources: Sources, node: str) -> Document:
         "partitions": list(state.partitions) if state else [],
         "job": reason and reason.fields.get("job"),
         "record": reason and reason.fields.get("id"),
-        "more": int(more) if reason and (more := reason.fields.get("more", "")).isdecimal() else 0,
+        "more": int(more) if reason and (more := reason.fields.get("more", "")[:9]).isdecimal() else 0,
         "held": hold and hold["why"],
         "last_sweep": _last_sweep(sources, node),
         "repeats": _repeats(sources, node, reason),
