@@ -57,7 +57,7 @@ fi
 /usr/bin/gate*
 /usr/lib/systemd/system/slurm-gate-*
 /usr/share/bash-completion/completions/gate*
-/usr/share/man/man1/gate*
+%doc /usr/share/man/man1/gate*
 /usr/share/slurm-gate
 /usr/share/zsh/site-functions/_gate*
 /$modules/gate

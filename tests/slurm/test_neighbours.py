@@ -69,7 +69,7 @@ def configless():
 
 def on_node(lab, node, *argv):
     """As an admin who has logged in there, with no SLURM_CONF."""
-    inside = ("nsenter", f"--target={lab.slurmd[node].pid}", "--mount")
+    inside = ("nsenter", f"--target={lab.slurmd[node].pid}", "--mount", "--root", "--wd")
     lab.run(*inside, "test", "-e", "/run/slurm/conf/slurm.conf")
     env = {**lab.gate_env, "SLURMD_NODENAME": node, "GATE_DEFAULTS": str(lab.folder / "defaults")}
     return lab.run(*inside, "env", "-u", "SLURM_CONF", *argv, env=env, check=False)
