@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,11 +19,19 @@ from gate.scheduler.commands import Commands, SlurmError, environment
 _EVERY_STEP = ("--quiet", "--chdir=/", "--export=ALL", "--propagate=NONE", "--cpu-bind=none", "--mem=0")
 
 
+ONE_TASK = ("--nodes=1", "--ntasks=1", "--overlap", "--mpi=none")
+
+
 class SweepJob(NamedTuple):
     id: str
     name: str
     state: str  # pending, running, completing, ...
     nodes: str
+
+
+class Machine(NamedTuple):
+    address: str  # where slurmctld reaches it
+    gpus: int  # as Slurm counts them
 
 
 class Placement(NamedTuple):
@@ -32,6 +41,7 @@ class Placement(NamedTuple):
     nodes: Sequence[str] = ()
     excluded: Sequence[str] = ()
     reservation: str | None = None
+    gpus: int = 0  # on each node
 
 
 def fold(nodes: Iterable[str]) -> str:
@@ -46,10 +56,15 @@ def _minutes(seconds: float) -> int:
     return math.ceil(seconds / 60)
 
 
-def addresses(commands: Commands) -> dict[str, str]:
-    """Where slurmctld reaches each node."""
-    listing = commands.call("sinfo", "-h", "-a", "-N", "-O", "nodelist:|,nodeaddr:")
-    return dict(line.strip().partition("|")[::2] for line in listing.splitlines())
+def machines(commands: Commands) -> dict[str, Machine]:
+    listing = commands.call("sinfo", "-h", "-a", "-N", "-O", "nodelist:|,nodeaddr:|,gres:")
+    rows = (line.strip().split("|", 2) for line in listing.splitlines())
+    return {row[0]: Machine(row[1] or row[0], gpu_count(row[2])) for row in rows if len(row) == 3}
+
+
+def gpu_count(gres: str) -> int:
+    """From a text such as gpu:h100:8(S:0,1),nic:4."""
+    return sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^,()]*:)?([0-9]+)(?=[(,]|$)", gres)))
 
 
 def reserve(commands: Commands, name: str, nodes: Sequence[str], seconds: float | None = None) -> None:
@@ -76,9 +91,9 @@ def cancel(commands: Commands, jobs: Sequence[str]) -> None:
 
 
 def job_options(name: str, where: Placement, seconds: float, at_most: float, wait: float) -> list[str]:
-    """A job with whole nodes, and so all their GPUs. It leaves the queue by itself after wait seconds."""
+    """For salloc: whole nodes. The job leaves the queue by itself after wait seconds."""
     count = len(where.nodes) or 1
-    options = [f"--job-name={name}", f"--nodes={count}", f"--ntasks={count}", "--exclusive", "--mpi=none"]
+    options = [f"--job-name={name}", f"--nodes={count}", "--exclusive", "--mem=0", "--no-bell"]
     options += [f"--partition={','.join(where.partitions)}", f"--time={_minutes(at_most)}"]
     options.append(f"--immediate={max(math.ceil(wait), 2)}")  # 1 would mean "do not queue"
     if at_most > seconds:
@@ -87,6 +102,8 @@ def job_options(name: str, where: Placement, seconds: float, at_most: float, wai
         "nodelist": fold(where.nodes),
         "exclude": fold(where.excluded),
         "reservation": where.reservation,
+        # An exclusive job has all GPUs anyway, but its steps get only those that it has asked for.
+        "gres": where.gpus and f"gpu:{where.gpus}",
     }
     return options + [f"--{option}={value}" for option, value in optional.items() if value]
 
@@ -105,13 +122,19 @@ def one_each(commands: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 class Srun:
-    """A running srun. Its input is a pipe, so the task can tell when the sweep has gone."""
+    """A running srun. Its input is a pipe, so the task can tell when the sweep has gone.
 
-    def __init__(self, commands: Commands, options: Sequence[str], argv: Sequence[str]) -> None:
+    With job, salloc runs it in a new job that ends with it. An srun that made the job would give its task one CPU.
+    """
+
+    def __init__(
+        self, commands: Commands, options: Sequence[str], argv: Sequence[str], job: Sequence[str] = ()
+    ) -> None:
+        salloc = [commands.path("salloc"), "--quiet", *job] if job else []
         try:
             # In a session of its own: on Ctrl-C the sweep ends its jobs in order.
             self.process = subprocess.Popen(
-                [commands.path("srun"), *_EVERY_STEP, *options, *argv],
+                [*salloc, commands.path("srun"), *_EVERY_STEP, *options, *argv],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -121,7 +144,7 @@ class Srun:
                 bufsize=0,
             )
         except OSError as error:
-            raise SlurmError(f"srun: {error.strerror}") from None
+            raise SlurmError(f"{error.filename or 'srun'}: {error.strerror}") from None
 
     def output(self, seconds: float) -> tuple[int | None, str]:
         """The exit status, or None if it had to be ended, and all that it has printed."""
@@ -133,7 +156,7 @@ class Srun:
         return self.process.returncode, printed.decode(errors="replace")
 
     def end(self, patience: float) -> None:
-        """On SIGTERM, srun withdraws a job that waits and kills one that runs."""
+        """SIGTERM withdraws a job that waits, and ends one that runs."""
         for nudge, seconds in ((self.process.terminate, patience), (self.process.kill, 10)):
             try:
                 self.process.wait(seconds)

@@ -6,7 +6,7 @@ import itertools
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -71,11 +71,10 @@ class Bench:
         self.nodes = Fresh(slurm.nodes)
         self.problems: list[str] = []  # what could not be given back
         self.stopping = threading.Event()
-        self._reservations, self._jobs = (
-            Fresh(slurm.reservations),
-            Fresh(partial(jobs.sweep_jobs, slurm.commands)),
-        )
-        self._addresses = jobs.addresses(slurm.commands)
+        self._reservations = Fresh(slurm.reservations)
+        self._jobs = Fresh(partial(jobs.sweep_jobs, slurm.commands))
+        self._machines = jobs.machines(slurm.commands)
+        self._addresses = {node: machine.address for node, machine in self._machines.items()}
         self._numbers = {node: number for number, node in enumerate(sorted(self._addresses))}
         self._agents: set[Agent] = set()
         self._pairs = itertools.count(1)
@@ -111,33 +110,40 @@ class Bench:
         if whole_job and agent.job:
             wait_until(lambda: all(job.id != agent.job for job in self._jobs()), _EPILOG_SECONDS)
 
-    def _start(self, stack: ExitStack, options: Sequence[str], wait: float, whole_job: bool = True) -> Agent:
+    def _start(
+        self, stack: ExitStack, step: Sequence[str], job: Sequence[str] = (), wait: float = 0
+    ) -> Agent:
         if self.stopping.is_set():
             raise Unavailable("the sweep was stopped")
-        agent = Agent(Srun(self.slurm.commands, options, [self.rules.python or sys.executable, "-m", _AGENT]))
+        agent = Agent(
+            Srun(self.slurm.commands, step, [self.rules.python or sys.executable, "-m", _AGENT], job)
+        )
         self._agents.add(agent)
-        stack.callback(self._end, agent, whole_job)
+        stack.callback(self._end, agent, bool(job))
         if self.stopping.is_set():
             agent.hang_up()
         agent.arrive(wait + _PROLOG_SECONDS, self._addresses)
         return agent
 
-    def _options(self, where: Placement, wait: float, at_most: float = 0) -> list[str]:
-        return [
-            *jobs.job_options(self.name, where, self.rules.job_time, at_most or self.rules.job_time, wait)
-        ] + list(self.rules.job_options)
+    def _start_job(self, stack: ExitStack, where: Placement, wait: float, at_most: float = 0) -> Agent:
+        options = jobs.job_options(
+            self.name, where, self.rules.job_time, at_most or self.rules.job_time, wait
+        )
+        return self._start(stack, jobs.ONE_TASK, [*options, *self.rules.job_options], wait)
+
+    def _gpus(self, nodes: Iterable[str]) -> int:
+        return min((self._machines[node].gpus for node in nodes if node in self._machines), default=0)
 
     def _occupy(self, seat: Seat) -> None:
-        rules, fence = self.rules, seat.fence
-        where = Placement(
-            self.nodes()[seat.node].partitions, [seat.node], reservation=fence.name if fence else None
-        )
-        longest = MOST_PARTNERS * (rules.job_time + rules.partner_wait) if fence else 0
-        with ExitStack() as window:
-            if fence:
-                window.enter_context(fence.opened())
-            seat.agent = self._start(
-                seat.job, self._options(where, rules.start_wait, longest), rules.start_wait
+        rules, fence, nodes = self.rules, seat.fence, [seat.node]
+        where = Placement(self.nodes()[seat.node].partitions, nodes, gpus=self._gpus(nodes))
+        if not fence:
+            seat.agent = self._start_job(seat.job, where, rules.start_wait)
+            return
+        longest = MOST_PARTNERS * (rules.job_time + rules.partner_wait)
+        with fence.opened():
+            seat.agent = self._start_job(
+                seat.job, where._replace(reservation=fence.name), rules.start_wait, longest
             )
 
     def _equip(self, seat: Seat) -> Seat:
@@ -158,15 +164,13 @@ class Bench:
             self.give_back(seat)
             raise
 
-    def give_back(self, seat: Seat) -> bool:
-        """Whether all went well. What is left is the next sweep's to clear away."""
+    def give_back(self, seat: Seat) -> None:
+        """What cannot be undone now is the next sweep's to clear away."""
         try:
             with seat.cleanup:
                 seat.job.close()
         except GateError as error:
             self.problems.append(f"{seat.node}: {error}")
-            return False
-        return True
 
     def take_idle(self, node: str) -> Seat:
         with self._taking(Seat(node)) as seat:
@@ -180,9 +184,9 @@ class Bench:
         """Queues a job for whichever of these busy nodes the scheduler can spare first."""
         states, wait = self.nodes(), self.rules.partner_wait
         partitions = sorted({partition for node in nodes for partition in states[node].partitions})
-        where = Placement(partitions, excluded=list(states.keys() - set(nodes)))
+        where = Placement(partitions, excluded=list(states.keys() - set(nodes)), gpus=self._gpus(nodes))
         with self._taking(Seat("a partner")) as seat:
-            seat.agent = self._start(seat.job, self._options(where, wait), wait)
+            seat.agent = self._start_job(seat.job, where, wait)
             seat.node = seat.agent.name
             self._lock(seat, seconds=5)  # the sweep whose job has just left it is about to let go
             return self._equip(seat)
@@ -224,21 +228,17 @@ class Bench:
                 jobs.reserve(self.slurm.commands, name, nodes, self.rules.job_time + _EPILOG_SECONDS + wait)
                 for seat in seats:
                     seat.job.close()
-                options = [
-                    *self._options(Placement(shared, nodes, reservation=name), wait),
-                    "--input=0",
-                    "--wait=0",
-                ]
+                where = Placement(shared, nodes, reservation=name, gpus=self._gpus(nodes))
                 with ExitStack() as windows:
                     for fence in filter(None, (seat.fence for seat in seats)):
                         windows.enter_context(fence.opened())
-                    job = self._start(stack, options, wait).job
+                    job = self._start_job(stack, where, wait).job
                 for seat in seats:
-                    self._seat_agent(seat, self._start(stack, jobs.step_options(job, [seat.node]), 0, False))
+                    self._seat_agent(seat, self._start(stack, jobs.step_options(job, [seat.node])))
                 yield partial(self._launch, job)
         finally:
             for seat in staying:
-                if seat.agent not in self._agents:
+                if seat.agent.lost and not self.stopping.is_set():
                     self._occupy(seat)
                     self._seat_agent(seat, seat.agent)
 

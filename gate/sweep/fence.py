@@ -178,7 +178,8 @@ def recover(
     left = find_leftovers(slurm, history.path)
     cleared, problems = [f"job {job.id}" for job in left.jobs], []
     if left.jobs:
-        jobs.cancel(slurm.commands, [job.id for job in left.jobs])
+        with suppress(SlurmError):  # most end by themselves, maybe at this moment
+            jobs.cancel(slurm.commands, [job.id for job in left.jobs])
     fenced = {fence.node: fence for fence in markers.fences(left.reservations)}
     with history.database() as database:
         saved = [node for (node,) in database.execute("SELECT node FROM fences")]

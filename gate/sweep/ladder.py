@@ -144,6 +144,7 @@ class Ladder:
         self.steps = steps_of(a, self.rules) & steps_of(b, self.rules)
         self.marks = {rail: min(mark, b.look.marks.get(rail, mark)) for rail, mark in a.look.marks.items()}
         self.trials: list[Trial] = []
+        self._complete = 0  # how many of them belong to tests that were judged in both directions
         self._counters: list[dict[str, Any]] = []
         self._windows: list[Window] = []
 
@@ -289,6 +290,7 @@ class Ladder:
         with_gpu = [rail for rail in good if all(seat.look.gpu(rail) for seat in self.seats)]
         for rail in due(GPU_MEMORY, with_gpu):
             self._both_ways(GPU_MEMORY, rail, self._gpu_mark(rail))
+        self._complete = len(self.trials)
         if due(NCCL, with_gpu):
             with suppress(Unavailable):
                 self._nccl(with_gpu, staying)
@@ -296,15 +298,21 @@ class Ladder:
     def climb(
         self, rails: Iterable[str], wanted: Callable[[str, str], bool], staying: Collection[Seat] = ()
     ) -> None:
-        """wanted says whether a higher step is still of use on a rail. The trials are kept even if a job is lost."""
+        """wanted says whether a higher step is still of use on a rail.
+
+        Where a job is lost, all runs so far are on record, and half a test is not among the trials.
+        """
         present = [rail for rail in rails if all(rail in seat.look.rails for seat in self.seats)]
         try:
             for rail in present:
                 self._both_ways(BANDWIDTH, rail, self.marks.get(rail))
             self._compare_with_peers()
+            self._complete = len(self.trials)
             self._higher(self._good(present, BANDWIDTH), wanted, staying)
+            self._complete = len(self.trials)
         finally:
             self.bench.history.add_trials(self.trials)
+            del self.trials[self._complete :]
 
 
 def best_figures(trials: Iterable[Trial]) -> dict[str, dict[str, float | None]]:

@@ -120,6 +120,8 @@ class _Sweep:
         return planned
 
     def _test(self, kind: str, name: str, share: Share) -> None:
+        if not (share.drained or share.first or kind == PATROL):
+            return
         team, first = Team(self.bench, self.config, name, self._concluded), share.first
         subjects = list(share.drained)
         if kind == NODES and (len(first) + len(share.idle) < 2 or not team.profile.rails):

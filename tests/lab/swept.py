@@ -109,9 +109,20 @@ class SweptCluster(GatedCluster):
         own = f'if [ "$SLURMD_NODENAME" = {HEAD} ]; then :\n{script}\nfi'
         write_script(self._trap, script if anyones else own)
 
+    def wait_queued_partner(self):
+        """The id of the sweep's job that waits outside a reservation."""
+
+        def queued():
+            rows = map(str.split, self.run("squeue", "-htpending", "-o%i %j %v").stdout.splitlines())
+            return next(
+                (id for id, name, where in rows if name.startswith("gate-") and where == "(null)"), None
+            )
+
+        return wait_for(queued, "a queued partner")
+
     def tool_processes(self):
-        lines = (" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]))
-        return [line for line in lines if f"{self.tools}/" in line]
+        everyone = psutil.process_iter(["cmdline"])
+        return [each for each in everyone if f"{self.tools}/" in " ".join(each.info["cmdline"] or ())]
 
     def writes(self):
         """The sweep's Slurm commands that change something."""
@@ -131,12 +142,23 @@ def results(output):
     return {row["node"]: (row["result"], row["why"]) for row in json.loads(output)["nodes"]}
 
 
-def cluster_fixture(nodes=4):
+class ClusterWithGres(SweptCluster):
+    """Slurm counts two GPUs on each node."""
+
+    def _spawn(self, name, *arguments):
+        if name == "munged":  # slurm.conf is written, and no daemon has read it
+            conf = self.folder / "slurm.conf"
+            conf.write_text(conf.read_text().replace("CPUs=4", "CPUs=4 Gres=gpu:2") + "GresTypes=gpu\n")
+            (self.folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
+        return super()._spawn(name, *arguments)
+
+
+def cluster_fixture(nodes=4, kind=SweptCluster):
     """As a test module's `shared_lab`, it makes the `lab` fixture a SweptCluster."""
 
     @pytest.fixture(scope="module")
     def shared_lab():
-        with SweptCluster(nodes=nodes) as lab:
+        with kind(nodes=nodes) as lab:
             yield lab
 
     return shared_lab

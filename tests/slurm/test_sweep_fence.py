@@ -6,18 +6,18 @@ import signal
 import pytest
 
 from tests.lab.slurm import USER, wait_for
-from tests.lab.swept import cluster_fixture, results
+from tests.lab.swept import ClusterWithGres, cluster_fixture, results
 
 pytestmark = pytest.mark.slurm
-shared_lab = cluster_fixture(nodes=3)
+shared_lab = cluster_fixture(3, ClusterWithGres)
 
 # Each kill comes just before a call, and so just after the one before it: (pattern, which of its matches).
 STEPS = [
     ("*create*", 1),
     ("*undrain*", 1),
-    ("*srun*", 1),
+    ("*/salloc*", 1),
     ("*state=drain*", 1),
-    ("*srun*", 2),
+    ("*/salloc*", 2),
     ("*undrain*", 2),
 ]
 
@@ -75,6 +75,8 @@ def test_a_sweep_that_ends_during_a_test_frees_the_partner_and_leaves_no_tool(la
     reason = lab.drain_by_fault("n1")
     with lab.holding_tools("n1") as started, lab.sweeping("--drained") as sweep:
         started()
+        tool = lab.tool_processes()[0].environ()
+        assert (tool["SLURM_STEP_GPUS"], tool["SLURM_CPUS_ON_NODE"]) == ("0,1", "4")
         sweep.send_signal(how)
         sweep.wait()
         wait_for(lambda: no_sweep_job(lab) and not lab.tool_processes(), "the jobs and tools to end")
@@ -84,7 +86,7 @@ def test_a_sweep_that_ends_during_a_test_frees_the_partner_and_leaves_no_tool(la
 
 def test_a_fence_is_undone_even_when_the_database_is_lost(lab):
     lab.drain_by_fault("n1")
-    kill_at(lab, "*srun*", 1)
+    kill_at(lab, "*/salloc*", 1)
     lab.database.unlink()
     clear_up(lab)
     assert (lab.drained()["n1"].split()[0], lab.leftovers()) == ("gate:pcie.width", [])
@@ -92,7 +94,7 @@ def test_a_fence_is_undone_even_when_the_database_is_lost(lab):
 
 def test_a_node_that_an_admin_resumed_after_a_kill_is_not_drained_again(lab):
     lab.drain_by_fault("n1")
-    kill_at(lab, "*srun*", 2)
+    kill_at(lab, "*/salloc*", 2)
     lab.resume("n1")
     clear_up(lab)
     assert (lab.drained(), lab.leftovers()) == ({}, [])
@@ -126,3 +128,15 @@ def test_a_node_in_someones_maintenance_is_left_alone(lab):
     lab.run("scontrol", "create", "reservation", *words.split())
     assert lab.sweep("--drained")["n1"][0] == "untested"
     assert lab.writes() == []
+
+
+def test_a_partners_job_leaves_the_queue_after_a_kill_and_after_its_wait(lab):
+    reason = lab.drain_by_fault("n1")
+    lab.wait_job(lab.submit("sleep 600", "--nodelist=n[2-3]"), ["RUNNING"])
+    with lab.sweeping("--drained"):
+        queued = lab.wait_queued_partner()
+    lab.configure("[sweep]\npartner_wait = 2")
+    output = lab.run_sweep("--drained", "--json").stdout
+    assert f"job {queued}" in json.loads(output)["cleared"]
+    assert "no healthy partner: its job did not start" in results(output)["n1"][1]
+    assert (lab.drained(), lab.leftovers()) == ({"n1": reason}, [])

@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab import faults, standins
 from tests.lab.gated import BIN, GPU, RAIL
-from tests.lab.slurm import USER, wait_for
+from tests.lab.slurm import USER
 from tests.lab.sshd import Sshd
 from tests.lab.swept import cluster_fixture, results
 
@@ -79,7 +79,7 @@ def test_on_a_full_cluster_a_partners_job_queues(lab):
     lab.drain_by_fault("n1")
     others = lab.submit("sleep 600", "--nodelist=n[2,4]", "--exclusive")
     with lab.running("--nodelist=n3") as ending, lab.sweeping("--drained") as sweep:
-        wait_for(lambda: "gate-sweep" in lab.run("squeue", "-htpending", "-o%j").stdout, "a queued partner")
+        lab.wait_queued_partner()
         (lab.work / f"{ending}.stop").touch()
         assert results(sweep.communicate()[0]) == {
             "n1": ("resumed", "pcie.width proven gone, tested with n3")

@@ -1,11 +1,12 @@
 """Stand-ins for ib_write_bw, ib_write_lat, nvbandwidth and all_reduce_perf, for tests without hardware.
 
 They are in BIN. Each reads $GATE_STANDINS/$SLURMD_NODENAME.json, which `behave` writes; with no file, the
-node is a healthy 400G one without GPUs. A run takes no time, whatever duration it is asked for.
+node is a healthy 400G one without GPUs. A run takes no time unless `overhead` is set.
 
     gbps, latency_us, p99_us   this end's figures; the worse end's are printed
     long_run_gbps              in place of gbps in runs of 5 s or more, such as all rails at once
     gpu_gbps                   in place of gbps with GPU memory
+    overhead                   makes perftest take the duration that it is asked for, and these seconds more
     cuda                       False for a perftest built without CUDA
     gpus                       the node's GPUs, by PCI address; nvbandwidth and all_reduce_perf need them
     copy_gbytes, peer_gbytes   nvbandwidth's figures

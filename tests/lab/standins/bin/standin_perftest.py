@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+import time
 
 from standin_node import accept, behaviour, connect, exchange, misbehave
 
@@ -78,6 +79,8 @@ def main(tool):
     print(f" Dual-port       : OFF\t\tDevice         : {args.d}")
     print(f" Number of qps   : {args.q}\t\tTransport type : IB\n{RULE}\n{header}")
     misbehave(mine["fault"])
+    if "overhead" in mine:
+        time.sleep(args.D + mine["overhead"])
     if args.server and any(end["fault"] == "wire" for end in ends):
         sys.exit(" Completion with error at client\n Failed status 12: wr_id 0 syndrom 0x81")
     if not exchange(peer, "done"):
