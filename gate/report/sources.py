@@ -17,7 +17,7 @@ from gate.model.text import iso_time
 from gate.report.page import Document
 from gate.scheduler import survey
 from gate.scheduler.commands import SlurmError
-from gate.scheduler.slurm import connect
+from gate.scheduler.library import connect
 from gate.store.fleet import open_database
 
 
@@ -48,7 +48,7 @@ class Sources:
         with ThreadPoolExecutor(1) as pool:  # on a large cluster each command takes most of a second
             reservations = pool.submit(self.slurm.reservations)
             try:
-                self.fleet = survey.fleet(self.slurm)
+                self.fleet = self.slurm.fleet()
             except SlurmError as error:
                 if needed:
                     raise
