@@ -10,7 +10,7 @@ from typing import Any
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.config.sweep import SweepSettings
-from gate.scheduler.slurm import connect
+from gate.scheduler.library import connect
 from gate.store.fleet import open_database
 from gate.sweep import plan
 from gate.sweep.leftovers import find_leftovers

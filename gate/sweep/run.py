@@ -21,7 +21,7 @@ from gate.model.cluster import NodeState
 from gate.model.errors import GateError
 from gate.policy.ownership import HOOK_FAILURES, hands_off, our_reason
 from gate.scheduler.jobs import fold
-from gate.scheduler.slurm import connect
+from gate.scheduler.library import connect
 from gate.store.fleet import open_database
 from gate.store.metrics import write_metrics
 from gate.sweep import holds, plan
