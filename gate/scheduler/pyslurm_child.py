@@ -18,9 +18,9 @@ def _release(version: str) -> list[int]:
 
 def _row(node: Any) -> tuple[NodeState, str]:
     base, *flags = node.state.lower().split("+")
-    why = (node.reason, node.reason_user, node.reason_time) if node.reason else (None, None, None)
+    user, since = (node.reason_user, node.reason_time) if node.reason else (None, None)
     gres = ",".join(f"{name}:{count}" for name, count in node.configured_gres.items())
-    return NodeState(node.name, base, tuple(flags), *why, tuple(node.partitions)), gres
+    return NodeState(node.name, base, tuple(flags), node.reason, user, since, tuple(node.partitions)), gres
 
 
 def main() -> None:

@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -222,6 +225,12 @@ def test_state_on_a_network_file_system(site, monkeypatch):
     assert ("problem", "state.network") in [each[:2] for each in site.findings("head")]
 
 
+def test_gpus_without_nvml(site, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    ((severity, check, fix),) = site.findings()
+    assert (severity, check) == ("warn", "hooks.nvml") and fix.endswith(" nvidia-ml-py")
+
+
 def test_state_that_cannot_be_written(site):
     (site.folder / "state").write_text("")
     assert [each[:2] for each in site.findings()] == [("problem", "state.writable")]
@@ -285,3 +294,12 @@ def test_a_scontrol_that_only_the_admins_path_has_is_a_problem(site, monkeypatch
     site.slurm = {}
     monkeypatch.setenv("PATH", str(write_script(site.folder / "opt/scontrol", "").parent))
     assert ("problem", "slurm.commands", 'in ~/gate.toml: slurm_bin = "~/opt"') in site.findings()
+
+
+def test_the_guide_lists_each_finding_and_the_shipped_lines():
+    checkout = Path(__file__).parents[2]
+    guide = (checkout / "docs/install.md").read_text()
+    source = "".join(path.read_text() for path in (checkout / "gate/admin/doctor").glob("*.py"))
+    table = "".join(re.findall(r"^\| (.*?) \|", guide.partition("| Finding |")[2].partition("\n\n")[0], re.M))
+    assert set(re.findall(r"`(.*?)`", table)) == set(re.findall(r'"([a-z]+\.[a-z_]+)",', source))
+    assert "".join(re.findall(r"^\w.*\n", (checkout / "slurm/slurm.conf").read_text(), re.M)) in guide

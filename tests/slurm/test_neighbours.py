@@ -57,6 +57,21 @@ def test_a_drain_for_a_sites_prolog_is_not_the_gates(lab, site):
     assert [row["owner"] for row in json.loads(lab.report("--json"))["nodes"]] == ["other"]
 
 
+def test_the_requeue_neither_ends_nor_drains_a_slow_prolog_on_the_other_node(lab):
+    slow = f'[ "$SLURMD_NODENAME" = n2 ] || exit 0\nuntil [ -e {lab.work}/go ]; do sleep 0.1; done'
+    script = write_script(lab.folder / "etc/prolog.d/95-slow", slow)
+    faults.narrow(lab.tree("n1"), RAIL)
+    job = lab.submit("echo ran", "--nodes=2")
+    wait_for(lambda: lab.events("epilog", job=job), "the refusal, and n1's epilog")
+    (lab.work / "go").touch()
+    lab.wait_job(job, ("PENDING",))
+    script.unlink()
+
+    assert {event.node: event.status for event in lab.events("prolog", job=job)} == {"n1": "1", "n2": "0"}
+    assert {node: decode(reason)["check"] for node, reason in lab.drained().items()} == {"n1": "pcie.width"}
+    assert lab.output(job) == ""
+
+
 class Configless(GatedCluster):
     configless = True
 

@@ -11,6 +11,7 @@ _EXAMINATIONS = (
     controller.profiles,
     controller.flags,
     hooks.wiring,
+    hooks.nvml,
     limits.time_limits,
     permissions.writers,
     storage.state,

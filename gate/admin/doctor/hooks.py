@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from glob import glob, has_magic
+from importlib.util import find_spec
 
 from gate.admin.doctor.entries import Wiring
 from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient
 from gate.admin.shipped import SHIPPED, commands_folder
 from gate.config.setup import DEFAULT_CONFIG
 
+_NVIDIA = "10de"
 _WRITE_OUT = "gate files /etc/slurm"
 
 
@@ -92,3 +95,12 @@ def wiring(patient: Patient) -> Iterator[Advice]:
     if slurm and slurm.text("HealthCheckProgram") and not slurm.number("HealthCheckInterval"):
         what = "the health check runs only when slurmd starts"
         yield Advice(WARN, "hooks.interval", what, "in slurm.conf: HealthCheckInterval=300")
+
+
+def nvml(patient: Patient) -> Iterator[Advice]:
+    gpus = patient.settings.profile.gpus if patient.settings.profile else ()
+    if any((gpu.id or _NVIDIA).startswith(_NVIDIA) for gpu in gpus) and not find_spec("pynvml"):
+        fix = f"{sys.executable} -m pip install nvidia-ml-py"
+        if sys.prefix == sys.base_prefix:
+            fix = f"install python3-pynvml, or: pip install --target {SHIPPED.parents[1]} nvidia-ml-py"
+        yield Advice(WARN, "hooks.nvml", "without NVML, the GPUs' memory and NVLinks go unchecked", fix)
