@@ -56,10 +56,7 @@ def _port(survey: Facts, port: Port, role: str, alike: list[Port]) -> Device:
 
 def _ports(survey: Facts) -> tuple[list[Device], list[str]]:
     roles, notes = assign_roles(survey)
-    ports = sorted(
-        (port for port in with_unbound(survey) if port.key in roles),
-        key=lambda port: (len(port.address or ""), port.address or port.name, port.number),
-    )
+    ports = [port for port in with_unbound(survey) if port.key in roles]
     rails = [port for port in ports if roles[port.key] == "rail"]
     adapters = [
         survey.functions[port.address]

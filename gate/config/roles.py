@@ -28,7 +28,8 @@ def with_unbound(survey: Facts) -> list[Port]:
         if function.id and address not in bound:
             lacking = sorted(numbers.get((function.id, address[-1]), ()))
             ports += [Port("", number, address, None) for number in lacking]
-    return ports
+    # The survey's own order is that in which the devices happened to answer.
+    return sorted(ports, key=lambda port: (len(port.address or ""), port.address or port.name, port.number))
 
 
 def _cabled(port: Port) -> bool:
@@ -139,7 +140,7 @@ def _driverless(survey: Facts, roles: dict[str, str]) -> list[str]:
     buses = {port.address[:-5] for port in with_unbound(survey) if port.address and port.key in roles}
     return [
         address
-        for address, function in survey.functions.items()
+        for address, function in sorted(survey.functions.items())
         if address[:-5] not in buses
         and (function.class_code or 0) >> 16 == _NETWORK_CLASS
         and (function.class_code == _INFINIBAND_CLASS or (function.id or "").startswith(_MELLANOX))

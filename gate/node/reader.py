@@ -129,7 +129,8 @@ class _Reading:
     def read_path(self, source: Source, function: Function, name: str) -> None:
         source.own = False
         for depth, address in enumerate(function.chain):
-            if self.bridge_readers.setdefault(address, name) != name:
+            # A suspended device reads no bridge, so it must not keep its neighbour from doing so.
+            if not function.asleep and self.bridge_readers.setdefault(address, name) != name:
                 continue
             if address != function.address and not function.asleep:
                 self.facts.functions[address] = pci.read_bridge(source, function, depth, self.capabilities)

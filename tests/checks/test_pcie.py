@@ -56,6 +56,12 @@ def test_an_idle_gpu_may_not_lose_lanes(either):
         assert either.check().faults == {("pcie.width", GPU, GPU)}
 
 
+def test_a_suspended_gpu_does_not_hide_the_uplink_of_its_rail(build):
+    machine, subject = build(HEALTHY["suspended_gpu"])
+    with faults.narrow(machine, "0000:11:00.0"):
+        assert subject.check().faults == {("pcie.width", machine.rails[0], "0000:11:00.0")}
+
+
 def test_links_off_the_data_path_are_left_alone(either):
     with faults.narrow(either, Dell.STORAGE[0], 1), faults.narrow(either, "0000:83:00.0", 1):
         assert either.check().verdict == "pass"
