@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -29,9 +29,19 @@ class SweptCluster(GatedCluster):
 
     def prepare(self):
         super().prepare()
+        self._cleanup.callback(self._end_orphans)
         self.tools = self.folder / "tools"
         self.database = self.state_dir(HEAD) / "fleet.db"
         self.install(*PERFTEST)
+
+    def _end_orphans(self):
+        """The srun of a killed sweep would wait for ever for daemons that have gone."""
+        for each in psutil.process_iter(["name"]):
+            with suppress(psutil.Error):
+                if each.info["name"] in ("salloc", "srun") and each.environ().get(standins.VARIABLE) == str(
+                    self.tools
+                ):
+                    each.kill()
 
     def reset(self):
         self.set_trap("")

@@ -1,5 +1,7 @@
 """Which proof a fault needs."""
 
+from pathlib import Path
+
 import pytest
 
 from gate.model.catalogue import CHECKS
@@ -163,3 +165,13 @@ def test_a_check_that_nobody_can_run_is_never_proven():
     assert gaps(case(site, site_checks=["site.nhc"])) == []
     assert "no longer has this check" in whys(case(site))[0]
     assert "knows no proof" in whys(case(site)._replace(reason=decode("gate:new.check v=2")))[0]
+
+
+def test_the_manual_names_every_check_that_needs_more_than_itself():
+    table = (
+        (Path(__file__).parents[2] / "docs/sweep.md")
+        .read_text()
+        .partition("## The proof")[2]
+        .partition("###")[0]
+    )
+    assert [check for check, proof in PROOFS.items() if proof and f"`{check}`" not in table] == []
