@@ -141,6 +141,11 @@ def test_the_entrys_limit_is_read_from_the_defaults_file(site):
     assert site.findings() == [("problem", "limits.entry", "in ~/defaults: GATE_HOOK_TIMEOUT=120")]
 
 
+def test_a_defaults_file_with_windows_line_ends_is_a_problem(site):
+    site.defaults["UNUSED"] = "\r"
+    assert site.findings() == [("problem", "hooks.entry", "dos2unix ~/defaults")]
+
+
 def test_hooks_are_found_behind_a_sites_script_and_behind_nhcs_entry(site):
     site.slurm["Prolog"] = write_script(site.folder / "prolog.sh", f"run-parts {site.etc}/prolog.d")
     site.slurm["HealthCheckProgram"] = site.etc / "healthcheck-nhc"

@@ -57,6 +57,11 @@ def read_defaults(path: str) -> dict[str, str]:
     return _assignments(_code(path, head=b""))
 
 
+def saved_on_windows(path: str) -> bool:
+    """The shell takes a carriage return or a byte order mark as part of a word."""
+    return bool(re.search("[\r\ufeff]", _code(path, head=b"")))
+
+
 def _mentioned(script: str) -> list[str]:
     """The programs that a script names, and those in a folder such as prolog.d that it names."""
     paths = [

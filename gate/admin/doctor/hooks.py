@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from glob import glob, has_magic
 from importlib.util import find_spec
 
-from gate.admin.doctor.entries import Wiring
+from gate.admin.doctor.entries import Wiring, saved_on_windows
 from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient
 from gate.admin.shipped import SHIPPED, commands_folder
 from gate.config.setup import DEFAULT_CONFIG
@@ -84,6 +84,9 @@ def _entry(patient: Patient, wired: Wiring) -> Iterator[Advice]:
 
 
 def wiring(patient: Patient) -> Iterator[Advice]:
+    if saved_on_windows(path := patient.defaults_path):
+        what = f"{path} has Windows line ends or a byte order mark, so the entries misread it"
+        yield Advice(PROBLEM, "hooks.entry", what, f"dos2unix {path}")
     for wired in patient.wirings:
         if patient.is_compute_node and wired.hook != "healthcheck":
             yield from _drains_at_every_job(wired)
