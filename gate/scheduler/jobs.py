@@ -19,9 +19,6 @@ from gate.scheduler.commands import Commands, SlurmError, environment
 _EVERY_STEP = ("--quiet", "--chdir=/", "--export=ALL", "--propagate=NONE", "--cpu-bind=none", "--mem=0")
 
 
-ONE_TASK = ("--nodes=1", "--ntasks=1", "--overlap", "--mpi=none")
-
-
 class SweepJob(NamedTuple):
     id: str
     name: str
@@ -91,9 +88,12 @@ def cancel(commands: Commands, jobs: Sequence[str]) -> None:
 
 
 def job_options(name: str, where: Placement, seconds: float, at_most: float, wait: float) -> list[str]:
-    """For salloc: whole nodes. The job leaves the queue by itself after wait seconds."""
+    """A new job with whole nodes. Its own task gets one CPU of each, and later steps all of them.
+
+    It leaves the queue by itself after wait seconds.
+    """
     count = len(where.nodes) or 1
-    options = [f"--job-name={name}", f"--nodes={count}", "--exclusive", "--mem=0", "--no-bell"]
+    options = [f"--job-name={name}", f"--nodes={count}", f"--ntasks={count}", "--exclusive", "--mpi=none"]
     options += [f"--partition={','.join(where.partitions)}", f"--time={_minutes(at_most)}"]
     options.append(f"--immediate={max(math.ceil(wait), 2)}")  # 1 would mean "do not queue"
     if at_most > seconds:
@@ -122,19 +122,13 @@ def one_each(commands: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 class Srun:
-    """A running srun. Its input is a pipe, so the task can tell when the sweep has gone.
+    """A running srun. Its input is a pipe, so the task can tell when the sweep has gone."""
 
-    With job, salloc runs it in a new job that ends with it. An srun that made the job would give its task one CPU.
-    """
-
-    def __init__(
-        self, commands: Commands, options: Sequence[str], argv: Sequence[str], job: Sequence[str] = ()
-    ) -> None:
-        salloc = [commands.path("salloc"), "--quiet", *job] if job else []
+    def __init__(self, commands: Commands, options: Sequence[str], argv: Sequence[str]) -> None:
         try:
             # In a session of its own: on Ctrl-C the sweep ends its jobs in order.
             self.process = subprocess.Popen(
-                [*salloc, commands.path("srun"), *_EVERY_STEP, *options, *argv],
+                [commands.path("srun"), *_EVERY_STEP, *options, *argv],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -144,7 +138,7 @@ class Srun:
                 bufsize=0,
             )
         except OSError as error:
-            raise SlurmError(f"{error.filename or 'srun'}: {error.strerror}") from None
+            raise SlurmError(f"srun: {error.strerror}") from None
 
     def output(self, seconds: float) -> tuple[int | None, str]:
         """The exit status, or None if it had to be ended, and all that it has printed."""

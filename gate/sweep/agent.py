@@ -1,4 +1,4 @@
-"""The sweep's job on a node: python -m gate.sweep.agent. It answers requests, one line of JSON each.
+"""The sweep's step on a node: python -m gate.sweep.agent. It answers requests, one line of JSON each.
 
 One Slurm step serves a whole test, which spares the controller some hundred steps for each pair.
 It ends with its input, so a sweep that is killed frees the node at once. It has one thread, since readers fork.

@@ -14,6 +14,7 @@ from gate.config.sweep import SweepSettings
 from gate.model.cluster import NodeState
 from gate.model.errors import GateError
 from gate.policy import markers
+from gate.policy.ownership import hands_off
 from gate.scheduler import jobs
 from gate.scheduler.jobs import Placement, Srun
 from gate.scheduler.slurm import Slurm
@@ -26,7 +27,7 @@ from gate.sweep.look import Look
 from gate.sweep.probes.host import Outcome
 from gate.sweep.probes.nccl_tests import Launcher, Task
 from gate.sweep.probes.station import Station, survey
-from gate.sweep.remote import Agent
+from gate.sweep.remote import HOLDER, Agent
 from gate.sweep.threads import Fresh, wait_until
 
 # A fenced node's job lasts through the tests with this many partners.
@@ -34,6 +35,7 @@ MOST_PARTNERS = 5
 # The site's prologs run between a job's start and its agent's first word.
 _PROLOG_SECONDS = 300
 _EPILOG_SECONDS = 120
+_PING_SECONDS = 5
 # Each node listens on ports of its own, since several slurmd can share a host.
 _PORTS_A_NODE, _PORT_BLOCKS = 32, 256
 _EXPIRED = 124
@@ -98,6 +100,15 @@ class Bench:
         obstacles = self.obstacles(nodes, plan.not_idle)
         return [node for node in nodes if node not in obstacles]
 
+    def wait_for_pings(self, nodes: Collection[str]) -> None:
+        """After an undrain, Slurm shows a node as not responding until it has pinged it."""
+
+        def answered() -> bool:
+            states = (state for node, state in self.nodes().items() if node in nodes)
+            return not any("not_responding" in state.flags and not hands_off(state) for state in states)
+
+        wait_until(answered, _PING_SECONDS)
+
     def stop(self) -> None:
         """Ends every job, so that all threads soon give their nodes back."""
         self.stopping.set()
@@ -110,16 +121,12 @@ class Bench:
         if whole_job and agent.job:
             wait_until(lambda: all(job.id != agent.job for job in self._jobs()), _EPILOG_SECONDS)
 
-    def _start(
-        self, stack: ExitStack, step: Sequence[str], job: Sequence[str] = (), wait: float = 0
-    ) -> Agent:
+    def _start(self, stack: ExitStack, options: Sequence[str], argv: Sequence[str], wait: float = 0) -> Agent:
         if self.stopping.is_set():
             raise Unavailable("the sweep was stopped")
-        agent = Agent(
-            Srun(self.slurm.commands, step, [self.rules.python or sys.executable, "-m", _AGENT], job)
-        )
+        agent = Agent(Srun(self.slurm.commands, options, argv))
         self._agents.add(agent)
-        stack.callback(self._end, agent, bool(job))
+        stack.callback(self._end, agent, argv is HOLDER)
         if self.stopping.is_set():
             agent.hang_up()
         agent.arrive(wait + _PROLOG_SECONDS, self._addresses)
@@ -129,7 +136,11 @@ class Bench:
         options = jobs.job_options(
             self.name, where, self.rules.job_time, at_most or self.rules.job_time, wait
         )
-        return self._start(stack, jobs.ONE_TASK, [*options, *self.rules.job_options], wait)
+        return self._start(stack, [*options, *self.rules.job_options], HOLDER, wait)
+
+    def _start_agent(self, stack: ExitStack, job: str, node: str) -> Agent:
+        argv = [self.rules.python or sys.executable, "-m", _AGENT]
+        return self._start(stack, jobs.step_options(job, [node]), argv)
 
     def _gpus(self, nodes: Iterable[str]) -> int:
         return min((self._machines[node].gpus for node in nodes if node in self._machines), default=0)
@@ -137,14 +148,15 @@ class Bench:
     def _occupy(self, seat: Seat) -> None:
         rules, fence, nodes = self.rules, seat.fence, [seat.node]
         where = Placement(self.nodes()[seat.node].partitions, nodes, gpus=self._gpus(nodes))
-        if not fence:
-            seat.agent = self._start_job(seat.job, where, rules.start_wait)
-            return
-        longest = MOST_PARTNERS * (rules.job_time + rules.partner_wait)
-        with fence.opened():
-            seat.agent = self._start_job(
-                seat.job, where._replace(reservation=fence.name), rules.start_wait, longest
-            )
+        if fence:
+            longest = MOST_PARTNERS * (rules.job_time + rules.partner_wait)
+            with fence.opened():
+                holder = self._start_job(
+                    seat.job, where._replace(reservation=fence.name), rules.start_wait, longest
+                )
+        else:
+            holder = self._start_job(seat.job, where, rules.start_wait)
+        seat.agent = self._start_agent(seat.job, holder.job, seat.node)
 
     def _equip(self, seat: Seat) -> Seat:
         gpus = [str(gpu.address) for gpu in seat.examine().profile.gpus]
@@ -186,9 +198,10 @@ class Bench:
         partitions = sorted({partition for node in nodes for partition in states[node].partitions})
         where = Placement(partitions, excluded=list(states.keys() - set(nodes)), gpus=self._gpus(nodes))
         with self._taking(Seat("a partner")) as seat:
-            seat.agent = self._start_job(seat.job, where, wait)
-            seat.node = seat.agent.name
+            holder = self._start_job(seat.job, where, wait)
+            seat.node = holder.name
             self._lock(seat, seconds=5)  # the sweep whose job has just left it is about to let go
+            seat.agent = self._start_agent(seat.job, holder.job, seat.node)
             return self._equip(seat)
 
     def take_drained(self, state: NodeState, check: str) -> Seat:
@@ -234,7 +247,7 @@ class Bench:
                         windows.enter_context(fence.opened())
                     job = self._start_job(stack, where, wait).job
                 for seat in seats:
-                    self._seat_agent(seat, self._start(stack, jobs.step_options(job, [seat.node])))
+                    self._seat_agent(seat, self._start_agent(stack, job, seat.node))
                 yield partial(self._launch, job)
         finally:
             for seat in staying:

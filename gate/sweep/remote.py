@@ -27,6 +27,13 @@ _ANSWER_SECONDS = 300
 _EXPIRED = 124
 
 
+# The task that keeps a job alive. It greets as an agent does, and lasts as long as its input.
+HOLDER = (
+    *("sh", "-c", 'printf "$0" "$SLURMD_NODENAME" "$SLURM_JOB_ID"; exec cat >/dev/null'),
+    json.dumps({"gate": PROTOCOL, "id": 0, "result": {"node": "%s", "job": "%s"}}) + "\\n",
+)
+
+
 class AgentLost(GateError):
     """Its job did not start, or ended early."""
 

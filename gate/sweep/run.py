@@ -20,7 +20,7 @@ from gate.fleet.drains import note_drains
 from gate.model.cluster import NodeState
 from gate.model.errors import GateError
 from gate.policy.ownership import HOOK_FAILURES, hands_off, our_reason
-from gate.scheduler.jobs import fold
+from gate.scheduler.jobs import fold, unfold
 from gate.scheduler.library import connect
 from gate.store.fleet import open_database
 from gate.store.metrics import write_metrics
@@ -107,6 +107,9 @@ class _Sweep:
         return states
 
     def _plan(self, kind: str, named: Sequence[str]) -> Plan:
+        self.bench.wait_for_pings(
+            {node for profile in self.config.profiles.values() for node in unfold(profile.nodes)}
+        )
         reservations, states, now = self.slurm.reservations(), self._note_drains(), time.time()
         with self.history.database() as database:
             planned = plan.make_plan(database, self.config, states, reservations, kind, named, now)

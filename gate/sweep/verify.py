@@ -245,6 +245,8 @@ class Verification:
             conclusion = self._mishap(candidate.node, mishap)
         self.team.conclude([conclusion], self._rail_verdicts(candidate))
         self.bench.give_back(candidate.seat)
+        if conclusion.result == "resumed":
+            self.bench.wait_for_pings([candidate.node])  # it may be the next one's partner
 
     def _finish_if_settled(self, candidate: Candidate) -> None:
         if not candidate.done and not candidate.wants_partner():

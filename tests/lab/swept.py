@@ -38,9 +38,7 @@ class SweptCluster(GatedCluster):
         """The srun of a killed sweep would wait for ever for daemons that have gone."""
         for each in psutil.process_iter(["name"]):
             with suppress(psutil.Error):
-                if each.info["name"] in ("salloc", "srun") and each.environ().get(standins.VARIABLE) == str(
-                    self.tools
-                ):
+                if each.info["name"] == "srun" and each.environ().get(standins.VARIABLE) == str(self.tools):
                     each.kill()
 
     def reset(self):

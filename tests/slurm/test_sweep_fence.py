@@ -15,9 +15,9 @@ shared_lab = cluster_fixture(3, ClusterWithGres)
 STEPS = [
     ("*create*", 1),
     ("*undrain*", 1),
-    ("*/salloc*", 1),
+    ("*--job-name*", 1),
     ("*state=drain*", 1),
-    ("*/salloc*", 2),
+    ("*--job-name*", 2),
     ("*undrain*", 2),
 ]
 
@@ -86,7 +86,7 @@ def test_a_sweep_that_ends_during_a_test_frees_the_partner_and_leaves_no_tool(la
 
 def test_a_fence_is_undone_even_when_the_database_is_lost(lab):
     lab.drain_by_fault("n1")
-    kill_at(lab, "*/salloc*", 1)
+    kill_at(lab, "*--job-name*", 1)
     lab.database.unlink()
     clear_up(lab)
     assert (lab.drained()["n1"].split()[0], lab.leftovers()) == ("gate:pcie.width", [])
@@ -94,7 +94,7 @@ def test_a_fence_is_undone_even_when_the_database_is_lost(lab):
 
 def test_a_node_that_an_admin_resumed_after_a_kill_is_not_drained_again(lab):
     lab.drain_by_fault("n1")
-    kill_at(lab, "*/salloc*", 2)
+    kill_at(lab, "*--job-name*", 2)
     lab.resume("n1")
     clear_up(lab)
     assert (lab.drained(), lab.leftovers()) == ({}, [])
