@@ -139,9 +139,23 @@ def drain(
     return outcome
 
 
+def standing(slurm: Slurm, node: str, settings: Settings) -> Outcome:
+    """Where the node stands. It writes nothing, so it is safe beside another hook's drain."""
+    attempt = _Drain(slurm, node, settings)
+    try:
+        attempt.read()
+    except SlurmError as error:
+        return Outcome("pending", str(error))
+    return attempt.obstacle(None) or Outcome("free")
+
+
 def move_job_on(slurm: Slurm, job: str, message: str) -> str | None:
     """Tells the job's owner and requeues the job. Returns why Slurm would not, as for srun and salloc."""
     slurm.commands.start_budget()
+    try:
+        job = slurm.single_job(job)
+    except SlurmError as error:
+        return str(error)
     try:
         slurm.comment(job, message)
     except SlurmError:

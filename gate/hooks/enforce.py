@@ -56,10 +56,22 @@ def _hold(visit: Visit, slurm: Slurm, reason: Reason | None) -> Outcome:
         store(visit)
 
     if outcome := _turned_down_lately(visit, reason):
+        if outcome.action == "paused":
+            visit.ledger_file.change(lambda ledger: memory.forget_pending(ledger, _LINK_EVENTS))
         return outcome
     outcome = actions.drain(slurm, visit.setup.node, visit.settings, reason, record_first)
     visit.ledger_file.change(lambda ledger: _note(ledger, visit, reason, outcome))
     return outcome
+
+
+def _out_of_turn(visit: Visit, slurm: Slurm) -> Outcome:
+    """Where many jobs start at once, the last ones must not run on a node that the first has drained."""
+    if visit.hook == "prolog":
+        slurm.commands.start_budget()
+        outcome = actions.standing(slurm, visit.setup.node, visit.settings)
+        if outcome.out_of_service:
+            return outcome
+    return Outcome("pending", "another hook on this node is still waiting for Slurm")
 
 
 def _in_turn(visit: Visit, slurm: Slurm, reason: Reason | None) -> Outcome:
@@ -67,7 +79,7 @@ def _in_turn(visit: Visit, slurm: Slurm, reason: Reason | None) -> Outcome:
     try:
         turn = files.lock(os.path.join(visit.setup.state_dir, "drain.lock"), visit.settings.slurm_timeout)
     except TimeoutError:
-        return Outcome("pending", "another hook on this node is still waiting for Slurm")
+        return _out_of_turn(visit, slurm)
     except OSError:
         turn = os.open(os.devnull, os.O_RDONLY)  # a state directory that is broken must not spare a bad node
     try:

@@ -92,6 +92,12 @@ class Slurm:
     def delete_reservation(self, name: str) -> None:
         self.commands.call("scontrol", "delete", f"reservationname={name}")
 
+    def single_job(self, job: str) -> str:
+        """The last task of an array has the array's own id, which scontrol takes to mean every task."""
+        listing = self.commands.call("squeue", "-h", "-a", "-r", "-t", "all", "-j", job, "-o", "%A %i")
+        rows = (line.partition(" ") for line in listing.splitlines())
+        return next((task for id, _, task in rows if id == job and task.startswith(f"{job}_")), job)
+
     def comment(self, job: str, text: str) -> None:
         self.commands.call("scontrol", "update", f"jobid={job}", f"admincomment={text}")
 

@@ -1,11 +1,13 @@
 """What a failing hook does in Slurm, and when it does nothing."""
 
+import os
 import socket
 import time
 
 import pytest
 from ClusterShell.NodeSet import NodeSet
 
+from gate import files
 from gate.admin.pause import set_pause
 from gate.hooks import visit
 from gate.policy.markers import fence_name
@@ -179,11 +181,25 @@ def test_the_cap_holds_when_each_node_runs_inside_the_call_of_another(fleet):
     assert (len(fleet.slurm.drained()), fleet.slurm.reservations) == (2, {})
 
 
-def test_a_pause_forgets_the_link_errors_of_the_work_that_it_covered(node):
+@pytest.mark.parametrize("drained", [True, False])
+def test_a_prolog_whose_turn_never_comes_is_refused_only_on_a_drained_node(bad, drained):
+    bad.fleet.configure(slurm_timeout=0.1)
+    if drained:
+        bad.healthcheck()
+    turn = files.lock(str(bad.state / "drain.lock"), 0)
+    assert bad.prolog(job(42)) == drained
+    os.close(turn)
+    expected = ("held", ["42"]) if drained else ("pending", [])
+    assert (bad.last["action"], bad.fleet.slurm.requeued) == expected
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_pause_forgets_the_link_errors_of_the_work_that_it_covered(node, jobs):
     slurm = Slurm(node.fleet.slurm)
     set_pause(slurm, NodeSet("n[1-3]"), time.time() + 3600)
-    with node.running():
-        faults.bump(node, RAIL, "symbol_error", 5000)
+    for _ in range(jobs):
+        with node.running():
+            faults.bump(node, RAIL, "symbol_error", 5000)
     assert (node.last["action"], node.reason) == ("paused", None)
     set_pause(slurm, NodeSet("n[1-3]"), None)
     node.fleet.configure(cap_retry=0)
