@@ -52,6 +52,8 @@ def in_child(work: Callable[[], T], seconds: float, kill: bool = True) -> T:
     pid = os.fork()
     if pid == 0:
         try:
+            if not kill:
+                os.setsid()  # slurmd kills a hook's process group when the hook ends
             _serve(work, writing)
         finally:
             os._exit(0)

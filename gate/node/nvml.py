@@ -14,6 +14,7 @@ from gate.node.source import Source
 _RECOVERY_ACTION_FIELD = 230
 _MAX_NVLINKS = 36
 _NOT_FOUND, _GPU_LOST, _RESET_REQUIRED = 6, 15, 16
+_NO_SUCH_LINK = {2, 3}  # invalid argument, not supported
 _RESET_ACTION = 1
 _BUSY_PERCENT = 20
 # Throttle bits and link speed flicker, so each is sampled twice, this far apart.
@@ -49,8 +50,14 @@ class _Library:
         return int(fields[0].value.uiVal) if fields and fields[0].nvmlReturn == 0 else None
 
     def nvlinks(self, gpu: Any) -> int | None:
+        """None where a link could not be read, or is down under MIG, which switches an A100's off."""
+        earlier, self.errors = self.errors, set()
         known = [state for link in range(_MAX_NVLINKS) if (state := self.NvLinkState(gpu, link)) is not None]
-        return sum(map(bool, known)) if known else None
+        unread = self.errors - _NO_SUCH_LINK
+        self.errors |= earlier
+        if not known or unread or (not all(known) and (self.MigMode(gpu) or [0])[0]):
+            return None
+        return sum(map(bool, known))
 
     def fabric(self, gpu: Any) -> str | None:
         """Uses the first form of the call: the later ones have crashed older drivers' clients."""
