@@ -14,7 +14,7 @@ AS_ROOT := sudo --preserve-env=CI,MIRROR,PYTEST_ADDOPTS env PYTHONDONTWRITEBYTEC
 NO_CACHE := -p no:cacheprovider
 endif
 
-.PHONY: help setup demo test test-unit test-matrix test-install lint deb rpm
+.PHONY: help setup demo test test-unit test-matrix test-install lint deb rpm bench soak
 
 help:
 	@echo "make demo         break a node of a private Slurm cluster and watch the gate"
@@ -24,6 +24,8 @@ help:
 	@echo "make test-install install, upgrade and remove the deb and a venv in a clean Debian root"
 	@echo "make deb          build dist/slurm-gate_*.deb"
 	@echo "make rpm          build dist/slurm-gate-*.rpm, for RHEL 9"
+	@echo "make bench        the benchmarks of docs/performance.md (or those in BENCHES)"
+	@echo "make soak         12 minutes of jobs, faults and sweeps on real Slurm"
 	@echo "make lint         ruff and mypy"
 
 $(VENV)/installed: pyproject.toml
@@ -69,3 +71,11 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+BENCHES ?= hooks throughput report planning fabric fetch ladder
+bench: setup
+	@$(INSTALL) time
+	$(foreach name,$(BENCHES),$(AS_ROOT) $(BIN)/python -m tests.bench.$(name) &&) true
+
+soak: setup
+	$(AS_ROOT) $(BIN)/python -m tests.bench.soak

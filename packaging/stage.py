@@ -15,7 +15,7 @@ from argparse_manpage.manpage import Manpage
 
 from gate import __version__
 from gate.admin import shipped
-from gate.cli.options import hook_parser
+from gate.config.flags import hook_parser
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 PROJECT = tomli.loads((CHECKOUT / "pyproject.toml").read_text())["project"]

@@ -47,7 +47,7 @@ def capability(upper: Function | None, lower: Function) -> tuple[float, int] | N
     return None
 
 
-def _expected(facts: Facts, device: Device, endpoint: Function, index: int) -> tuple[float, int] | None:
+def expected_link(facts: Facts, device: Device, endpoint: Function, index: int) -> tuple[float, int] | None:
     hops = real_links(endpoint.chain)
     if device.links:
         return device.links[index] if len(device.links) == len(hops) else None
@@ -86,7 +86,7 @@ def check_pcie_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unkno
             yield Unknown("pcie.width", device.address, "it is suspended, and reading its link would wake it")
             continue
         for index, (_, address) in enumerate(real_links(endpoint.chain)):
-            expected = _expected(facts, device, endpoint, index) if address in facts.functions else None
+            expected = expected_link(facts, device, endpoint, index) if address in facts.functions else None
             if expected is None:
                 why = f"what the link above {address} should run at could not be told"
                 yield from (Unknown(check, device.address, why) for check in ("pcie.width", "pcie.speed"))

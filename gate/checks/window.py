@@ -12,7 +12,7 @@ from gate.model.settings import Settings
 from gate.model.window import Window
 
 
-def _passes(count: int, threshold: tuple[int, int], seconds: float) -> bool:
+def passes(count: int, threshold: tuple[int, int], seconds: float) -> bool:
     least, per_hour = threshold
     return count >= max(least, 1) and count * 3600 >= per_hour * seconds
 
@@ -25,9 +25,7 @@ def check_port_counters(
         if not moved:
             continue
         name = facts.name(device, profile)
-        over = [
-            c for c in PHYSICAL if _passes(moved.deltas.get(c, 0), settings.thresholds[c], window.seconds)
-        ]
+        over = [c for c in PHYSICAL if passes(moved.deltas.get(c, 0), settings.thresholds[c], window.seconds)]
         if over:
             observed = f"{over[0]}+{moved.deltas[over[0]]}"
             finding = device.finding(
@@ -36,7 +34,7 @@ def check_port_counters(
             # A link that goes down, as when its switch reboots, counts errors on the way.
             yield finding._replace(severity="warn", suspect=True) if moved.links_lost else finding
         retries = moved.total(RETRIES)
-        if _passes(retries, settings.thresholds["retries"], window.seconds):
+        if passes(retries, settings.thresholds["retries"], window.seconds):
             yield device.finding(
                 "link.retries",
                 name,
@@ -66,7 +64,7 @@ def check_aer(
         for hop in reversed(endpoint.chain if endpoint and device.gates else ()):
             booked = window.moved[hop].deltas.get("aer_fatal", 0) if hop in window.moved else 0
             count = max(booked, logged.count(hop))
-            if hop not in judged and _passes(count, settings.thresholds["aer_fatal"], window.seconds):
+            if hop not in judged and passes(count, settings.thresholds["aer_fatal"], window.seconds):
                 yield device.finding(
                     "pcie.aer", facts.name(device, profile), f"fatal+{count}", "none", hop=hop
                 )

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from gate.cli.capture import at_root
-from gate.cli.options import add_places, guarded, new_parser, setup_from
+from gate.cli.options import guarded
+from gate.config.flags import add_places, new_parser, setup_from
 
 COMMANDS = {
     "init": "print a config with this node's profile",

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from gate.cli.options import guarded, new_parser, print_json, setup_from, warn
+from gate.cli.options import guarded, print_json, warn
+from gate.config.flags import new_parser, setup_from
 from gate.config.values import parse_nodes
 from gate.model.errors import GateError
 from gate.report import bundle, spreadsheet, terminal

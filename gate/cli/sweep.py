@@ -16,7 +16,8 @@ from rich.progress import Progress as Display
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from gate.cli import blame
-from gate.cli.options import COULD_NOT_RUN, add_places, guarded, new_parser, print_json, setup_from, warn
+from gate.cli.options import COULD_NOT_RUN, guarded, print_json, warn
+from gate.config.flags import add_places, new_parser, setup_from
 from gate.config.values import parse_nodes
 from gate.model.text import printable
 from gate.scheduler.jobs import fold

@@ -15,7 +15,7 @@ from gate.model.topology import NEAR, PATH_CLASSES, distance, place
 from gate.node.pci import DATA_DIRECT
 
 T = TypeVar("T")
-_SERVICES = ("nv-fabricmanager",)
+LEARNED_SERVICES = ("nv-fabricmanager",)
 # With this share of the GPUs beside a rail, the others are misplaced and not wired so by design.
 _MOSTLY = 0.75
 # A card that no process has open can rest at full speed, and slow down once a job holds it idle.
@@ -164,5 +164,7 @@ def with_health(
         gpus_hold_speed=bool(health) and all(_holds_speed(survey, *pair) for pair in health.items()),
         gpudirect=bool(profile.gpus and profile.rails and drivers.gpudirect),
         driver=drivers.version if profile.gpus else None,
-        services=tuple(name for name in _SERVICES if processes and profile.gpus and processes.runs(name)),
+        services=tuple(
+            name for name in LEARNED_SERVICES if processes and profile.gpus and processes.runs(name)
+        ),
     )

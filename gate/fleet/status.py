@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gate.checks.pcie import _expected as expected_link
+from gate.checks.pcie import expected_link
 from gate.config.setup import Setup
 from gate.inspection import Inspection, grade, inspect, worst_first
 from gate.model.facts import Function

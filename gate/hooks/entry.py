@@ -13,7 +13,7 @@ def _refuses(hook: str) -> bool:
     from gate.model.job import current_job
 
     if sys.argv[1:]:
-        from gate.cli.options import hook_parser, setup_from
+        from gate.config.flags import hook_parser, setup_from
 
         setup = setup_from(hook_parser(hook).parse_args())
     else:

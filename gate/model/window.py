@@ -109,7 +109,9 @@ def describe(window: Window, facts: Facts, profile: Profile, events: list[LogEve
     for device in profile.ports:
         if moved := window.moved.get(device.key):
             where = {"device": device.address, "port": device.port, "name": facts.name(device, profile)}
-            traffic = {"rail": device.rail, "sent": moved.sent, "received": moved.received}
+            counted = not SENT.keys().isdisjoint(window.before.get(device.key, ()))  # not on Soft-RoCE
+            sent, received = (moved.sent, moved.received) if counted else (None, None)
+            traffic = {"rail": device.rail, "sent": sent, "received": received}
             ports.append({**where, **traffic, **moved._asdict()})
     pcie = [
         {"device": address, **moved._asdict()}

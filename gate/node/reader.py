@@ -16,6 +16,7 @@ from gate.typed import Callable, NamedTuple
 
 # Time for the child to report what is stuck, once the deadline has passed.
 _REPORTING_SECONDS = 1.0
+_BROADCOM_AND_INTEL, _ETHERNET_CLASS = ("14e4:", "8086:"), 0x020000
 # Arm has no CPU flag for a hypervisor.
 _GUEST_VENDORS = ("QEMU", "VMware, Inc.", "Xen", "OpenStack Foundation")
 _GUEST_PRODUCTS = ("Virtual Machine", "KVM", "OpenStack", "Google Compute Engine")
@@ -50,6 +51,12 @@ def _read_host(source: Source, facts: Facts, request: Request) -> None:
         )
 
 
+def _asks_its_netdev(port: Port, adapter: Function | None) -> bool:
+    """Such a port's query waits for the host's network lock, so a stall says nothing about the device."""
+    ethernet = adapter is not None and adapter.class_code == _ETHERNET_CLASS
+    return bool(port.parent or (adapter and ethernet and (adapter.id or "").startswith(_BROADCOM_AND_INTEL)))
+
+
 class _Reading:
     """One pass over the machine. A device's thread reads the device first and then the bridges above it."""
 
@@ -70,7 +77,11 @@ class _Reading:
         if not profile:
             gpus, others = pci.discover(source)
             self.gating = {*gpus, *(port.key.rpartition("/")[0] for port in ports)}
-            targets.update({address: (address, []) for address in gpus + others})
+            # The adapter under a software device goes by its netdev, and must have one reader only.
+            under_software = {port.address for port in ports if port.parent}
+            targets.update(
+                {address: (address, []) for address in gpus + others if address not in under_software}
+            )
             for port in ports:
                 targets.setdefault(port.key.rpartition("/")[0], (port.address, []))[1].append(port)
             return targets
@@ -104,7 +115,7 @@ class _Reading:
     def read_port(self, source: Source, port: Port, gates: bool) -> None:
         key, survey = port.key, not self.request.profile
         self.facts.ports[key] = port
-        source.own = True
+        source.own = not _asks_its_netdev(port, self.facts.functions.get(port.address or ""))
         port = rdma.read_port(source, port, survey)
         if survey or self.request.firmware:
             port = port._replace(firmware=rdma.read_firmware(source, port))
@@ -169,6 +180,7 @@ class _Reading:
             (self.facts.hung if stuck else self.facts.late)[name] = "".join(source.trail[-1:])
         # Where the host's own files block, it may be a guest, whose bridges make false claims.
         self.facts.guest |= "" in self.facts.late or "" in self.request.skip
+        self.facts.ports = dict(sorted(self.facts.ports.copy().items()))  # not in the order of the threads
         if self.request.trail:
             self.facts.paths = [path for source in self.sources.values() for path in source.trail]
         return self.facts

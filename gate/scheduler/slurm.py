@@ -8,7 +8,7 @@ from gate.model.cluster import MARKER_WEEKS, NodeState, Reservation
 from gate.model.settings import Settings
 from gate.scheduler.commands import Commands, SlurmError
 
-_NODE_FIELDS = ("nodelist", "statecomplete", "partitionname", "user", "timestamp")
+NODE_FIELDS = ("nodelist", "statecomplete", "partitionname", "user", "timestamp")
 _NO_VALUE = ("", "none", "Unknown", "(null)")
 
 
@@ -17,8 +17,8 @@ def parse_nodes(listing: str, terminator: str) -> dict[str, NodeState]:
     nodes: dict[str, NodeState] = {}
     *rows, rest = listing.split(terminator + "\n")
     for row in rows:
-        fields = row.split("|", len(_NODE_FIELDS))
-        if len(fields) <= len(_NODE_FIELDS):
+        fields = row.split("|", len(NODE_FIELDS))
+        if len(fields) <= len(NODE_FIELDS):
             raise SlurmError(f"sinfo printed a line that is no node: {row[:80]!r}")
         name, state, partition, user, since, reason = fields
         base, *flags = state.lower().split("+")
@@ -61,7 +61,7 @@ class Slurm:
         """The whole fleet in one call, which costs the controller no more than one node."""
         # A reason may hold any character, newlines too, so only an unguessable word can end it.
         terminator = "~" + os.urandom(4).hex()
-        layout = "".join(f"{field}:|," for field in _NODE_FIELDS) + f"reason:{terminator}"
+        layout = "".join(f"{field}:|," for field in NODE_FIELDS) + f"reason:{terminator}"
         return parse_nodes(self.commands.call("sinfo", "-h", "-a", "-N", "-O", layout), terminator)
 
     def reservations(self) -> list[Reservation]:

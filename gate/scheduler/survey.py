@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gate.model.cluster import NodeState
 from gate.scheduler.commands import SlurmError
-from gate.scheduler.slurm import _NODE_FIELDS, Slurm, parse_nodes
+from gate.scheduler.slurm import NODE_FIELDS, Slurm, parse_nodes
 
 # As in gpu:4, or gpu:h100:4(S:0-1) with the brackets removed.
 _GPUS = re.compile(r"(?:^|,)gpu(?::[^:,]+)*:(\d+)(?=,|$)")
@@ -27,7 +27,7 @@ class Fleet(NamedTuple):
 def fleet(slurm: Slurm) -> Fleet:
     """Slurm.nodes with each node's generic resources, still in one call."""
     terminator = "~" + os.urandom(4).hex()
-    layout = "".join(f"{field}:|," for field in ("gres", *_NODE_FIELDS)) + f"reason:{terminator}"
+    layout = "".join(f"{field}:|," for field in ("gres", *NODE_FIELDS)) + f"reason:{terminator}"
     *rows, rest = slurm.commands.call("sinfo", "-h", "-a", "-N", "-O", layout).split(terminator + "\n")
     parts = [row.partition("|")[::2] for row in rows]
     nodes = parse_nodes("".join(f"{row}{terminator}\n" for _, row in parts) + rest, terminator)

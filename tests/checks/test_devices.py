@@ -112,3 +112,10 @@ def test_an_unused_port_is_never_read(build):
         assert any(path.endswith("mlx5_0/ports/1/state") for path in paths)
         assert [path for path in paths if "mlx5_2/ports/1/" in path and "link_layer" not in path] == []
         assert [path for path in paths if path.endswith("vpd") or ":c1:00.0/config" in path] == []
+
+
+def test_a_port_query_that_waits_for_the_hosts_network_lock_is_unknown(build):
+    machine, subject = build(HEALTHY["broadcom_roce"])
+    with faults.hang(machine, machine.rails[0]):
+        checked = subject.prepend("deadline = 1").check()
+    assert (checked.faults, checked.unknown[0]["check"]) == (set(), "device.hung")

@@ -58,7 +58,7 @@ def bad_node_at_job_start(lab):
     wait_for(lambda: lab.events("prolog", "1", job), "the prolog to refuse the job")
     say("The prolog has drained n2 and requeued the job, before its script could start.")
     show(lab, "sinfo", "-R", "-o", "%N %E")
-    show(lab, "squeue", "-h", "-j", job, "-O", "AdminComment:")
+    show(lab, "squeue", "-h", "-j", job, "-O", "admin_comment:")
     show_output(lab, job)
 
 

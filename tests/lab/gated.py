@@ -126,6 +126,8 @@ class GatedCluster(Cluster):
 
     def configure(self, tables="", **settings):
         """Writes the learned config, with top-level `settings` and with `tables` of TOML at its end."""
+        if "[fleet]" not in tables:  # the nodes have no sshd
+            tables += "\n[fleet]\nfetch = false"
         settings = {"slurm_bin": str(self.spy_bin), **PATIENT, **settings}
         top, bracket, rest = self._learned.partition("\n[")
         kept = [line for line in top.splitlines() if line.partition("=")[0].strip() not in settings]

@@ -46,7 +46,7 @@ def _entries(plain: bytes) -> Iterator[tuple[str, Entry]]:
     with tarfile.open(fileobj=io.BytesIO(plain), mode="r:") as archive:
         for member in archive:
             if member.name != "." or member.offset:
-                yield member.name.removeprefix("./"), _entry(archive, member)
+                yield member.name.removeprefix("./").rstrip("/"), _entry(archive, member)
 
 
 def below_top(tree: Tree) -> Tree:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Callable
 from xml.etree import ElementTree
 
-from gate.config.learn import _SERVICES as LEARNED_SERVICES
+from gate.config.learn import LEARNED_SERVICES
 from gate.fleet.capture import extras
 from gate.fleet.capture.copying import judged_as
 from gate.fleet.capture.manifest import MANIFEST, read_manifest

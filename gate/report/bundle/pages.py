@@ -10,8 +10,7 @@ from gate.model.finding import Finding
 from gate.model.text import iso_time
 from gate.model.topology import path_class
 from gate.report.bundle.gather import Evidence
-from gate.report.layouts.nodes import _link as link_figure
-from gate.report.layouts.nodes import headline, one_node
+from gate.report.layouts.nodes import headline, link_figure, one_node
 from gate.report.page import Block, Cell, Document, Heading, Table, Words
 
 

@@ -61,7 +61,7 @@ def _finding_row(finding: Document, checked: bool) -> list[Cell]:
     return row
 
 
-def _link(speed: float | None, width: int | None) -> str:
+def link_figure(speed: float | None, width: int | None) -> str:
     return f"{f'{speed:g}GT/s' if speed else ''} {f'x{width}' if width else ''}".strip()
 
 
@@ -71,8 +71,8 @@ def _hop_row(hop: Document, depth: int, name: str | None) -> list[Cell]:
     cells = (
         f"{' ' * depth}{hop['address']}",
         (name or "endpoint") if hop["kind"] == "endpoint" else hop["kind"],
-        _link(hop["speed"], hop["width"]),
-        _link(hop["expected_speed"], hop["expected_width"]),
+        link_figure(hop["speed"], hop["width"]),
+        link_figure(hop["expected_speed"], hop["expected_width"]),
         acs,
         f"<== {' '.join(hop['faults'])}" if hop["faults"] else "",
     )

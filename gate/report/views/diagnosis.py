@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from statistics import median_low
 
-from gate.checks.window import _passes as passes
+from gate.checks.window import passes
 from gate.model import counters
 from gate.model.finding import Finding
 from gate.model.settings import Settings
