@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
 
     action: str
     why: str | None = None
+    since: float = 0  # from when the pause, or the cap, is known to hold
 
     @property
     def out_of_service(self) -> bool:
@@ -61,7 +62,8 @@ class _Drain:
             return Outcome("pending", f"Slurm has no node {self.node} in any partition")
         for pause in markers.pauses(self.reservations):
             if pause.until > now and self.node in _members(pause.nodes) and not our_reason(state):
-                return Outcome("paused", f"paused until {iso_time(pause.until)}")
+                since = markers.made_at(pause.name, self.reservations)
+                return Outcome("paused", f"paused until {iso_time(pause.until)}", since)
         if state.drained:
             return (
                 Outcome("held") if our_reason(state) else Outcome("taken", f"drained already: {state.reason}")

@@ -36,7 +36,7 @@ def _turned_down_lately(visit: Visit, reason: Reason | None) -> Outcome | None:
     """Under an open cap or a pause, nodes must not ask the controller again at every job."""
     when, action = visit.ledger_file.read().turned_down.get(reason.check if reason else "", (0, ""))
     recent = 0 <= time.time() - when < visit.settings.cap_retry
-    return Outcome(action, f"as Slurm showed {time.time() - when:.0f} s ago") if recent else None
+    return Outcome(action, f"as Slurm showed {time.time() - when:.0f} s ago", when) if recent else None
 
 
 def _note(ledger: Ledger, visit: Visit, reason: Reason | None, outcome: Outcome) -> None:
@@ -47,7 +47,7 @@ def _note(ledger: Ledger, visit: Visit, reason: Reason | None, outcome: Outcome)
     if reason and outcome.action in ("capped", "paused"):
         ledger.turned_down[reason.check] = [time.time(), outcome.action]
     if outcome.action == "paused":
-        memory.forget_pending(ledger, _LINK_EVENTS)
+        memory.forget_pending(ledger, _LINK_EVENTS, outcome.since)
 
 
 def _hold(visit: Visit, slurm: Slurm, reason: Reason | None) -> Outcome:
@@ -55,10 +55,10 @@ def _hold(visit: Visit, slurm: Slurm, reason: Reason | None) -> Outcome:
         visit.action, visit.reason = "pending", encode(reason) if reason else None
         store(visit)
 
-    if outcome := _turned_down_lately(visit, reason):
-        if outcome.action == "paused":
-            visit.ledger_file.change(lambda ledger: memory.forget_pending(ledger, _LINK_EVENTS))
-        return outcome
+    if known := _turned_down_lately(visit, reason):
+        if known.action == "paused":
+            visit.ledger_file.change(lambda ledger: memory.forget_pending(ledger, _LINK_EVENTS, known.since))
+        return known
     outcome = actions.drain(slurm, visit.setup.node, visit.settings, reason, record_first)
     visit.ledger_file.change(lambda ledger: _note(ledger, visit, reason, outcome))
     return outcome
@@ -110,7 +110,7 @@ def enforce(visit: Visit, unseen: list[Fault]) -> bool:
     """Whether the hook must fail. unseen are faults that another hook drained the node for a moment ago."""
     slurm, reason = connect(visit.settings), _reason(visit)
     outcome = _in_turn(visit, slurm, reason)
-    visit.action, visit.why = outcome
+    visit.action, visit.why = outcome.action, outcome.why
     if outcome.action == "held":
         visit.due = [*visit.due, *unseen]
     if outcome.action == "free":

@@ -15,6 +15,7 @@ CLAIM_PREFIX = "gate-claim-"
 PAUSE_PREFIX = "gate-pause-"
 # Longer than a drain that timed out can take to land.
 CLAIM_SECONDS = 600
+_MARKER_SECONDS = MARKER_WEEKS * 7 * 86400
 
 
 class Claim(NamedTuple):
@@ -55,11 +56,15 @@ def _of_single_nodes(reservations: list[Reservation], prefix: str, ahead: float)
 
 def claims(reservations: list[Reservation]) -> list[Claim]:
     """In the order in which the controller took them."""
-    return _of_single_nodes(reservations, CLAIM_PREFIX, MARKER_WEEKS * 7 * 86400)
+    return _of_single_nodes(reservations, CLAIM_PREFIX, _MARKER_SECONDS)
 
 
 def fences(reservations: list[Reservation]) -> list[Claim]:
     return _of_single_nodes(reservations, FENCE_PREFIX, 0)
+
+
+def made_at(name: str, reservations: list[Reservation]) -> float:
+    return next(each.start for each in reservations if each.name == name) - _MARKER_SECONDS
 
 
 def pauses(reservations: list[Reservation]) -> list[Pause]:

@@ -166,9 +166,9 @@ def note_in_service(ledger: Ledger) -> None:
     ledger.faults = [fault for fault in ledger.faults if not fault.only_if_held and not fault.acted]
 
 
-def forget_pending(ledger: Ledger, checks: Collection[str] | None = None) -> None:
+def forget_pending(ledger: Ledger, checks: Collection[str] | None = None, since: float = 0) -> None:
     ledger.faults = [
         fault
         for fault in ledger.faults
-        if fault.acted or (checks is not None and fault.finding.check not in checks)
+        if fault.acted or fault.since < since or (checks is not None and fault.finding.check not in checks)
     ]

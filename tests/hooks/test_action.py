@@ -206,6 +206,21 @@ def test_a_pause_forgets_the_link_errors_of_the_work_that_it_covered(node, jobs)
     assert (node.prolog(), node.fleet.slurm.reservations) == (False, {})
 
 
+def test_a_pause_keeps_the_link_errors_that_were_pending_before_it(node, monkeypatch):
+    slurm, now = Slurm(node.fleet.slurm), time.time
+    node.fleet.configure(cap_retry=0)
+    node.fleet.slurm.drain("n1", "NHC: /scratch is not mounted")
+    with node.running():
+        faults.bump(node, RAIL, "symbol_error", 5000)
+    monkeypatch.setattr(time, "time", lambda: now() + 60)
+    set_pause(slurm, NodeSet("n1"), time.time() + 3600)
+    node.healthcheck()
+    assert node.last["action"] == "paused"
+    set_pause(slurm, NodeSet("n1"), None)
+    node.resume()
+    assert (node.prolog(), node.reason.check) == (True, "link.errors")
+
+
 def test_a_crash_lets_the_job_run_loudly(bad, monkeypatch, capfd):
     monkeypatch.setattr(visit, "inspect", lambda *_: 1 / 0)
     assert not bad.prolog()
