@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,8 +12,8 @@ from gate.checks.host import check_processes, check_strays, check_versions
 from gate.checks.site import judge_site_check
 from gate.config.setup import Setup
 from gate.inspection import Inspection
-from gate.model.catalogue import SITE_PREFIX
-from gate.model.finding import Finding, Unknown
+from gate.model.catalogue import SITE_PREFIX, describe
+from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.health import Drivers, GpuHealth, Processes
 from gate.model.ledger import HEALTH
 from gate.node.host import read_drivers, read_processes
@@ -23,6 +24,7 @@ from gate.node.source import Source
 
 # With the sysfs deadline, the site's checks and Slurm's time-out, this has to fit into Slurm's 60 s.
 NVML_SECONDS = 15
+SETTLE_SECONDS = 3.0
 _HOST_SECONDS = 5
 _NVIDIA = "10de"
 
@@ -49,6 +51,24 @@ def check_health(root: str, inspection: Inspection, nvml_lock: str | None) -> It
             yield from check_strays(processes, found, facts, profile)
 
 
+def _confirmed_health(setup: Setup, inspection: Inspection, nvml_lock: str | None) -> list[Finding | Unknown]:
+    """A service that is being restarted, or a GPU that is being reset, looks like a fault for a moment."""
+    started = time.monotonic()
+    first = list(check_health(setup.root, inspection, nvml_lock))
+    faults = [each for each in first if isinstance(each, Finding) and describe(each.check).level in DRAINING]
+    # A driver that is this slow has no time for a second reading.
+    if not faults or time.monotonic() - started > _HOST_SECONDS:
+        return first
+    time.sleep(SETTLE_SECONDS)
+    again = {
+        each.key for each in check_health(setup.root, inspection, nvml_lock) if isinstance(each, Finding)
+    }
+    return [
+        each.seen_once() if isinstance(each, Finding) and each in faults and each.key not in again else each
+        for each in first
+    ]
+
+
 def check_slow(
     setup: Setup,
     inspection: Inspection,
@@ -61,7 +81,7 @@ def check_slow(
         (check, Started(check["command"], check["deadline"], site_environment(setup.node)))
         for check in site_checks
     ]
-    results = {HEALTH: list(check_health(setup.root, inspection, nvml_lock))} if health else {}
+    results = {HEALTH: _confirmed_health(setup, inspection, nvml_lock)} if health else {}
     for check, program in started:
         results[SITE_PREFIX + check["name"]] = judge_site_check(check, program.wait())
     return results

@@ -117,8 +117,7 @@ class _Inspector:
             if finding.severity not in DRAINING or finding.key in again:
                 findings.append(finding)
             else:
-                why = f"{finding.observed} was read once, and not again"
-                unknown.append(Unknown(finding.check, finding.device, why))
+                unknown.append(finding.seen_once())
         return first._replace(findings=findings, unknown=unknown)
 
     def run(self) -> Inspection:

@@ -150,10 +150,10 @@ class Cluster(RuleBasedStateMachine):
         if {"drained", "held"}.intersection(self.outcomes):
             truth.unsettled.clear()
             truth.owed.clear()
-        if failed is not None and self.calls <= (mishap or (0, 99))[1]:
-            if self.in_service(truth) and (truth.standing or truth.owed):
-                assert self.cap_is_reached(), f"promise 5: a fault was forgotten: {truth.node.records[-3:]}"
-                self.seen["capped"] += 1
+        undisturbed = failed is not None and self.calls <= (mishap or (0, 99))[1]
+        if undisturbed and self.in_service(truth) and (truth.standing or truth.owed):
+            assert self.cap_is_reached(), f"promise 5: a fault was forgotten: {truth.node.records[-3:]}"
+            self.seen["capped"] += 1
         return failed
 
     def taken_room(self):

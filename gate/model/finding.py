@@ -38,6 +38,9 @@ class Finding(NamedTuple):
     def line(self) -> str:
         return f"{self.check} {self.place}".strip() + f": {self.observed}, expected {self.expected}"
 
+    def seen_once(self) -> Unknown:
+        return Unknown(self.check, self.device, f"{self.observed} was read once, and not again")
+
     def as_json(self) -> dict[str, Any]:
         return {**self._asdict(), "action": describe(self.check).action}
 

@@ -132,6 +132,8 @@ class _Reading:
         if port.link_layer == "Ethernet":
             port = self.facts.ports[key] = net.add_netdev(source, port)
             if counting:
+                # A leg that joins a bond brings its whole past with it.
+                self.facts.instances[key] += "".join(f" {leg}" for leg, _, _ in port.legs or ())
                 self.facts.counters[key] = {**self.facts.counters[key], **_wire_counters(source, port)}
         if survey:  # people know a port by the netdev that has its address
             netdev = rdma.gid_netdev(source, port, port.gid_index) if port.gid_index else port.netdev
@@ -187,13 +189,13 @@ class _Reading:
 
 
 def _wire_counters(source: Source, port: Port) -> dict[str, int | None]:
-    """A bond's counters are the sums over its legs."""
-    totals: dict[str, int | None] = {}
-    for netdev in net.wires(source, port):
-        for name, value in {**net.read_net_counters(source, netdev), **read_ethtool(source, netdev)}.items():
-            so_far = totals.get(name, 0)
-            totals[name] = None if value is None or so_far is None else so_far + value
-    return totals
+    """A bond's counters are the sums over its legs, and unknown unless every leg gives its part."""
+    legs = [
+        {**net.read_net_counters(source, netdev), **read_ethtool(source, netdev)}
+        for netdev in net.wires(source, port)
+    ]
+    parts = {name: [leg.get(name) for leg in legs] for leg in legs for name in leg}
+    return {name: None if None in values else sum(filter(None, values)) for name, values in parts.items()}
 
 
 def read_node(root: str, request: Request, seconds: float) -> Facts:

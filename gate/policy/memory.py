@@ -21,6 +21,7 @@ _BOOT_CHECKS = (
     *_LINK_CHECKS,
     "link.rate",
     "roce.mtu",
+    "pcie.acs",
     "host.service",
     "gpu.fabric",
     "gpu.nvlink",

@@ -186,7 +186,8 @@ class Soak:
 def main(minutes=12, seed=1):
     with SweptCluster(nodes=NODES) as lab:
         lab.configure("[sweep]\nhold_drains = 1000\nback_off = 1", max_drained=NODES // 2, cap_retry=0)
-        note = f'echo "$SLURM_JOB_ID $SLURM_JOB_RESTART_COUNT $SLURMD_NODENAME $(/bin/date +%s.%N)" >>{lab.folder}/prologs'
+        words = "$SLURM_JOB_ID $SLURM_JOB_RESTART_COUNT $SLURMD_NODENAME $(/bin/date +%s.%N)"
+        note = f"echo {words} >>{lab.folder}/prologs"
         entry = lab.folder / "etc/prolog.d/50-slurm-gate"
         entry.write_text(entry.read_text().replace("\n", f"\n{note}\n", 1))
         soak = Soak(lab, random.Random(seed))

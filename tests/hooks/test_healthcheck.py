@@ -1,5 +1,7 @@
 """The checks between jobs. NVML and the process table are recorded facts here."""
 
+import time
+
 import pytest
 
 from tests.lab import faults
@@ -100,6 +102,13 @@ def test_a_stopped_service_drains(node):
     record(node, {"services": ["slurmd"]})
     node.healthcheck()
     assert (node.reason.check, node.reason.name) == ("host.service", "nv-fabricmanager")
+
+
+def test_a_service_that_is_back_at_the_second_reading_does_not_drain(node, monkeypatch):
+    record(node, {"services": ["slurmd"]})
+    monkeypatch.setattr(time, "sleep", lambda _: record(node))
+    node.healthcheck()
+    assert (node.last["unknown"][0]["check"], node.found, node.reason) == ("host.service", [], None)
 
 
 def test_limits_strays_and_versions_only_warn(node):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lab import faults
-from tests.lab.catalogue import roce_node
+from tests.lab.catalogue import HEALTHY, roce_node
 from tests.lab.hooked import GPU, OTHER_RAIL, RAIL, HookedFleet, job
 from tests.lab.machines import gpu_node
 
@@ -261,6 +261,22 @@ def test_roce_counters_come_from_ethtool_and_pause_frames_do_not_drain(tmp_path,
     with node.running():
         count(5000, 10**9)
     assert node.reason.fields["got"] == "rx_pcs_symbol_err_phy+5000"
+
+
+@pytest.mark.parametrize("joins", [False, True], ids=["a leg is unreadable at first", "a leg joins"])
+def test_the_past_of_one_leg_of_a_bond_is_no_rise(tmp_path, monkeypatch, joins):
+    node = HookedFleet(tmp_path, monkeypatch, machine=HEALTHY["bonds"])[1]
+    node.fleet.configure('[levels]\n"link.state" = "warn"')
+    members = node.root / "sys/class/net/bond0/bonding/slaves"
+    node.record_facts("ethtool/ens0f0", {"rx_crc_errors_phy": 1})
+    members.write_text("ens0f0" if joins else "ens0f0 ens0f1")
+    with node.running():
+        members.write_text("ens0f0 ens0f1")
+        node.record_facts("ethtool/ens0f1", {"rx_crc_errors_phy": 10**6})
+    assert (node.moved(RAIL)["deltas"], node.reason) == ({}, None)
+    with node.running():
+        node.record_facts("ethtool/ens0f1", {"rx_crc_errors_phy": 2 * 10**6})
+    assert node.reason.fields["got"] == "rx_crc_errors_phy+1000000"
 
 
 def lose_link(node, times=1):

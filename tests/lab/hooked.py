@@ -4,7 +4,7 @@ import json
 from contextlib import contextmanager
 from itertools import count
 
-from gate import inspection
+from gate import health, inspection
 from gate.config.setup import Setup
 from gate.hooks import enforce, runner
 from gate.hooks.epilog import epilog
@@ -106,6 +106,7 @@ class HookedFleet:
         self._nodes = {}
         monkeypatch.setattr(enforce, "connect", lambda settings: Slurm(self.slurm))
         monkeypatch.setattr(inspection, "SETTLE_SECONDS", 0)
+        monkeypatch.setattr(health, "SETTLE_SECONDS", 0)
         monkeypatch.setattr(syslog, "ADDRESS", str(folder / "log"))
         self.learn()
 

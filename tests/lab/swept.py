@@ -46,9 +46,6 @@ class SweptCluster(GatedCluster):
         super().reset()
         self.install(*PERFTEST)
 
-    def configure(self, tables="", **settings):
-        super().configure(tables if "[fleet]" in tables else f"{tables}\n[fleet]\nfetch = false", **settings)
-
     def install(self, *tools):
         """Puts these stand-ins, and no others, first on the sweep's PATH. Every node is then healthy."""
         shutil.rmtree(self.tools, ignore_errors=True)
