@@ -106,7 +106,7 @@ def test_a_stopped_service_drains(node):
 
 def test_a_service_that_is_back_at_the_second_reading_does_not_drain(node, monkeypatch):
     record(node, {"services": ["slurmd"]})
-    monkeypatch.setattr(time, "sleep", lambda _: record(node))
+    monkeypatch.setattr(time, "sleep", lambda seconds: seconds or record(node))  # the lab settles for 0 s
     node.healthcheck()
     assert (node.last["unknown"][0]["check"], node.found, node.reason) == ("host.service", [], None)
 
