@@ -159,6 +159,9 @@ class Cluster:
         if kind and issubclass(kind, Exception):
             print(self.logs(), file=sys.stderr)
 
+    def processes(self):
+        return psutil.Process(self._keeper.pid).children(recursive=True)
+
     def logs(self, lines=40):
         paths = sorted(self.folder.glob("log/*"))
         tails = {path.name: path.read_text(errors="replace").splitlines()[-lines:] for path in paths}

@@ -81,8 +81,7 @@ def test_a_broken_config_lets_the_job_run_loudly(lab):
 
 def test_a_killed_hook_lets_the_job_run_loudly(lab):
     def hook():
-        (keeper,) = (each for each in psutil.Process().children() if str(lab.folder) in each.cmdline())
-        return next((each for each in keeper.children(recursive=True) if is_prolog(each)), None)
+        return next(filter(is_prolog, lab.processes()), None)
 
     def is_prolog(process):
         try:
