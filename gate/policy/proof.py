@@ -18,6 +18,9 @@ COUNTERS = "counters"  # the port's error counters can be read, and can still ri
 PARTNERS = "partners"  # BANDWIDTH with several partners
 NVML, RESET = "nvml", "reset"
 
+# By default Slurm leaves a node DOWN after a power cycle, and the sweep revives none.
+LIFTING_DOWN = "with ReturnToService=2 in slurm.conf, starting its slurmd lifts DOWN and keeps the drain"
+
 # A bad rail can have a few good results.
 PARTNERS_AFTER_BLAME = 3
 
@@ -220,7 +223,8 @@ def _fault_gaps(fault: OpenFault, case: Case) -> Iterator[str]:
     elif not check.startswith(SITE_PREFIX) and check not in CHECKS:
         yield "this release knows no proof for it"
     if RESET in PROOFS.get(check, ()) and not _was_reset(fault, case):
-        yield f"no reboot or GPU reset since {fault.finding.observed or 'the Xid'}"
+        xid = fault.finding.observed or "the Xid"
+        yield f"no reboot or GPU reset since {xid} is known; after a reset, sweep it with --after-reset"
     yield from _unread(fault, case)
 
 

@@ -72,7 +72,8 @@ class Inquiry:
         id = state.id if state else asked
         known = [*unfold(state.nodes if state else ""), *recorded_nodes(sources, id), *(self.named or ())]
         # Without accounting, only the journals know where an old job ran, and one of them does not know all.
-        if not state and not self.named:
+        # Nor does Slurm name the nodes of a job that a prolog has sent back to the queue.
+        if not (state and state.nodes) and not self.named:
             known += one_wave(sources, gated_nodes(sources))
         self._refresh(list(dict.fromkeys(known)))
         if not (state or recorded_nodes(sources, id) or self.arguments.nccl_log):

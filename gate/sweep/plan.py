@@ -15,6 +15,7 @@ from gate.model.reason import Reason, decode
 from gate.model.text import iso_time
 from gate.policy import markers
 from gate.policy.ownership import HOOK_FAILURES, hands_off, our_reason
+from gate.policy.proof import LIFTING_DOWN
 from gate.scheduler.jobs import unfold
 from gate.sweep import history, holds
 from gate.sweep.blame.records import name_order
@@ -171,7 +172,9 @@ class _Planner:
         reason = our_reason(state)
         if self.kind != NODES and not reason and not self._may_be_ours(state):
             return
-        if why := not_empty(state) or self.reserved.get(state.name):
+        if state.base == "down":  # no waiting ends that, so the report must show it
+            self.plan.skipped.append(Conclusion(state.name, "untested", f"it is DOWN; {LIFTING_DOWN}"))
+        elif why := not_empty(state) or self.reserved.get(state.name):
             self.plan.waiting.append(Conclusion(state.name, "untested", why))
         elif self.kind == NODES or not reason or self._worth_a_test(state, reason):
             share.drained.append(Subject(state, reason))

@@ -320,3 +320,19 @@ def test_no_query_for_one_node_reads_other_nodes_rows(story, monkeypatch, tmp_pa
     monkeypatch.setattr(Sources, "rows", explained)
     assert story.report("--html", tmp_path / "page.html").code == 0
     assert len(plans) > 10 and [query for query, plan in plans.items() if "(node=?" not in plan] == []
+
+
+def test_the_repair_steps_lead_back_from_down_and_from_a_gpu_reset(sample):
+    sample.drain("gpu01", HOUR, [Finding("gpu.xid", "0000:13:00.0", "gpu0", "Xid79", "none", "fail")])
+    sample.set_state("gpu01", "down+drain", HOUR, sample.states["gpu01"][3])
+    sample.drain("gpu02", HOUR, NARROW)
+    down, narrow = ("\n".join(entry["repair"]) for entry in sample.save().json("gpu[01-02]")["nodes"])
+    for words in ("ReturnToService=2", "--after-reset"):
+        assert words in down and words not in narrow
+
+
+@pytest.mark.parametrize("argv", [["gpu1"], ["gpu01", "--peer", "gpu1"]])
+def test_no_bundle_is_written_for_a_mistyped_node(sample, argv):
+    path = sample.folder / "typo.tar.gz"
+    status, _, errors = sample.save().report(*argv, "--bundle", str(path))
+    assert (status, errors, path.exists()) == (2, "gate-report: there is no node gpu1\n", False)

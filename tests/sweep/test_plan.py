@@ -81,9 +81,14 @@ def test_a_node_that_is_not_plainly_idle_is_left_alone(fleet, state):
     assert (share.first, sorted(share.idle)) == ([], [f"n{n}" for n in range(2, 9)])
 
 
-@pytest.mark.parametrize(
-    "state", ["mixed+drain", "idle+completing+drain", "down+drain", "idle+drain+powered_down"]
-)
+def test_a_node_that_a_power_cycle_has_left_down_is_told_its_way_back(fleet):
+    fleet.set("n1", "down+drain", REASON.format("a"))
+    assert fleet.drained() == fleet.drained("nodes", ["n1"]) == []
+    ((node, result, why, _),) = fleet.planned.skipped
+    assert (node, result) == ("n1", "untested") and "ReturnToService=2" in why
+
+
+@pytest.mark.parametrize("state", ["mixed+drain", "idle+completing+drain", "idle+drain+powered_down"])
 def test_a_drained_node_waits_for_its_jobs_and_is_never_revived(fleet, state):
     fleet.set("n1", state, REASON.format("a"))
     assert fleet.drained() == fleet.drained("nodes", ["n1"]) == []

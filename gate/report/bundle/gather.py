@@ -24,7 +24,7 @@ from gate.model.profile import Profile
 from gate.model.text import iso_time
 from gate.report.page import Document
 from gate.report.refresh import refresh
-from gate.report.selection import Selection
+from gate.report.selection import Selection, known_nodes
 from gate.report.sources import Sources
 from gate.report.views.nodes import nodes_view
 
@@ -194,6 +194,9 @@ def gather(
     found = gatherer.found
     with ExitStack() as stack:
         sources.ask_slurm(needed=False)
+        sources.open_database(stack)
+        if sources.fleet.nodes:  # without Slurm, a typo cannot be told
+            known_nodes(sources, filter(None, (node, peer)))
         if ask_nodes:
             refresh(sources, [node], hurry=False)
         sources.open_database(stack)

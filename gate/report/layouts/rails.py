@@ -77,7 +77,7 @@ def _trends(document: Document, everything: bool) -> Iterator[Block]:
         return
     yield Heading(f"Each rail's median over the nights, {nights[0]} to {nights[-1]}")
     rows = [[rail["rail"], *_trend(rail)] for rail in document["rails"]]
-    yield Table(("RAIL", "*GB/S, OLDEST FIRST", ">CHANGE"), rows)
+    yield Table(("RAIL", "*GBIT/S, OLDEST FIRST", ">CHANGE"), rows)
     each = everything or len({cell["node"] for cell in cells}) == 1
     if shown := [cell for cell in cells if each or cell["falling"] or cell["low"]]:
         yield Heading("Each rail of each node" if each else "Rails that are falling or low")
@@ -90,7 +90,7 @@ def _trends(document: Document, everything: bool) -> Iterator[Block]:
             ]
             for cell in shown
         ]
-        yield Table(("NODE", "RAIL", "*GB/S, OLDEST FIRST", ">CHANGE"), rows)
+        yield Table(("NODE", "RAIL", "*GBIT/S, OLDEST FIRST", ">CHANGE"), rows)
 
 
 def blocks(document: Document, everything: bool) -> Iterator[Block]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gate.model.finding import DRAINING, Finding
 from gate.model.reason import decode
 from gate.model.text import iso_time
+from gate.policy.proof import LIFTING_DOWN
 from gate.report.page import Document, natural
 from gate.report.selection import Selection
 from gate.report.sources import Sources
@@ -136,9 +137,13 @@ def _repair(entry: Document, findings: list[Document], event: Document | None) -
         steps += [step.replace("NODE", node) for step in repair_steps(finding)]
     if entry["held"]:
         steps.append(f"Let the sweep have it again: gate-sweep release {node}")
+    if entry["owner"] == "gate" and entry["state"].startswith("down"):
+        steps.append(f"Slurm has it DOWN; {LIFTING_DOWN}")
     if draining or entry["owner"] == "gate":
         resumes = ", which resumes it on a pass" if entry["owner"] == "gate" else ""
-        steps.append(f"Test it{resumes}: gate-sweep --nodes {node}")
+        xid = any(finding["check"] == "gpu.xid" for finding in draining)
+        reset = " (after a reset without a reboot, add --after-reset)" * xid
+        steps.append(f"Test it{resumes}: gate-sweep --nodes {node}{reset}")
         steps.append(f"For the vendor: gate-report {node} --bundle {node}.tar.gz")
     return list(dict.fromkeys(steps))
 
