@@ -68,10 +68,6 @@ class Sources:
             if isinstance(error.__context__, FileNotFoundError):
                 self._no_database += " (on the sweep's host, gate-report --refresh starts it)"
 
-    @property
-    def has_database(self) -> bool:
-        return self.database is not None
-
     def rows(self, query: str, *values: object) -> list[sqlite3.Row]:
         """A database that turns out damaged must not hide what Slurm says."""
         try:

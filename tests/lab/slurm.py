@@ -43,11 +43,12 @@ class Node(NamedTuple):
 
 def wait_for(condition, what, timeout=90):
     """Returns the first true value of `condition()`."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.1
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}")
-        time.sleep(0.1)
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.5)  # asking Slurm costs a process each time
     return value
 
 
