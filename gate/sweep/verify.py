@@ -232,8 +232,11 @@ class Verification:
     def _rail_verdicts(self, candidate: Candidate) -> list[RailVerdict]:
         node, verdicts = candidate.node, []
         doubted = {gap.rail for gap in proof.doubts(node, candidate.trials, proof.needs(candidate.case))}
+        # A tool that crashed, or too few partners, says nothing against a rail.
+        accused = {trial.rail for trial in candidate.paired if trial.is_evidence and trial.complaint(node)}
         for rail, best in ladder.best_figures(candidate.trials).get(node, {}).items():
-            verdict = "undecided" if best is None else "suspect" if rail in doubted else "proven"
+            doubt = "suspect" if rail in accused else "undecided"
+            verdict = "undecided" if best is None else doubt if rail in doubted else "proven"
             verdicts.append(RailVerdict(node, rail, verdict, best, candidate.seat.look.marks.get(rail)))
         return verdicts
 

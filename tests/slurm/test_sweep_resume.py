@@ -73,6 +73,9 @@ def test_two_drained_nodes_partner_each_other_and_only_the_good_one_is_resumed(l
     assert found["n2"][0] == "failed"
     assert found["n2"][1].startswith("bandwidth on rail 0: 190 Gb/s, expected 360 (with n1, n3)")
     assert lab.drained() == {"n2": reason, "n4": "fan"}
+    assert lab.query("SELECT node, rail FROM rails WHERE verdict = 'suspect'") == [
+        {"node": "n2", "rail": "0"}
+    ]
 
 
 def test_on_a_full_cluster_a_partners_job_queues(lab):
@@ -107,6 +110,14 @@ def test_a_tool_that_hangs_proves_nothing_and_is_ended(lab):
     assert (result, lab.drained()["n1"]) == ("failed", reason)
     assert why.startswith("bandwidth on rail 0: timed-out")
     assert lab.tool_processes() == []
+
+
+def test_a_tool_that_crashes_casts_no_doubt_on_a_fast_rail(lab):
+    lab.drain_by_fault("n1")
+    lab.drain("n[3-4]", "maintenance")
+    lab.behave("n1", tools={"ib_write_lat": {"fault": "crash"}})
+    assert lab.sweep("--drained")["n1"][1].startswith("latency on rail 0: crashed")
+    assert lab.query("SELECT verdict FROM rails WHERE rail = '0'") == [{"verdict": "undecided"}]
 
 
 def test_errors_during_the_test_keep_the_node_drained(lab):
