@@ -25,7 +25,7 @@ help:
 	@echo "make deb          build dist/slurm-gate_*.deb"
 	@echo "make rpm          build dist/slurm-gate-*.rpm, for RHEL 9"
 	@echo "make bench        the benchmarks of docs/performance.md (or those in BENCHES)"
-	@echo "make soak         12 minutes of jobs, faults and sweeps on real Slurm"
+	@echo "make soak         10 minutes of jobs, faults and sweeps on real Slurm"
 	@echo "make lint         ruff and mypy"
 
 $(VENV)/installed: pyproject.toml

@@ -122,7 +122,6 @@ def test_a_sound_node_has_nothing_to_fix(site):
         ("PrologEpilogTimeout", "20", "problem", "in slurm.conf: PrologEpilogTimeout=125"),
         ("EpilogTimeout", "20", "problem", "in slurm.conf: EpilogTimeout=125"),
         ("HealthCheckTimeout", "45 sec", "warn", "in ~/defaults: GATE_HEALTHCHECK_TIMEOUT=40"),
-        ("ReturnToService", "0", "warn", "in slurm.conf: ReturnToService=2"),
         ("BatchStartTimeout", "10 sec", "warn", "in slurm.conf: BatchStartTimeout=60"),
         ("MessageTimeout", "30 sec", "warn", "in ~/gate.toml: slurm_timeout = 30"),
     ],

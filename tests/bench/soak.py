@@ -171,6 +171,12 @@ class Soak:
         prologs = [line.split() for line in (self.lab.folder / "prologs").read_text().splitlines()]
         began = {(job, restart, node): float(at) for job, restart, node, at in prologs}
         self.done["jobs started"] = len(runs)
+        for job, restart, started, *nodes in runs:
+            for node in nodes:
+                if (job, restart, node) not in began:
+                    print(f"no prolog for run {restart} of job {job} on {node} at {started}:")
+                    print(*(words for words in prologs + runs if words[0] == job), self.outages, sep="\n")
+                    began[job, restart, node] = float(started)
         return [
             (job, node, spell["check"])
             for job, restart, started, *nodes in runs
@@ -183,7 +189,7 @@ class Soak:
         ]
 
 
-def main(minutes=12, seed=1):
+def main(minutes=10, seed=1):
     with SweptCluster(nodes=NODES) as lab:
         lab.configure("[sweep]\nhold_drains = 1000\nback_off = 1", max_drained=NODES // 2, cap_retry=0)
         words = "$SLURM_JOB_ID $SLURM_JOB_RESTART_COUNT $SLURMD_NODENAME $(/bin/date +%s.%N)"

@@ -53,9 +53,6 @@ def flags(patient: Patient) -> Iterator[Advice]:
     if slurm.text("JobRequeue").lower() in ("0", "no"):
         what = "a refused job fails, unless it was submitted with --requeue"
         yield Advice(WARN, "slurm.requeue", what, "in slurm.conf: JobRequeue=1")
-    if slurm.text("ReturnToService") in ("0", "1"):
-        what = "a node that is power-cycled for a repair comes back DOWN, and the sweep never revives one"
-        yield Advice(WARN, "slurm.return", what, "in slurm.conf: ReturnToService=2")
 
 
 def profiles(patient: Patient) -> Iterator[Advice]:
