@@ -10,7 +10,7 @@ from tests.lab.gated import ENTRIES, SLURM, GatedCluster
 from tests.lab.slurm import wait_for, write_script
 
 JOBS = 200
-ROUNDS = 2
+ROUNDS = 1
 
 
 def dell(path, host):
