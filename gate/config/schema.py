@@ -10,35 +10,20 @@ from gate.config import values
 from gate.config.fleet import FLEET
 from gate.config.report import REPORT
 from gate.config.sweep import SWEEP
-from gate.config.values import likely, number, one_of, seconds, table
-from gate.model.catalogue import CHECKS, SITE_PREFIX
+from gate.config.values import number, one_of, seconds, table
 from gate.model.settings import THRESHOLDS
 from gate.model.topology import PATH_CLASSES
 
 CONFIG_VERSION = 1
 HOOKS = ("prolog", "epilog", "healthcheck")
 _MODE = one_of("observe", "enforce")
-_LEVEL = one_of("fail", "drain", "warn", "off")
+_LEVELS = values.by_check(one_of("fail", "drain", "warn", "off"), '{ "pcie.speed" = "warn" }')
 
 
 def _version(value: Any) -> int:
     if number(1, whole=True)(value) != CONFIG_VERSION:
         raise Invalid(f"this release reads version {CONFIG_VERSION}, not {value!r}")
     return CONFIG_VERSION
-
-
-def _levels(value: Any) -> dict[str, str]:
-    if not isinstance(value, dict):
-        raise Invalid('expected a table such as { "pcie.speed" = "warn" }')
-    # Without quotes around it, TOML reads pcie.speed as a table pcie with a key speed.
-    flat = {key: level for key, level in value.items() if not isinstance(level, dict)}
-    for area, levels in value.items():
-        if isinstance(levels, dict):
-            flat.update({f"{area}.{name}": level for name, level in levels.items()})
-    for check in flat:
-        if check not in CHECKS and not check.startswith(SITE_PREFIX):
-            raise Invalid(f"unknown check{likely(check, CHECKS)}", [check])
-    return dict(Schema({str: _LEVEL})(flat))
 
 
 def _identified(port: dict[str, Any]) -> dict[str, Any]:
@@ -77,7 +62,7 @@ PORT: dict[Any, Any] = {
     "firmware": str,
     "bandwidth": number(),
 }
-OVERRIDE: dict[Any, Any] = {Required("nodes"): values.node_set, "mode": _MODE, "levels": _levels}
+OVERRIDE: dict[Any, Any] = {Required("nodes"): values.node_set, "mode": _MODE, "levels": _LEVELS}
 PROFILE: dict[Any, Any] = {
     **OVERRIDE,
     "max_drained": values.count_or_share,
@@ -129,7 +114,7 @@ def _profiles(value: Any) -> Any:
 TOP: dict[Any, Any] = {
     "version": _version,
     **SETTINGS,
-    "levels": _levels,
+    "levels": _LEVELS,
     "thresholds": table(dict.fromkeys(THRESHOLDS, _THRESHOLD)),
     "profiles": _profiles,
     "overrides": [table(OVERRIDE, SETTINGS)],

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
-from voluptuous import Invalid, Schema
+from typing import NamedTuple
 
 from gate.config import values
-from gate.config.values import absolute_path, likely, number, one_of, seconds, table
-from gate.model.catalogue import CHECKS, SITE_PREFIX
+from gate.config.values import absolute_path, number, one_of, seconds, table
 
 OPTIONAL_STEPS = ("latency", "all-rails", "gpu-memory", "gpu-copy", "nccl")
 _TOOLS = ("ib_write_bw", "ib_write_lat", "nvbandwidth", "all_reduce_perf", "numactl", "taskset")
@@ -40,20 +37,6 @@ class SweepSettings(NamedTuple):
     remedy_time: float = 5 * 60
 
 
-def _remedies(value: Any) -> dict[str, list[str]]:
-    if not isinstance(value, dict):
-        raise Invalid('expected a table such as { "pcie.acs" = ["/usr/bin/gate", "acs", "clear"] }')
-    # Without quotes around it, TOML reads pcie.acs as a table pcie with a key acs.
-    flat = {key: command for key, command in value.items() if not isinstance(command, dict)}
-    for area, commands in value.items():
-        if isinstance(commands, dict):
-            flat.update({f"{area}.{name}": command for name, command in commands.items()})
-    for check in flat:
-        if check not in CHECKS and not check.startswith(SITE_PREFIX):
-            raise Invalid(f"unknown check{likely(check, CHECKS)}", [check])
-    return dict(Schema({str: values.command})(flat))
-
-
 _OPTION = values.matching(r"-[^\0]+", 'one option in one word, such as "--qos=high"')
 SWEEP = table(
     {
@@ -76,7 +59,7 @@ SWEEP = table(
         "patience": seconds(1, 600),
         "latency_us": number(),
         "latency_p99_us": number(),
-        "remedies": _remedies,
+        "remedies": values.by_check(values.command, '{ "pcie.acs" = ["/usr/bin/gate", "acs", "clear"] }'),
         "remedy_time": seconds(1, 3600),
     }
 )

@@ -11,6 +11,7 @@ from typing import Any, Callable
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 from voluptuous import Invalid, MultipleInvalid, Schema
 
+from gate.model.catalogue import CHECKS, SITE_PREFIX
 from gate.model.errors import GateError
 from gate.model.profile import ANY_LINK
 from gate.model.topology import normal_address
@@ -43,6 +44,25 @@ def table(keys: dict[Any, Any], top_keys: Collection[str] = ()) -> Validator:
         if strangers:
             raise MultipleInvalid([Invalid(complaint(key), [key]) for key in strangers])
         return schema(value)
+
+    return validate
+
+
+def by_check(validator: Validator, example: str) -> Validator:
+    """A table whose keys are check ids."""
+
+    def validate(value: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise Invalid(f"expected a table such as {example}")
+        # Without quotes around it, TOML reads pcie.speed as a table pcie with a key speed.
+        flat = {key: entry for key, entry in value.items() if not isinstance(entry, dict)}
+        for area, entries in value.items():
+            if isinstance(entries, dict):
+                flat.update({f"{area}.{name}": entry for name, entry in entries.items()})
+        for check in flat:
+            if check not in CHECKS and not check.startswith(SITE_PREFIX):
+                raise Invalid(f"unknown check{likely(check, CHECKS)}", [check])
+        return dict(Schema({str: validator})(flat))
 
     return validate
 
