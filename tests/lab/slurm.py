@@ -129,15 +129,28 @@ class Cluster:
         )
 
     def _start(self):
-        release = int(self.run("slurmd", "-V").stdout.split()[1][:2])
+        self.release = release = int(self.run("slurmd", "-V").stdout.split()[1][:2])
         self.conf += ["SlurmctldParameters=enable_configless"] * self.configless
         write_conf(self.folder, release, self.nodes, self.declared, self.conf, self._free_port, self.gres)
+        conf = self.folder / "slurm.conf"
+        conf.write_text(self.edit_conf(conf.read_text()))
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
         self._spawn("munged", "--foreground", "--force", f"--socket={self.folder}/munge.socket", *files)
         wait_for((self.folder / "munge.pid").exists, "munged")
         self.start_controller()
         self.slurmd = {node: self._start_slurmd(node) for node in self.nodes}
         self.wait_registered()
+
+    def edit_conf(self, text):
+        """The text of slurm.conf, for a subclass to change before any daemon has read it."""
+        return text
+
+    def stop_slurmd(self, node):
+        self.slurmd[node].terminate()
+        wait_for(lambda: not self.slurmd[node].is_running(), f"the slurmd of {node} to end")
+
+    def start_slurmd(self, node):
+        self.slurmd[node] = self._start_slurmd(node)
 
     def _start_slurmd(self, node):
         if not self.configless:
@@ -174,6 +187,11 @@ class Cluster:
 
     def stop_controller(self):
         self._controller.terminate()
+        wait_for(lambda: not self._controller.is_running(), "slurmctld to end")
+
+    def kill_controller(self):
+        """It loses what it has not saved, which is up to five seconds' work."""
+        self._controller.kill()
         wait_for(lambda: not self._controller.is_running(), "slurmctld to end")
 
     def restart_controller(self):

@@ -150,12 +150,9 @@ def results(output):
 class ClusterWithGres(SweptCluster):
     """Slurm counts two GPUs on each node."""
 
-    def _spawn(self, name, *arguments):
-        if name == "munged":  # slurm.conf is written, and no daemon has read it
-            conf = self.folder / "slurm.conf"
-            conf.write_text(conf.read_text().replace("CPUs=4", "CPUs=4 Gres=gpu:2") + "GresTypes=gpu\n")
-            (self.folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
-        return super()._spawn(name, *arguments)
+    def edit_conf(self, text):
+        (self.folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
+        return text.replace("CPUs=4", "CPUs=4 Gres=gpu:2") + "GresTypes=gpu\n"
 
 
 def cluster_fixture(nodes=4, kind=SweptCluster):
