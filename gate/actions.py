@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Callable, NamedTuple
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 from gate.model.cluster import NodeState, Reservation
+from gate.model.ledger import Account
 from gate.model.reason import Reason, encode
 from gate.model.settings import Settings
 from gate.model.text import iso_time
 from gate.policy import markers
-from gate.policy.cap import ahead_of, cap_for, drained_by_slurm, is_live
-from gate.policy.ownership import hands_off, our_reason
+from gate.policy.cap import ahead_of, cap_for, drained_by_slurm, is_live, pool_size
+from gate.policy.ownership import lost_its_flag, may_drain, meant_reason, our_reason
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
 
@@ -45,10 +48,13 @@ def _members(nodes: str) -> set[str]:
     return set(NodeSet(nodes, resolver=RESOLVER_NOGROUP))
 
 
-class _Drain:
+class Drain:
+    """One try to drain a node: read, attempt, tidy. All but tidy raise SlurmError."""
+
     def __init__(self, slurm: Slurm, node: str, settings: Settings) -> None:
         self.slurm, self.node, self.settings = slurm, node, settings
         self.members = _members(settings.profile.nodes) if settings.profile else {node}
+        self.account = Account()  # a hook sets this from its ledger
         self.reservations: list[Reservation] = []
         self.nodes: dict[str, NodeState] = {}
 
@@ -56,32 +62,41 @@ class _Drain:
         self.reservations = self.slurm.reservations()
         self.nodes = {name: state for name, state in self.slurm.nodes().items() if name in self.members}
 
+    @property
+    def fenced(self) -> bool:
+        return any(fence.node == self.node for fence in markers.fences(self.reservations))
+
+    @property
+    def in_service(self) -> bool:
+        state = self.nodes.get(self.node)
+        return bool(state and not state.drained and may_drain(state) and not self.fenced)
+
+    def _over_cap(self, check: str) -> Outcome | None:
+        size = pool_size(self.nodes, self.reservations)
+        ahead = ahead_of(self.node, check, self.nodes, self.reservations, time.time())
+        if cap_for(self.settings.max_drained, size).has_room(ahead, check):
+            return None
+        same = sum(other == check for other in ahead.values())
+        return Outcome("capped", f"the gate holds {same} of {size} nodes for {check}, {len(ahead)} in all")
+
     def obstacle(self, check: str | None) -> Outcome | None:
-        state, now = self.nodes.get(self.node), time.time()
+        state = self.nodes.get(self.node)
         if not state:
             return Outcome("pending", f"Slurm has no node {self.node} in any partition")
+        if our_reason(state) or meant_reason(state, self.account):
+            return Outcome("held")
         for pause in markers.pauses(self.reservations):
-            if pause.until > now and self.node in _members(pause.nodes) and not our_reason(state):
+            if pause.until > time.time() and self.node in _members(pause.nodes):
                 since = markers.made_at(pause.name, self.reservations)
                 return Outcome("paused", f"paused until {iso_time(pause.until)}", since)
         if state.drained:
-            return (
-                Outcome("held") if our_reason(state) else Outcome("taken", f"drained already: {state.reason}")
-            )
-        if any(fence.node == self.node for fence in markers.fences(self.reservations)):
+            return Outcome("taken", f"drained already: {state.reason}")
+        if self.fenced:
             # The sweep has undrained it for a moment, and will put the first reason back.
             return Outcome("taken", "the sweep is testing it")
         if not check:
             return Outcome("free")
-        if hands_off(state):
-            return Outcome("pending", f"the node is {state.state}")
-        ahead = ahead_of(self.node, check, self.nodes, self.reservations, now)
-        if not cap_for(self.settings.max_drained, len(self.nodes)).has_room(ahead, check):
-            same = sum(other == check for other in ahead.values())
-            return Outcome(
-                "capped", f"the gate holds {same} of {len(self.nodes)} nodes for {check}, {len(ahead)} in all"
-            )
-        return None
+        return self._over_cap(check) if may_drain(state) else Outcome("pending", f"the node is {state.state}")
 
     def claim(self, name: str) -> None:
         """Takes a place in the queue. One left by a call that timed out is still good."""
@@ -93,25 +108,16 @@ class _Drain:
         self.slurm.mark(name, self.node)
         self.read()
 
-    def tidy(self) -> None:
-        """Removes this node's claims, and a few markers that have run out."""
-        now, claims = time.time(), markers.claims(self.reservations)
-        own = [c.name for c in claims if c.node == self.node and not drained_by_slurm(self.nodes.get(c.node))]
-        spent = [c.name for c in claims if c.node in self.nodes and not is_live(c, self.nodes[c.node], now)]
-        spent += [pause.name for pause in markers.pauses(self.reservations) if pause.until <= now]
-        for name in dict.fromkeys(own + spent[:_TIDIED_AT_ONCE]):
-            try:
-                self.slurm.delete_reservation(name)
-            except SlurmError:
-                return  # another node was quicker, or the next one will do it
-
     def attempt(self, reason: Reason | None, before_write: Callable[[], None]) -> Outcome:
-        self.read()
+        if state := self.nodes.get(self.node):
+            restore_flag(self.slurm, state)
         outcome = self.obstacle(reason.check if reason else None)
         if outcome or not reason:
             return outcome or Outcome("free")
         before_write()
-        if min(cap_for(self.settings.max_drained, len(self.nodes))) < len(self.nodes):
+        if min(cap_for(self.settings.max_drained, pool_size(self.nodes, self.reservations))) < len(
+            self.nodes
+        ):
             self.claim(markers.claim_name(reason.check, self.node))
             if outcome := self.obstacle(reason.check):
                 return outcome
@@ -120,6 +126,24 @@ class _Drain:
         except SlurmError as error:
             return Outcome("unwritten", str(error))
         return Outcome("drained")
+
+    def tidy(self, others: Iterable[str] = ()) -> None:
+        """Removes this node's claims, the other markers that are named, and a few that have run out."""
+        now, claims = time.time(), markers.claims(self.reservations)
+        own = [c.name for c in claims if c.node == self.node and not drained_by_slurm(self.nodes.get(c.node))]
+        spent = [c.name for c in claims if c.node in self.nodes and not is_live(c, self.nodes[c.node], now)]
+        spent += [pause.name for pause in markers.pauses(self.reservations) if pause.until <= now]
+        for name in dict.fromkeys([*own, *others, *spent[:_TIDIED_AT_ONCE]]):
+            try:
+                self.slurm.delete_reservation(name)
+            except SlurmError:
+                return  # another node was quicker, or the next one will do it
+
+
+def restore_flag(slurm: Slurm, state: NodeState) -> None:
+    """Drains a node again whose drain Slurm has cleared for a slow reboot. It stays DOWN."""
+    if lost_its_flag(state):
+        slurm.drain(state.name, str(state.reason))
 
 
 def drain(
@@ -130,8 +154,9 @@ def drain(
     before_write: Callable[[], None] = lambda: None,
 ) -> Outcome:
     """Drains the node if the promises allow it. Without a reason, it only says where the node stands."""
-    attempt = _Drain(slurm, node, settings)
+    attempt = Drain(slurm, node, settings)
     try:
+        attempt.read()
         outcome = attempt.attempt(reason, before_write)
     except SlurmError as error:
         return Outcome("pending", str(error))
@@ -143,7 +168,7 @@ def drain(
 
 def standing(slurm: Slurm, node: str, settings: Settings) -> Outcome:
     """Where the node stands. It writes nothing, so it is safe beside another hook's drain."""
-    attempt = _Drain(slurm, node, settings)
+    attempt = Drain(slurm, node, settings)
     try:
         attempt.read()
     except SlurmError as error:
@@ -151,19 +176,30 @@ def standing(slurm: Slurm, node: str, settings: Settings) -> Outcome:
     return attempt.obstacle(None) or Outcome("free")
 
 
-def move_job_on(slurm: Slurm, job: str, message: str) -> str | None:
-    """Tells the job's owner and requeues the job. Returns why Slurm would not, as for srun and salloc."""
+def _comment(slurm: Slurm, job: str, message: str) -> None:
     slurm.commands.start_budget()
+    with suppress(SlurmError):
+        slurm.comment(job, message)
+
+
+def tell_owner(slurm: Slurm, job: str, message: str) -> None:
+    """Puts the message into the job's AdminComment, if Slurm answers."""
+    slurm.commands.start_budget()
+    with suppress(SlurmError):
+        _comment(slurm, slurm.single_job(job), message)
+
+
+def move_job_on(slurm: Slurm, job: str, message: str) -> str | None:
+    """Requeues the job and tells its owner. Returns why Slurm would not requeue it, as for srun and salloc."""
+    slurm.commands.start_budget(2)
+    failure = None
     try:
         job = slurm.single_job(job)
     except SlurmError as error:
         return str(error)
     try:
-        slurm.comment(job, message)
-    except SlurmError:
-        slurm.commands.start_budget()  # the requeue matters more
-    try:
         slurm.requeue(job)
     except SlurmError as error:
-        return str(error)
-    return None
+        failure = str(error)
+    _comment(slurm, job, message)
+    return failure

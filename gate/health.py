@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from gate.checks.devices import answering
 from gate.checks.gpu import check_gpus
 from gate.checks.host import check_processes, check_strays, check_versions
 from gate.checks.site import judge_site_check
 from gate.config.setup import Setup
-from gate.inspection import Inspection
-from gate.model.catalogue import SITE_PREFIX, describe
-from gate.model.finding import DRAINING, Finding, Unknown
+from gate.inspection import Inspection, draining_keys, seen_twice
+from gate.model.catalogue import SITE_PREFIX
+from gate.model.finding import Finding, Unknown
 from gate.model.health import Drivers, GpuHealth, Processes
 from gate.model.ledger import HEALTH
+from gate.model.settings import Settings
 from gate.node.host import read_drivers, read_processes
 from gate.node.isolation import NoAnswer, in_child
 from gate.node.nvml import read_gpus
@@ -25,6 +26,8 @@ from gate.node.source import Source
 # With the sysfs deadline, the site's checks and Slurm's time-out, this has to fit into Slurm's 60 s.
 NVML_SECONDS = 15
 SETTLE_SECONDS = 3.0
+# A first reading that takes longer leaves a health check no time for a second.
+QUICK_SECONDS = 10.0
 _HOST_SECONDS = 5
 _NVIDIA = "10de"
 
@@ -51,22 +54,57 @@ def check_health(root: str, inspection: Inspection, nvml_lock: str | None) -> It
             yield from check_strays(processes, found, facts, profile)
 
 
-def _confirmed_health(setup: Setup, inspection: Inspection, nvml_lock: str | None) -> list[Finding | Unknown]:
-    """A service that is being restarted, or a GPU that is being reset, looks like a fault for a moment."""
-    started = time.monotonic()
-    first = list(check_health(setup.root, inspection, nvml_lock))
-    faults = [each for each in first if isinstance(each, Finding) and describe(each.check).level in DRAINING]
-    # A driver that is this slow has no time for a second reading.
-    if not faults or time.monotonic() - started > _HOST_SECONDS:
-        return first
-    time.sleep(SETTLE_SECONDS)
-    again = {
-        each.key for each in check_health(setup.root, inspection, nvml_lock) if isinstance(each, Finding)
-    }
-    return [
-        each.seen_once() if isinstance(each, Finding) and each in faults and each.key not in again else each
-        for each in first
+class Slow(NamedTuple):
+    results: dict[str, list[Finding | Unknown]]  # by origin
+    read_once: list[str]  # the keys of the faults that this run has read, and not found gone
+
+
+def _read(
+    setup: Setup,
+    inspection: Inspection,
+    health: bool,
+    site_checks: Sequence[dict[str, Any]],
+    lock: str | None,
+) -> dict[str, list[Finding | Unknown]]:
+    """The site's checks all start first, and run while the driver is asked."""
+    started = [
+        (check, Started(check["command"], check["deadline"], site_environment(setup.node)))
+        for check in site_checks
     ]
+    results = {HEALTH: list(check_health(setup.root, inspection, lock))} if health else {}
+    for check, program in started:
+        results[SITE_PREFIX + check["name"]] = judge_site_check(check, program.wait())
+    return results
+
+
+def read_slow(
+    setup: Setup,
+    settings: Settings,
+    inspection: Inspection,
+    health: bool,
+    site_checks: Sequence[dict[str, Any]],
+    nvml_lock: str | None,
+    read_once: Collection[str] | None = None,
+) -> Slow:
+    """Runs the slow checks, and again those that would drain: a restart or a reset looks like a fault.
+
+    A caller with little time passes its last run's read_once, which then stands in for a slow second reading.
+    """
+    started = time.monotonic()
+    first = _read(setup, inspection, health, site_checks, nvml_lock)
+    faults = {origin: keys for origin, found in first.items() if (keys := draining_keys(found, settings))}
+    if not faults:
+        return Slow(first, [])
+    if read_once is not None and time.monotonic() - started > QUICK_SECONDS:
+        again = set(read_once)
+    else:
+        time.sleep(SETTLE_SECONDS)
+        failed = [check for check in site_checks if SITE_PREFIX + check["name"] in faults]
+        second = _read(setup, inspection, HEALTH in faults, failed, nvml_lock)
+        again = {key for found in second.values() for key in draining_keys(found, settings)}
+        faults = {origin: keys & again for origin, keys in faults.items()}
+    results = {origin: list(seen_twice(found, again, settings)) for origin, found in first.items()}
+    return Slow(results, sorted(key for keys in faults.values() for key in keys))
 
 
 def check_slow(
@@ -75,13 +113,7 @@ def check_slow(
     health: bool,
     site_checks: Sequence[dict[str, Any]],
     nvml_lock: str | None,
+    settings: Settings | None = None,
 ) -> dict[str, list[Finding | Unknown]]:
-    """The results by origin. The site's checks all start first, and run while the driver is asked."""
-    started = [
-        (check, Started(check["command"], check["deadline"], site_environment(setup.node)))
-        for check in site_checks
-    ]
-    results = {HEALTH: _confirmed_health(setup, inspection, nvml_lock)} if health else {}
-    for check, program in started:
-        results[SITE_PREFIX + check["name"]] = judge_site_check(check, program.wait())
-    return results
+    """The results of read_slow, for a caller that has time."""
+    return read_slow(setup, settings or setup.settings(), inspection, health, site_checks, nvml_lock).results

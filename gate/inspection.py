@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from gate.checks.acs import check_acs
 from gate.checks.devices import check_devices
@@ -51,6 +51,20 @@ def grade(results: Iterable[Finding | Unknown], settings: Settings) -> tuple[lis
             severity = result.severity or level
             findings.setdefault((result.key, result.observed), result._replace(severity=severity))
     return worst_first(findings.values()), list(unknown)
+
+
+def draining_keys(results: Iterable[Finding | Unknown], settings: Settings) -> set[str]:
+    """The keys of the findings that would drain at the config's levels."""
+    return {finding.key for finding in grade(results, settings)[0] if finding.severity in DRAINING}
+
+
+def seen_twice(
+    first: Iterable[Finding | Unknown], again: Collection[str], settings: Settings
+) -> Iterator[Finding | Unknown]:
+    """The one rule of two readings: a finding that would drain is unknown unless its key was seen again."""
+    for result in first:
+        once = isinstance(result, Finding) and result.key not in again and draining_keys([result], settings)
+        yield result.seen_once() if isinstance(result, Finding) and once else result
 
 
 def judge(facts: Facts, profile: Profile) -> list[Finding | Unknown]:
@@ -111,14 +125,9 @@ class _Inspector:
         """Only a fault that a second reading shows too can drain."""
         time.sleep(SETTLE_SECONDS)
         second = self.look(profile, Request(profile, trail=self.request.trail))
-        again = {finding.key for finding in second.findings if finding.severity in DRAINING}
-        findings, unknown = [], list(first.unknown)
-        for finding in first.findings:
-            if finding.severity not in DRAINING or finding.key in again:
-                findings.append(finding)
-            else:
-                unknown.append(finding.seen_once())
-        return first._replace(findings=findings, unknown=unknown)
+        again = draining_keys(second.findings, self.settings)
+        results = seen_twice([*first.unknown, *first.findings], again, self.settings)
+        return Inspection(first.facts, first.profile, *grade(results, self.settings))
 
     def run(self) -> Inspection:
         profile = self.settings.profile

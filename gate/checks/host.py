@@ -14,7 +14,9 @@ from gate.model.profile import Profile
 def check_processes(processes: Processes | None, profile: Profile) -> Iterator[Finding | Unknown]:
     for service in profile.services:
         if processes is None:
-            yield Unknown("host.service", None, "the processes could not be listed")
+            yield Unknown(
+                "host.service", None, "the host's processes cannot be listed, as in a job under CLONE_NEWPID"
+            )
         elif not processes.runs(service):
             yield Finding("host.service", None, service, "stopped", "running")
     if profile.rails and (processes is None or processes.memlock is None):

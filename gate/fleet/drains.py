@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from gate.model.cluster import NodeState
-from gate.model.reason import decode
-from gate.policy.ownership import HOOK_FAILURES, our_reason
+from gate.model.ledger import Account
+from gate.model.reason import decode, without_additions
+from gate.policy.ownership import failed_hook, in_slurms_words, meant_reason, our_reason
 
 _ADD = "INSERT OR IGNORE INTO drains VALUES (?, ?, ?, ?, ?, NULL)"
 
@@ -35,6 +36,44 @@ def _end(database: sqlite3.Connection, node: str, since: float, now: float) -> f
     return float(max(since, ends))
 
 
+def last_seen(database: sqlite3.Connection, node: str) -> str | None:
+    """The reason that the node showed last in its present drain."""
+    row = database.execute("SELECT reason FROM sightings WHERE node = ?", (node,)).fetchone()
+    return str(row[0]) if row else None
+
+
+def note_seen(database: sqlite3.Connection, node: str, reason: str | None) -> None:
+    if last_seen(database, node) != (text := without_additions(reason)):
+        database.execute("INSERT OR REPLACE INTO sightings (node, reason) VALUES (?, ?)", (node, text))
+
+
+def last_end(database: sqlite3.Connection, node: str) -> float | None:
+    """When the node's latest drain was found to be over."""
+    ended: float | None = database.execute(
+        "SELECT max(ended) FROM drains WHERE node = ?", (node,)
+    ).fetchone()[0]
+    return ended
+
+
+def fetched_account(database: sqlite3.Connection, node: str) -> Account | None:
+    """What the node said of its drain at the last fetch, if it answered then."""
+    answered = "SELECT status FROM nodes WHERE node = ? AND status IS NOT NULL AND error IS NULL"
+    row = database.execute(answered, (node,)).fetchone()
+    return Account.from_json(json.loads(row[0]).get("account", {})) if row else None
+
+
+def gates_reason(
+    database: sqlite3.Connection, state: NodeState, account: Account | None = None
+) -> str | None:
+    """For a drain in Slurm's words, the gate's reason, if its own or the node's account shows it to be the gate's."""
+    if not in_slurms_words(state):
+        return None
+    seen = last_seen(database, state.name)
+    if seen == without_additions(state.reason):  # which says only that the node has been asked
+        seen = None
+    return meant_reason(state, account or fetched_account(database, state.name) or Account(), seen)
+
+
 def _standing(database: sqlite3.Connection, state: NodeState, now: float) -> str | None:
     """The id of the drain of ours that Slurm shows, which is then on the list and open."""
     if reason := our_reason(state):
@@ -44,15 +83,28 @@ def _standing(database: sqlite3.Connection, state: NodeState, now: float) -> str
             "UPDATE drains SET ended = NULL WHERE node = ? AND id = ? AND ended IS NOT NULL", (state.name, id)
         )
         return id
-    if state.drained and state.reason in HOOK_FAILURES:
+    if meant := decode(gates_reason(database, state)):
+        return meant.fields.get("id", "")
+    if failed_hook(state):
         last = "SELECT id FROM records WHERE node = ? AND action = 'failed-hook' ORDER BY time DESC"
         return next((str(id) for (id,) in database.execute(last, (state.name,))), None)
     return None
 
 
+def _note_sightings(database: sqlite3.Connection, node_states: Mapping[str, NodeState]) -> None:
+    unfenced = "SELECT node FROM sightings WHERE node NOT IN (SELECT node FROM fences)"
+    for (node,) in database.execute(unfenced).fetchall():
+        if node in node_states and not node_states[node].drained:
+            database.execute("DELETE FROM sightings WHERE node = ?", (node,))
+    for state in node_states.values():
+        if state.drained and not in_slurms_words(state):
+            note_seen(database, state.name, state.reason)
+
+
 def note_drains(database: sqlite3.Connection, node_states: Mapping[str, NodeState], now: float) -> None:
     """Leaves alone the nodes that are not given, and those that the sweep has undrained to test. Commits."""
     with database:
+        _note_sightings(database, node_states)
         standing = {name: _standing(database, state, now) for name, state in node_states.items()}
         unfenced = (
             "SELECT node, id, since FROM drains WHERE ended IS NULL AND node NOT IN (SELECT node FROM fences)"

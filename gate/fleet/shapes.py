@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from voluptuous import ALLOW_EXTRA, All, In, Invalid, Length, Match, Optional, Schema
+from voluptuous import ALLOW_EXTRA, All, ExactSequence, In, Invalid, Length, Match, Optional, Schema
 
 from gate.config.values import Validator, number
 from gate.model.errors import GateError
@@ -107,9 +107,9 @@ RECORD = shape(
     }
 )
 CHECK = All(_small, shape({**_JUDGED, "checked": shape(dict.fromkeys(("gpus", "rails", "ports"), int))}))
-STATUS = All(
-    _small, shape({"check": CHECK, "faults": [shape(_FAULT)], "boot": _TEXT, "paths": [shape(_PATH)]})
-)
+_ACCOUNT = shape({"reason": _TEXT, "failure": maybe(ExactSequence([_WORD, _WORD, TIME]))})
+_STATUS = {"check": CHECK, "faults": [shape(_FAULT)], "boot": _TEXT, "paths": [shape(_PATH)]}
+STATUS = All(_small, shape({**_STATUS, Optional("account"): _ACCOUNT}))
 CURSOR = All(Length(max=20_000), [All([_WORD], Length(2, 2))])
 EVIDENCE = shape(
     {

@@ -40,7 +40,7 @@ def check_with(setup: Setup, settings: Settings, full: bool = False) -> dict[str
     if full:
         from gate.health import check_slow
 
-        slow = check_slow(setup, inspection, True, settings.site_checks, None)
+        slow = check_slow(setup, inspection, True, settings.site_checks, None, settings)
         findings, unknown = grade((result for results in slow.values() for result in results), settings)
         inspection = inspection._replace(
             findings=worst_first(inspection.findings + findings), unknown=inspection.unknown + unknown
@@ -104,10 +104,11 @@ def pcie_paths(inspection: Inspection, settings: Settings) -> list[dict[str, Any
 
 def node_status(setup: Setup, settings: Settings) -> dict[str, Any]:
     setup.require_root()
-    inspection = inspect(setup.root, settings)
+    inspection, ledger = inspect(setup.root, settings), LedgerFile(setup.state_dir).read()
     return {
         "check": _document(setup, settings, inspection),
-        "faults": LedgerFile(setup.state_dir).read().as_json()["faults"],
+        "faults": ledger.as_json()["faults"],
+        "account": ledger.account._asdict(),
         "boot": inspection.facts.boot,
         "paths": pcie_paths(inspection, settings),
     }

@@ -18,6 +18,7 @@ _EXPIRED = (
     "rails WHERE sweep IN (SELECT id FROM sweeps WHERE started < :oldest)",
     "outcomes WHERE time < :oldest AND sweep < (SELECT max(sweep) FROM outcomes o WHERE o.node = outcomes.node)",
     "sweeps WHERE started < :oldest AND id NOT IN (SELECT sweep FROM outcomes)",
+    "remarks WHERE sweep NOT IN (SELECT id FROM sweeps)",
     "holds WHERE released < :oldest",
 )
 

@@ -1,100 +1,71 @@
-"""Acts on a hook's due faults. A hook that passes never imports this."""
+"""Acts on a node's open faults: the drain and the job first, then all that can wait.
+
+A hook on a node without one never imports this.
+"""
 
 from __future__ import annotations
 
 import json
-import os
 import time
 
-from gate import actions, files
-from gate.actions import Outcome
-from gate.hooks.output import complain, publish, store
+from gate import actions
+from gate.actions import Drain, Outcome
+from gate.hooks import receipt
+from gate.hooks.hold import hold, reason_of
+from gate.hooks.output import complain, publish
 from gate.hooks.visit import Visit
 from gate.model.catalogue import rank
-from gate.model.ledger import Fault, Ledger
-from gate.model.reason import Reason, encode, reason_for
+from gate.model.job import ADMIN_COMMENT
+from gate.model.ledger import Fault, HookFailure
+from gate.model.reason import encode
 from gate.node.programs import run, site_environment
-from gate.policy import memory
+from gate.policy import markers
+from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm, connect
 
 _ON_DRAIN_SECONDS = 10
-# While a pause lasts, these may be the work that it was asked for.
-_LINK_EVENTS = ("link.errors", "link.flap")
+_DEFAULT_MIN_JOB_AGE, _YEAR = 300, 365 * 86400
+# For a job's epilogs, the controller's next purge, and slurmd's last report.
+_PURGE_SECONDS = 300
 
 
-def _reason(visit: Visit) -> Reason | None:
-    faults = sorted((f for f in visit.due if not f.only_if_held), key=lambda fault: rank(fault.finding.check))
-    if not faults:
-        return None
-    first = faults[0]
-    return reason_for(
-        first.finding, first.hook, first.job, len(faults) - 1, visit.inspection.facts.boot, visit.id
-    )
+def _note_failure(visit: Visit, reason: str, until: float = 0) -> None:
+    failure = HookFailure(visit.hook, reason, until)
+    visit.ledger_file.change(lambda ledger: setattr(ledger, "failure", failure))
 
 
-def _turned_down_lately(visit: Visit, reason: Reason | None) -> Outcome | None:
-    """Under an open cap or a pause, nodes must not ask the controller again at every job."""
-    when, action = visit.ledger_file.read().turned_down.get(reason.check if reason else "", (0, ""))
-    recent = 0 <= time.time() - when < visit.settings.cap_retry
-    return Outcome(action, f"as Slurm showed {time.time() - when:.0f} s ago", when) if recent else None
-
-
-def _note(ledger: Ledger, visit: Visit, reason: Reason | None, outcome: Outcome) -> None:
-    if outcome.action in ("drained", "held"):
-        memory.note_held(ledger, visit.due, outcome.action == "drained", time.time())
-    elif outcome.action in ("free", "capped", "paused"):
-        memory.note_in_service(ledger)
-    if reason and outcome.action in ("capped", "paused"):
-        ledger.turned_down[reason.check] = [time.time(), outcome.action]
-    if outcome.action == "paused":
-        memory.forget_pending(ledger, _LINK_EVENTS, outcome.since)
-
-
-def _hold(visit: Visit, slurm: Slurm, reason: Reason | None) -> Outcome:
-    def record_first() -> None:
-        visit.action, visit.reason = "pending", encode(reason) if reason else None
-        store(visit)
-
-    if known := _turned_down_lately(visit, reason):
-        if known.action == "paused":
-            visit.ledger_file.change(lambda ledger: memory.forget_pending(ledger, _LINK_EVENTS, known.since))
-        return known
-    outcome = actions.drain(slurm, visit.setup.node, visit.settings, reason, record_first)
-    visit.ledger_file.change(lambda ledger: _note(ledger, visit, reason, outcome))
-    return outcome
-
-
-def _out_of_turn(visit: Visit, slurm: Slurm) -> Outcome:
-    """Where many jobs start at once, the last ones must not run on a node that the first has drained."""
-    if visit.hook == "prolog":
-        slurm.commands.start_budget()
-        outcome = actions.standing(slurm, visit.setup.node, visit.settings)
-        if outcome.out_of_service:
-            return outcome
-    return Outcome("pending", "another hook on this node is still waiting for Slurm")
-
-
-def _in_turn(visit: Visit, slurm: Slurm, reason: Reason | None) -> Outcome:
-    """One hook of a node at a time, so that the second finds the first one's reason and keeps it."""
+def _reported_until(slurm: Slurm) -> float:
+    """slurmd reports a failed prolog again and again for a job that has ended, until Slurm forgets the job."""
+    slurm.commands.start_budget()
     try:
-        turn = files.lock(os.path.join(visit.setup.state_dir, "drain.lock"), visit.settings.slurm_timeout)
-    except TimeoutError:
-        return _out_of_turn(visit, slurm)
-    except OSError:
-        turn = os.open(os.devnull, os.O_RDONLY)  # a state directory that is broken must not spare a bad node
+        kept = slurm.ended_jobs_are_kept() or _YEAR
+    except SlurmError:
+        kept = _DEFAULT_MIN_JOB_AGE
+    return time.time() + kept + _PURGE_SECONDS
+
+
+def _refuse(visit: Visit, slurm: Slurm, job: str, faults: list[Fault]) -> None:
+    reason = reason_of(visit, faults)
+    assert reason
+    message = f"node {visit.setup.node} failed {reason.check} before the job started; not the job's fault"
+    if failure := actions.move_job_on(slurm, job, ADMIN_COMMENT + message):
+        complain(f"job {job} was refused, and is left to Slurm, which did not requeue it: {failure}")
+        _note_failure(visit, encode(reason), _reported_until(slurm))
+
+
+def _warn_owner(visit: Visit, slurm: Slurm, job: str) -> None:
+    finding = min((fault.finding for fault in visit.due), key=lambda finding: rank(finding.check))
+    message = f"node {visit.setup.node} fails {finding.line()}; the job runs there, since the cap on drains is reached"
+    actions.tell_owner(slurm, job, ADMIN_COMMENT + message)
+
+
+def _expedited(visit: Visit, slurm: Slurm) -> bool:
+    """Slurm holds a failed job with --requeue=expedite, unless an epilog blames the node."""
+    slurm.commands.start_budget()
     try:
-        slurm.commands.start_budget()
-        return _hold(visit, slurm, reason)
-    finally:
-        os.close(turn)
-
-
-def _refuse(visit: Visit, slurm: Slurm, job: str, fault: Fault) -> None:
-    finding = fault.finding
-    message = f"slurm-gate: node {visit.setup.node} failed {finding.check} before the job started; not the job's fault"
-    failure = actions.move_job_on(slurm, job, message)
-    if failure:
-        complain(f"job {job} was not requeued, and ends here: {failure}")
+        return bool(visit.job and visit.job.failed and slurm.is_expedited(visit.job.id))
+    except SlurmError:
+        return False
 
 
 def _tell_site(visit: Visit) -> None:
@@ -106,31 +77,57 @@ def _tell_site(visit: Visit) -> None:
         )
 
 
-def enforce(visit: Visit, unseen: list[Fault]) -> bool:
-    """Whether the hook must fail. unseen are faults that another hook drained the node for a moment ago."""
-    slurm, reason = connect(visit.settings), _reason(visit)
-    outcome = _in_turn(visit, slurm, reason)
-    visit.action, visit.why = outcome.action, outcome.why
-    if outcome.action == "held":
-        visit.due = [*visit.due, *unseen]
+def _record(visit: Visit, outcome: Outcome) -> None:
     if outcome.action == "free":
-        visit.action = "none"
         visit.dismiss(visit.due)
     if outcome.action not in ("drained", "unwritten"):
         visit.reason = None
     if outcome.action in ("pending", "unwritten"):
-        visit.problems.append(f"the node could not be drained: {outcome.why}")
-    # Slurm then drains the node itself, before the next job.
-    fail_hook = outcome.action == "unwritten" and visit.hook == "epilog"
+        trouble = "could not be drained" if visit.due else "has an open fault, and Slurm could not be asked"
+        visit.problems.append(f"the node {trouble}: {outcome.why}")
+    visit.action, visit.why = (outcome.action, outcome.why) if visit.due else ("none", None)
     if outcome.action == "unwritten":
-        visit.action = "failed-hook" if fail_hook else "pending"
-    # Both come before the requeue, at which Slurm may end this hook.
+        visit.action = "failed-hook" if visit.hook == "epilog" else "pending"
+    if visit.action == "failed-hook":
+        _note_failure(visit, str(visit.reason))
     publish(visit)
+
+
+def _deal_with_job(visit: Visit, slurm: Slurm, outcome: Outcome) -> bool:
+    """Whether the hook must fail."""
+    if visit.hook == "epilog":
+        # For a failed epilog Slurm drains the node itself, and keeps a reason that is there.
+        blamed = visit.action in ("drained", "held")
+        return visit.action == "failed-hook" or (blamed and _expedited(visit, slurm))
+    refusing = [fault for fault in visit.due if fault.finding.severity == "fail"]
+    refuses = visit.hook == "prolog" and outcome.out_of_service and bool(refusing)
+    if visit.job and refuses:
+        _refuse(visit, slurm, visit.job.id, refusing)
+    elif visit.job and visit.action == "capped":
+        _warn_owner(visit, slurm, visit.job.id)
+    return refuses
+
+
+def _update_markers(visit: Visit, drain: Drain) -> None:
+    wanted = visit.ledger_file.read().receipt
+    drain.slurm.commands.start_budget()
+    if wanted and wanted.name == markers.receipt_name(visit.id, drain.node):
+        receipt.write(drain, visit.ledger_file, wanted.name)
+    drain.tidy(receipt.spent(drain, wanted))
+
+
+def enforce(visit: Visit, unseen: list[Fault]) -> bool:
+    """Whether the hook must fail. unseen are the open faults that this hook has not found itself."""
+    drain = Drain(connect(visit.settings), visit.setup.node, visit.settings)
+    outcome = hold(visit, drain)
+    if visit.hook == "prolog" and outcome.out_of_service:
+        due = {fault.finding.key for fault in visit.due}
+        visit.due = [*visit.due, *(fault for fault in unseen if fault.finding.key not in due)]
+    _record(visit, outcome)
+    fails = _deal_with_job(visit, drain.slurm, outcome)
+    # A drain that may still land keeps its claim, and so its room under the cap.
+    if outcome.action not in ("pending", "unwritten"):
+        _update_markers(visit, drain)
     if outcome.action == "drained" and visit.settings.on_drain:
         _tell_site(visit)
-    refusing = [fault for fault in visit.due if fault.finding.severity == "fail"]
-    if visit.hook == "prolog" and outcome.out_of_service and refusing:
-        fail_hook = True
-        if visit.job:
-            _refuse(visit, slurm, visit.job.id, min(refusing, key=lambda fault: rank(fault.finding.check)))
-    return fail_hook
+    return fails

@@ -7,7 +7,8 @@ from gate.hooks import runner
 from gate.hooks.visit import Visit
 from gate.model.ledger import EVENT, Ledger
 from gate.model.window import Window, between, describe, no_window, snapshot
-from gate.policy.memory import count_flaps
+from gate.policy.flaps import count_flaps
+from gate.policy.memory import link_in_grace
 from gate.store.snapshots import Snapshots
 from gate.typed import Any
 
@@ -22,10 +23,13 @@ def _judge(visit: Visit, window: Window, start: dict[str, Any], ledger: Ledger) 
     gpus = visit.job and visit.job.gpus
     whole_node = not start["shared"] and (not gpus or gpus >= len(profile.gpus))
     multi_node = bool(start.get("multi_node") or (visit.job and visit.job.multi_node))
+    visit.give_grace(ledger, link_in_grace)
     visit.across_drain = start.get("drained_at", 0) != ledger.drained_at
     visit.add(EVENT, check_port_counters(window, facts, profile, settings))
     visit.add(EVENT, check_aer(window, during, facts, profile, settings))
-    visit.add(EVENT, count_flaps(ledger, window, facts, profile, settings, visit.across_drain))
+    visit.add(
+        EVENT, count_flaps(ledger, window, facts, profile, settings, visit.across_drain, start["shared"])
+    )
     if whole_node and multi_node:
         visit.add(EVENT, check_idle_rails(window, facts, profile, settings))
     wrapped = bool(facts.log and start["sequence"] is not None and facts.log.first > start["sequence"] + 1)
@@ -49,5 +53,5 @@ def epilog(visit: Visit) -> bool:
         visit.window = no_window(
             "no snapshot" if not start else "rebooted" if facts.boot and start["boot"] else "unreadable"
         )
-    visit.remember()
+    visit.remember(lambda ledger: visit.give_grace(ledger, link_in_grace))
     return runner.conclude(visit)

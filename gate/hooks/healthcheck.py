@@ -4,29 +4,33 @@ from __future__ import annotations
 
 from gate.hooks import runner
 from gate.hooks.visit import Visit
-from gate.model.finding import DRAINING
-from gate.model.ledger import HEALTH, PATH, Ledger
+from gate.model.ledger import Ledger
+from gate.model.window import between, snapshot
+from gate.policy.flaps import date_losses
 from gate.policy.memory import in_grace
 from gate.store.journal import Journal
 from gate.store.snapshots import Snapshots
+from gate.typed import Any
 
 
-def _give_grace(visit: Visit, ledger: Ledger) -> None:
-    uptime, grace = visit.inspection.facts.uptime, visit.settings.link_grace
-    for origin in visit.found.keys() & {PATH, HEALTH}:
-        visit.found[origin] = [
-            finding._replace(severity="warn")
-            if finding.severity in DRAINING and in_grace(ledger, finding, uptime, visit.time, grace)
-            else finding
-            for finding in visit.found[origin]
-        ]
+def _judge(visit: Visit, starts: list[dict[str, Any]], ledger: Ledger) -> None:
+    facts = visit.inspection.facts
+    visit.give_grace(ledger, in_grace)
+    # In a window across a drain, a lost link may be the admin changing the cable.
+    running = [s for s in starts if s["boot"] == facts.boot and s.get("drained_at", 0) == ledger.drained_at]
+    if running and facts.boot:
+        window = between(
+            min(running, key=lambda start: (start["uptime"] or 0, start["time"])), snapshot(facts)
+        )
+        date_losses(ledger, window, facts, visit.inspection.profile, visit.settings)
 
 
 def healthcheck(visit: Visit) -> bool:
-    settings = visit.settings
-    visit.look(counters=settings.textfile_dir is not None, health=True)
-    visit.remember(lambda ledger: _give_grace(visit, ledger))
+    snapshots = Snapshots(visit.setup.state_dir)
+    starts = snapshots.of_running_jobs()
+    visit.look(counters=bool(starts) or visit.settings.textfile_dir is not None, health=True)
+    visit.remember(lambda ledger: _judge(visit, starts, ledger))
     runner.conclude(visit)
-    Snapshots(visit.setup.state_dir).clean(visit.inspection.facts.boot)
-    Journal(visit.setup.state_dir).prune(settings.journal_records, settings.journal_days)
+    snapshots.clean(visit.inspection.facts.boot, visit.clock_lead)
+    Journal(visit.setup.state_dir).prune(visit.settings.journal_records, visit.journal_days)
     return False

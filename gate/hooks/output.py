@@ -31,9 +31,10 @@ def complain(text: str) -> None:
 
 
 def store(visit: Visit) -> None:
-    settings = visit.settings
     try:
-        Journal(visit.setup.state_dir).write(visit.record(), settings.journal_records, settings.journal_days)
+        Journal(visit.setup.state_dir).write(
+            visit.record(), visit.settings.journal_records, visit.journal_days
+        )
     except OSError as error:
         visit.problems.append(f"cannot write the journal: {error}")
 

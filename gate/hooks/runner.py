@@ -12,7 +12,6 @@ from gate.hooks.visit import Visit
 from gate.model.errors import GateError
 from gate.model.job import Job
 from gate.model.settings import Settings
-from gate.policy.memory import just_drained_for
 from gate.typed import Callable
 
 Work = Callable[[Visit], bool]
@@ -20,9 +19,8 @@ Work = Callable[[Visit], bool]
 
 def conclude(visit: Visit) -> bool:
     """Records the visit and acts on it. Returns whether the hook must fail."""
-    racing = visit.hook == "prolog" and visit.settings.enforcing
-    unseen = just_drained_for(visit.earlier, visit.time) if racing else []
-    if not visit.due and not any(fault.finding.severity == "fail" for fault in unseen):
+    unseen = [fault for fault in visit.earlier.faults if fault not in visit.due]
+    if not visit.settings.enforcing or not (visit.due or unseen):
         publish(visit)
         return False
     from gate.hooks.enforce import enforce

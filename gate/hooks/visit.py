@@ -13,6 +13,7 @@ from gate.model.job import Job
 from gate.model.ledger import EVENT, HEALTH, PATH, Fault, Ledger
 from gate.model.settings import Settings
 from gate.node.reader import Request
+from gate.node.source import Source
 from gate.policy import memory
 from gate.store.journal import new_id
 from gate.store.ledger import LedgerFile
@@ -20,6 +21,12 @@ from gate.typed import Any, Callable
 
 # Without a ledger, as after an installation, an Xid older than this may have been dealt with long ago.
 _UNWATCHED_SECONDS = 900
+_FOR_EVER = 100 * 365
+
+
+def _confined(root: str) -> bool:
+    """Whether this hook runs in a job's cgroup, as under PrologFlags=RunInJob, where other GPUs look lost."""
+    return "/step_" in (Source(root).text("proc/self/cgroup") or "")
 
 
 class Visit:
@@ -39,7 +46,9 @@ class Visit:
         self.action = "none"
         self.why: str | None = None
         self.reason: str | None = None
-        self.problems: list[str] = []  # the gate's own
+        self.problems: list[str] = list(filter(None, [self.ledger_file.damage]))  # the gate's own
+        self.clock_lead = 0.0
+        self._read_once = self.earlier.read_once
 
     def add(self, origin: str, results: Iterable[Finding | Unknown]) -> None:
         findings, unknown = grade(results, self.settings)
@@ -49,7 +58,8 @@ class Visit:
     def look(self, counters: bool, health: bool = False, log_after: int | None = None) -> None:
         """Runs the checks. A fault of the slow ones that still waits for its drain brings them in too."""
         earlier = self.earlier
-        health = health or any(fault.origin == HEALTH and not fault.acted for fault in earlier.faults)
+        pending = any(fault.origin == HEALTH and not fault.acted for fault in earlier.faults)
+        health = health or (pending and not _confined(self.setup.root))
         sequence = earlier.sequence if log_after is None else min(earlier.sequence, log_after)
         request = Request(None, counters, (earlier.boot, sequence), firmware=health)
         self.inspection = inspect(self.setup.root, self.settings, request)
@@ -58,10 +68,14 @@ class Visit:
             self.found[PATH] = self.inspection.findings
         site_checks = [check for check in self.settings.site_checks if self.hook in check["hooks"]]
         if health or site_checks:
-            from gate.health import check_slow
+            from gate.health import read_slow
 
             lock = os.path.join(self.setup.state_dir, "nvml.lock")
-            for origin, results in check_slow(self.setup, self.inspection, health, site_checks, lock).items():
+            # Slurm kills a health check that takes long, so the next one may be its second reading.
+            once = earlier.read_once if self.hook == "healthcheck" else None
+            slow = read_slow(self.setup, self.settings, self.inspection, health, site_checks, lock, once)
+            self._read_once = slow.read_once
+            for origin, results in slow.results.items():
                 self.add(origin, results)
 
     def _judge_log(self, ledger: Ledger) -> None:
@@ -104,11 +118,30 @@ class Visit:
             if finding.severity in DRAINING
         ]
 
+    def _left_to_the_sweep(self, fault: Fault) -> bool:
+        """The sweep's job is there to prove what an earlier job's window has left pending."""
+        earlier = fault.origin == EVENT and fault.since != self.time and fault.finding.check != "gpu.xid"
+        return bool(earlier and self.job and self.job.is_test)
+
+    def give_grace(self, ledger: Ledger, waits: Callable[..., bool]) -> None:
+        """Makes warnings of the faults for which waits, one of memory's tests of grace, is true."""
+        uptime, grace = self.inspection.facts.uptime, self.settings.link_grace
+        for origin in self.found.keys() & {PATH, HEALTH}:
+            self.found[origin] = [
+                finding._replace(severity="warn")
+                if finding.severity in DRAINING and waits(ledger, finding, uptime, self.time, grace)
+                else finding
+                for finding in self.found[origin]
+            ]
+
     def remember(self, judge_more: Callable[[Ledger], None] | None = None) -> None:
         """Judges what depends on the past, and settles which faults are due, in one turn at the ledger."""
 
         def update(ledger: Ledger) -> list[Fault]:
             self._judge_log(ledger)
+            self.clock_lead = memory.clock_lead(ledger, self.inspection.facts.uptime, self.time)
+            if self.hook == "healthcheck":
+                ledger.read_once = self._read_once
             if PATH in self.found:
                 memory.note_down_links(ledger, self.found[PATH], self.inspection.facts.uptime, self.time)
             if judge_more:
@@ -116,14 +149,12 @@ class Visit:
             if not self.settings.enforcing:
                 memory.forget_pending(ledger)
                 return []
-            if self.hook == "prolog":
-                memory.note_job_start(ledger, self.time)
             ledger.faults = [
                 f for f in ledger.faults if f.acted or self.settings.level(f.finding.check) in DRAINING
             ]
             due = memory.update_faults(ledger, self._seen(), self.found.keys() - {EVENT})
             self.earlier = ledger
-            return due
+            return [fault for fault in due if not self._left_to_the_sweep(fault)]
 
         self.due = self.ledger_file.change(update)
         if self.ledger_file.problem:
@@ -143,8 +174,13 @@ class Visit:
         seen = [finding for findings in self.found.values() for finding in findings]
         return worst_first(dict.fromkeys([*seen, *(fault.finding for fault in self.due)]))
 
+    @property
+    def journal_days(self) -> float:
+        """The age at which records go. None goes for a clock that has jumped, or while a fault is open."""
+        return _FOR_EVER if self.earlier.faults else self.settings.journal_days + self.clock_lead / 86400
+
     def record(self) -> dict[str, Any]:
-        findings = self.findings
+        findings, log = self.findings, self.inspection.facts.log
         return {
             "id": self.id,
             "node": self.setup.node,
@@ -163,4 +199,5 @@ class Visit:
             "findings": [finding.as_json() for finding in findings],
             "unknown": [unknown._asdict() for unknown in self.unknown],
             "window": self.window,
+            "log_sequence": log.last if log else None,
         }

@@ -7,6 +7,8 @@ import os
 from gate.typed import NamedTuple
 
 FENCE_PREFIX = "gate-sweep-"
+# The Comment of the sweep's jobs, and the start of the AdminComment that the gate gives a user's job.
+SWEEP_COMMENT, ADMIN_COMMENT = "gate-sweep", "slurm-gate: "
 
 
 class Job(NamedTuple):
@@ -14,7 +16,9 @@ class Job(NamedTuple):
     restart: int | None
     multi_node: bool
     gpus: int | None  # how many it has on this node, where Slurm says
-    is_sweep: bool
+    is_sweep: bool  # the sweep's, on a node that it has fenced
+    is_test: bool = False  # the sweep's, on any node
+    failed: bool = False  # in an epilog: it has ended with an error
 
 
 def _number(variable: str) -> int | None:
@@ -36,4 +40,6 @@ def current_job() -> Job | None:
         multi_node=(_number("SLURM_JOB_NUM_NODES") or 1) > 1 or "," in nodes or "[" in nodes,
         gpus=gpus.count(",") + 1 if gpus else None,
         is_sweep=fenced and _number("SLURM_JOB_UID") == 0,
+        is_test=os.environ.get("SLURM_JOB_COMMENT") == SWEEP_COMMENT and _number("SLURM_JOB_UID") == 0,
+        failed=bool(_number("SLURM_JOB_EXIT_CODE")),
     )

@@ -11,7 +11,7 @@ PATH, HEALTH, EVENT = "path", "health", "event"
 
 
 class Fault(NamedTuple):
-    """A finding that calls for a drain. It is open until it is gone unheeded, or the node is resumed."""
+    """A finding that calls for a drain. It is open until it is gone unheeded, proven, or the node is resumed."""
 
     finding: Finding
     origin: str
@@ -22,28 +22,82 @@ class Fault(NamedTuple):
     only_if_held: bool = False  # it adds to a drain of ours, but does not start one
 
 
+class HookFailure(NamedTuple):
+    """One of our hooks has failed, for which Slurm may drain the node in its own words."""
+
+    hook: str
+    reason: str  # the gate's
+    until: float  # how long slurmd may go on reporting a prolog's failure
+
+
+class Receipt(NamedTuple):
+    """A reservation that is made after a drain. A controller that has it has saved the drain too."""
+
+    name: str
+    written: float  # when the drain was, by the controller's clock where that could be read
+
+
+class Account(NamedTuple):
+    """What a node's hooks know about its drain."""
+
+    reason: str | None = None  # the last that they saw in Slurm, other than in Slurm's own words
+    failure: HookFailure | None = None
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> Account:
+        reason, failure = fields.get("reason"), fields.get("failure")
+        failure = failure and HookFailure(str(failure[0]), str(failure[1]), float(failure[2]))
+        return Account(reason and str(reason), failure or None)
+
+
+def _fault(fields: dict[str, Any]) -> Fault:
+    fault = Fault(**{key: fields[key] for key in Fault._fields if key in fields})
+    finding = Finding.from_json(fields["finding"])
+    if not all(isinstance(text, str) for text in (finding.check, finding.severity, fault.origin)):
+        raise ValueError("a fault has no check, severity or origin")
+    return fault._replace(finding=finding, since=float(fault.since))
+
+
+def _pairs(stored: dict[str, Any]) -> dict[str, list[float]]:
+    return {key: [float(first), float(second)] for key, (first, second) in stored.items()}
+
+
 class Ledger:
+    """Keys that this release does not know are passed over. Anything else that does not fit raises an error."""
+
     def __init__(self, stored: dict[str, Any]) -> None:
         self.boot: str | None = stored.get("boot")
+        self.booted_at = float(stored.get("booted_at", 0))  # by the clock of this boot's first hook
         self.sequence = int(stored.get("sequence", -1))  # of the last kernel record that was judged
-        self.faults = [
-            Fault(**{**fault, "finding": Finding.from_json(fault["finding"])})
-            for fault in stored.get("faults", [])
-        ]
+        self.faults = [_fault(fault) for fault in stored.get("faults", [])]
         self.drained_at = float(stored.get("drained_at", 0))
+        self.reason, self.failure = Account.from_json(stored)
+        receipt = stored.get("receipt")
+        self.receipt = Receipt(str(receipt[0]), float(receipt[1])) if receipt else None
         # Lost links as [port, counter and the value that it reached, time, already led to a fault].
         self.losses: list[list[Any]] = [
             [str(port), str(mark), float(at), bool(used)] for port, mark, at, used in stored.get("losses", [])
         ]
+        # By loss: the uptime at which it was seen, and how many seconds earlier it may have happened.
+        self.loss_dates = _pairs(stored.get("loss_dates", {}))
+        # By port: the uptime and the time at which a health check last counted its losses.
+        self.losses_read = _pairs(stored.get("losses_read", {}))
         # By finding: the uptime and the time at which a link was first seen down.
-        self.down_since = {
-            key: [float(up), float(at)] for key, (up, at) in stored.get("down_since", {}).items()
-        }
+        self.down_since = _pairs(stored.get("down_since", {}))
+        # The slow faults that the last health check read, for one that has no time for a second reading.
+        self.read_once = [str(key) for key in stored.get("read_once", [])]
         # By check: when Slurm last showed the cap reached or a pause, and which of the two.
         self.turned_down: dict[str, list[Any]] = {
             key: [float(at), str(why)] for key, (at, why) in stored.get("turned_down", {}).items()
         }
         self.last_recorded: dict[str, str] = dict(stored.get("last_recorded", {}))  # by hook
+
+    @property
+    def account(self) -> Account:
+        """Without an open fault no hook asks Slurm, so only a refused job may still be news."""
+        if self.faults:
+            return Account(self.reason, self.failure)
+        return Account(None, self.failure if self.failure and self.failure.hook == "prolog" else None)
 
     def as_json(self) -> dict[str, Any]:
         faults = [{**fault._asdict(), "finding": fault.finding._asdict()} for fault in self.faults]

@@ -13,9 +13,14 @@ MAX_LENGTH = 200
 VERSION = "1"
 
 _VALUE = r"[A-Za-z0-9%:._~/+,-]"
-# Slurm appends the last part itself during "scontrol reboot".
-_REASON = re.compile(
-    rf"{PREFIX}([a-z0-9_]+\.[a-z0-9_-]+)(?: ({_VALUE}+))?((?: [a-z_0-9]+={_VALUE}*)+)(?: : reboot [a-z ]+)?"
+_REASON = re.compile(rf"{PREFIX}([a-z0-9_]+\.[a-z0-9_-]+)(?: ({_VALUE}+))?((?: [a-z_0-9]+={_VALUE}*)+)")
+# What Slurm appends to whatever reason a node has, each after " : ".
+SLURMS_ADDITIONS = (
+    "Not responding",
+    "reboot issued",
+    "reboot complete",
+    "reboot timed out",
+    "ResumeTimeout reached",
 )
 
 
@@ -23,6 +28,11 @@ class Reason(NamedTuple):
     check: str
     name: str | None
     fields: dict[str, str]  # keys that this release does not know are kept
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether the node had been resumed for this fault, and Slurm drained it again for the same refused job."""
+        return "repeat" in self.fields
 
     def finding(self) -> Finding:
         """The first fault, as far as the reason tells it."""
@@ -79,9 +89,17 @@ def encode(reason: Reason) -> str:
         values[longest] = values[longest][:-1]
 
 
+def without_additions(text: str | None) -> str:
+    """The reason as it was before Slurm appended to it."""
+    parts = (text or "").split(" : ")
+    while len(parts) > 1 and parts[-1] in SLURMS_ADDITIONS:
+        parts.pop()
+    return " : ".join(parts)
+
+
 def decode(text: str | None) -> Reason | None:
-    """None unless the whole text is ours: words that a person has added make the reason theirs."""
-    match = _REASON.fullmatch(text or "")
+    """None unless the whole text is ours or Slurm's: words that a person has added make the reason theirs."""
+    match = _REASON.fullmatch(without_additions(text))
     if not match:
         return None
     pairs = (word.split("=") for word in match[3].split())

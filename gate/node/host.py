@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from gate.model.health import UNLIMITED, Drivers, Processes
@@ -17,7 +18,7 @@ _PEER_MEMORY = (
 _FIRST_DMABUF_KERNEL = (5, 12)
 
 
-def _live_processes() -> Processes:
+def _live_processes() -> Processes | None:
     import psutil
 
     table = {
@@ -28,6 +29,8 @@ def _live_processes() -> Processes:
     owner = {pid: process.info["uids"].real for pid, process in table.items()}
     # Anyone can give a process any name, so only those of system accounts count.
     system = {pid: process.info["name"] for pid, process in table.items() if owner[pid] < _FIRST_USER_ID}
+    if "SLURM_JOB_ID" in os.environ and "slurmd" not in system.values():
+        return None  # the job has a PID namespace of its own
 
     def in_job(pid: int) -> bool:
         for _ in table:

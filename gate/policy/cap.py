@@ -1,4 +1,4 @@
-"""How many of a profile's nodes the gate may hold."""
+"""How many of a profile's nodes the gate may hold: a share of those that can run."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 from gate.model.cluster import NodeState, Reservation
 from gate.policy.markers import CLAIM_SECONDS, Claim, claims, fences
-from gate.policy.ownership import HOOK_FAILURES, our_reason
+from gate.policy.ownership import failed_hook, our_reason
 
 _LEAST = 2
+_OUT_OF_SERVICE = frozenset(
+    ("down", "error", "future", "drain", "fail", "invalid_reg", "not_responding", "maintenance")
+)
 
 
 class Cap(NamedTuple):
@@ -28,7 +31,7 @@ def cap_for(max_drained: int | str, profile_size: int) -> Cap:
 
 def drained_by_slurm(node: NodeState | None) -> bool:
     """Such a drain does not name us even when it was our hook that failed, so a claim stands in for it."""
-    return bool(node and node.drained and node.reason in HOOK_FAILURES)
+    return bool(node and failed_hook(node))
 
 
 def is_live(claim: Claim, node: NodeState | None, now: float) -> bool:
@@ -44,6 +47,14 @@ def held_nodes(nodes: dict[str, NodeState], reservations: list[Reservation]) -> 
     }
     held.update({name: reason.check for name, node in nodes.items() if (reason := our_reason(node))})
     return held
+
+
+def pool_size(nodes: dict[str, NodeState], reservations: list[Reservation]) -> int:
+    """How many of these nodes can run jobs, or could if the gate did not hold them."""
+    held = held_nodes(nodes, reservations)
+    return sum(
+        name in held or _OUT_OF_SERVICE.isdisjoint((node.base, *node.flags)) for name, node in nodes.items()
+    )
 
 
 def ahead_of(

@@ -1,6 +1,6 @@
 """Reservations that carry the gate's shared state, since Slurm is all that its nodes have in common.
 
-A claim or a pause starts ten years ahead, where it is in no job's way. A fence is a real reservation.
+A claim, a receipt or a pause starts ten years ahead, where it is in no job's way. A fence is a real reservation.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from gate.model.job import FENCE_PREFIX
 
 CLAIM_PREFIX = "gate-claim-"
 PAUSE_PREFIX = "gate-pause-"
+RECEIPT_PREFIX = "gate-receipt-"
 # Longer than a drain that timed out can take to land.
 CLAIM_SECONDS = 600
 _MARKER_SECONDS = MARKER_WEEKS * 7 * 86400
@@ -37,6 +38,11 @@ def claim_name(check: str, node: str) -> str:
     return f"{CLAIM_PREFIX}{check}-{node}"
 
 
+def receipt_name(id: str, node: str) -> str:
+    """id is that of the hook's record."""
+    return f"{RECEIPT_PREFIX}{id}-{node}"
+
+
 def fence_name(check: str, node: str) -> str:
     """check is the one that the node is drained for."""
     return f"{FENCE_PREFIX}{check}-{node}"
@@ -57,6 +63,10 @@ def _of_single_nodes(reservations: list[Reservation], prefix: str, ahead: float)
 def claims(reservations: list[Reservation]) -> list[Claim]:
     """In the order in which the controller took them."""
     return _of_single_nodes(reservations, CLAIM_PREFIX, _MARKER_SECONDS)
+
+
+def receipts(reservations: list[Reservation]) -> list[Claim]:
+    return _of_single_nodes(reservations, RECEIPT_PREFIX, _MARKER_SECONDS)
 
 
 def fences(reservations: list[Reservation]) -> list[Claim]:

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from gate.model.counters import LINK_LOSS
 from gate.model.facts import Facts, LogEvent
 from gate.model.finding import DRAINING, Finding
-from gate.model.ledger import EVENT, PATH, Fault, Ledger
-from gate.model.profile import Profile
-from gate.model.settings import Settings
-from gate.model.window import Window
+from gate.model.ledger import EVENT, Fault, Ledger
+from gate.typed import TYPE_CHECKING, old_names
 
-# A job that Slurm placed just before a drain reaches its prolog within this time.
-RACE_SECONDS = 60
 _LINK_CHECKS = ("link.state", "roce.gid")
 # Drivers, addresses and services come up in their own time after a boot.
 _BOOT_CHECKS = (
@@ -27,18 +21,27 @@ _BOOT_CHECKS = (
     "gpu.nvlink",
     "gpu.count",
 )
-_MOST_LOSSES = 100
 
 
 def note_boot(ledger: Ledger, boot: str | None) -> None:
     """A reboot resets the GPUs, so an Xid that still waits for its drain is settled."""
     if boot and boot != ledger.boot:
         ledger.boot, ledger.sequence, ledger.down_since = boot, -1, {}
+        ledger.booted_at, ledger.losses_read, ledger.read_once = 0, {}, []
+        ledger.loss_dates = {loss: [0, slack] for loss, (_, slack) in ledger.loss_dates.items()}
         ledger.faults = [
             fault
             for fault in ledger.faults
             if fault.acted or (fault.origin == EVENT and fault.finding.check != "gpu.xid")
         ]
+
+
+def clock_lead(ledger: Ledger, uptime: float | None, now: float) -> float:
+    """How many seconds the clock has jumped ahead since this boot's first hook."""
+    if uptime is None:
+        return 0
+    ledger.booted_at = ledger.booted_at or now - uptime
+    return max(now - uptime - ledger.booted_at, 0)
 
 
 def new_events(ledger: Ledger, facts: Facts) -> list[LogEvent]:
@@ -57,56 +60,29 @@ def note_down_links(ledger: Ledger, findings: list[Finding], uptime: float | Non
     ledger.down_since = {key: ledger.down_since.get(key, [uptime or 0, now]) for key in down}
 
 
-def in_grace(ledger: Ledger, finding: Finding, uptime: float | None, now: float, grace: float) -> bool:
-    """Whether the health check should wait, because a switch or the node itself may be starting."""
-    if any(fault.finding.key == finding.key and not fault.acted for fault in ledger.faults):
-        return False  # a job has met it
-    starting = finding.check in _BOOT_CHECKS or finding.observed == "no-RDMA-port"
-    if starting and uptime is not None and uptime < grace:
-        return True
-    if finding.key not in ledger.down_since:
+def _is_pending(ledger: Ledger, finding: Finding) -> bool:
+    return any(fault.finding.key == finding.key and not fault.acted for fault in ledger.faults)
+
+
+def link_in_grace(ledger: Ledger, finding: Finding, uptime: float | None, now: float, grace: float) -> bool:
+    """Whether a down link may still come back with its switch, and no job has started on it."""
+    if _is_pending(ledger, finding) or finding.key not in ledger.down_since:
         return False
     uptime_then, time_then = ledger.down_since[finding.key]
     # Uptime is proof against a clock that jumps.
     return ((uptime - uptime_then if uptime and uptime_then else 0) or now - time_then) < grace
 
 
-def _port(finding: Finding) -> str:
+def in_grace(ledger: Ledger, finding: Finding, uptime: float | None, now: float, grace: float) -> bool:
+    """Whether the health check should wait, because a switch or the node itself may be starting."""
+    starting = finding.check in _BOOT_CHECKS or finding.observed == "no-RDMA-port"
+    if starting and uptime is not None and uptime < grace and not _is_pending(ledger, finding):
+        return True
+    return link_in_grace(ledger, finding, uptime, now, grace)
+
+
+def port_of(finding: Finding) -> str:
     return f"{finding.device or finding.name}/{finding.port}"
-
-
-def count_flaps(
-    ledger: Ledger, window: Window, facts: Facts, profile: Profile, settings: Settings, across_drain: bool
-) -> Iterator[Finding]:
-    """A loss is known by the value that it took its counter to, so windows that overlap count it once."""
-    now = time.time()
-    ledger.losses = [loss for loss in ledger.losses if abs(now - loss[2]) < settings.flap_hours * 3600]
-    for device in profile.ports:
-        moved = window.moved.get(device.key)
-        if not moved or not moved.links_lost:
-            continue
-        counter = next(
-            name for name, step in LINK_LOSS.items() if moved.total((name,)) // step == moved.links_lost
-        )
-        first = (
-            0 if counter in moved.reset else (window.before[device.key][counter] or 0) // LINK_LOSS[counter]
-        )
-        finding = device.finding("link.flap", facts.name(device, profile), "", f"under-{settings.flap_count}")
-        port = _port(finding)
-        # Once the node has been drained, a lost link may be the admin changing the cable.
-        if not across_drain:
-            known = {mark for where, mark, at, _ in ledger.losses if where == port and at >= window.start}
-            marks = (f"{counter} {first + step + 1}" for step in range(min(moved.links_lost, _MOST_LOSSES)))
-            ledger.losses += [[port, mark, now, False] for mark in marks if mark not in known]
-        losses = [loss for loss in ledger.losses if loss[0] == port and not loss[3]]
-        if len(losses) < settings.flap_count:
-            yield finding._replace(
-                observed=f"lost:{len(losses) or moved.links_lost}", severity="warn", suspect=True
-            )
-            continue
-        for loss in losses:
-            loss[3] = True
-        yield finding._replace(observed=f"lost:{len(losses)}")
 
 
 def update_faults(ledger: Ledger, seen: list[Fault], looked_at: Collection[str]) -> list[Fault]:
@@ -133,19 +109,6 @@ def update_faults(ledger: Ledger, seen: list[Fault], looked_at: Collection[str])
     ]
 
 
-def just_drained_for(ledger: Ledger, now: float) -> list[Fault]:
-    """Faults that a prolog cannot see, for which the node was drained a moment ago."""
-    if abs(now - ledger.drained_at) >= RACE_SECONDS:
-        return []
-    return [fault for fault in ledger.faults if fault.acted and fault.origin != PATH]
-
-
-def note_job_start(ledger: Ledger, now: float) -> None:
-    """A job that starts well after a drain shows that the node has been resumed, which closes its faults."""
-    if abs(now - ledger.drained_at) >= RACE_SECONDS:
-        ledger.faults = [fault for fault in ledger.faults if not fault.acted]
-
-
 def note_held(ledger: Ledger, due: list[Fault], newly: bool, now: float) -> None:
     """The gate holds the node. A new drain shows that the last one was lifted, which closed its faults."""
     keys = {(fault.origin, fault.finding.key) for fault in due}
@@ -158,13 +121,25 @@ def note_held(ledger: Ledger, due: list[Fault], newly: bool, now: float) -> None
         if not (newly and fault.acted) or (fault.origin, fault.finding.key) in keys
     ]
     ledger.turned_down = {}
-    ports = {_port(fault.finding) for fault in due}
+    ports = {port_of(fault.finding) for fault in due}
     ledger.losses = [[*loss[:3], loss[3] or loss[0] in ports] for loss in ledger.losses]
 
 
+def reopen(ledger: Ledger, faults: Collection[Fault]) -> None:
+    """These faults need a drain again."""
+    keys = {(fault.origin, fault.finding.key) for fault in faults}
+    ledger.faults = [
+        fault._replace(acted=False) if (fault.origin, fault.finding.key) in keys else fault
+        for fault in ledger.faults
+    ]
+
+
 def note_in_service(ledger: Ledger) -> None:
-    """The gate does not hold the node."""
+    """Slurm shows the node in service, which closes the faults that it was held for."""
     ledger.faults = [fault for fault in ledger.faults if not fault.only_if_held and not fault.acted]
+    ledger.reason = ledger.receipt = None
+    if ledger.failure and ledger.failure.hook == "epilog":
+        ledger.failure = None
 
 
 def forget_pending(ledger: Ledger, checks: Collection[str] | None = None, since: float = 0) -> None:
@@ -173,3 +148,7 @@ def forget_pending(ledger: Ledger, checks: Collection[str] | None = None, since:
         for fault in ledger.faults
         if fault.acted or fault.since < since or (checks is not None and fault.finding.check not in checks)
     ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = old_names(__name__)

@@ -136,8 +136,9 @@ class Gap(NamedTuple):
 
 
 def open_faults(case: Case) -> list[OpenFault]:
-    first = [OpenFault(case.reason.finding(), case.reason.fields.get("boot"))] if case.reason else []
-    return [*first, *case.faults]
+    if not case.reason or case.reason.is_repeat:
+        return list(case.faults)
+    return [OpenFault(case.reason.finding(), case.reason.fields.get("boot")), *case.faults]
 
 
 def _device(finding: Finding, profile: Profile) -> Device | None:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from gate.fleet.drains import note_drains
 from gate.model.errors import GateError
-from gate.policy.ownership import our_reason
+from gate.policy.ownership import in_slurms_words, our_reason
 from gate.report.page import Document, counted, fold, span
 from gate.report.sources import Sources
 from gate.scheduler.jobs import unfold
@@ -39,7 +39,11 @@ def one_wave(sources: Sources, nodes: list[str]) -> list[str]:
     """What can be fetched under a single deadline: all of the nodes, else those that the gate holds."""
     most, states = sources.config.fleet["fanout"], sources.fleet.nodes
     if len(nodes) > most:
-        nodes = [node for node in nodes if node in states and our_reason(states[node])]
+        nodes = [
+            node
+            for node in nodes
+            if node in states and (our_reason(states[node]) or in_slurms_words(states[node]))
+        ]
     return nodes if len(nodes) <= most else []
 
 

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, Callable, TypeVar
 
 from gate.config.cluster import parse
 from gate.config.setup import Setup
@@ -19,6 +19,8 @@ from gate.scheduler import survey
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
 from gate.store.fleet import open_database
+
+T = TypeVar("T")
 
 
 class Sources:
@@ -68,13 +70,16 @@ class Sources:
             if isinstance(error.__context__, FileNotFoundError):
                 self._no_database += " (on the sweep's host, gate-report --refresh starts it)"
 
-    def rows(self, query: str, *values: object) -> list[sqlite3.Row]:
-        """A database that turns out damaged must not hide what Slurm says."""
+    def ask(self, question: Callable[[sqlite3.Connection], T]) -> T | None:
+        """None without a database. One that turns out damaged must not hide what Slurm says."""
         try:
-            return self.database.execute(query, values).fetchall() if self.database else []
+            return question(self.database) if self.database else None
         except sqlite3.Error as error:
             self.database, self._no_database = None, f"journals and sweeps: {self.database_path}: {error}"
-            return []
+            return None
+
+    def rows(self, query: str, *values: object) -> list[sqlite3.Row]:
+        return self.ask(lambda database: database.execute(query, values).fetchall()) or []
 
     def first(self, query: str, *values: object) -> sqlite3.Row | None:
         return next(iter(self.rows(f"{query} LIMIT 1", *values)), None)

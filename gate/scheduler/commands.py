@@ -23,6 +23,8 @@ _OPTION_PREFIXES = (
     "SPANK_",
 )
 _NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+# With fed_display, the commands would list the nodes and jobs of sibling clusters too.
+_LOCAL = dict.fromkeys(("SINFO_LOCAL", "SQUEUE_LOCAL", "SCONTROL_LOCAL", "SACCT_LOCAL"), "1")
 
 
 class SlurmError(GateError):
@@ -55,7 +57,7 @@ def environment() -> dict[str, str]:
     }
     if "SLURMD_NODENAME" in kept and "SLURM_CONF" not in kept:
         kept.update(_config_of_slurmd())
-    return {"PATH": SYSTEM_PATH, **kept, "SLURM_TIME_FORMAT": "%s"}
+    return {"PATH": SYSTEM_PATH, **kept, **_LOCAL, "SLURM_TIME_FORMAT": "%s"}
 
 
 class Commands:
@@ -63,9 +65,9 @@ class Commands:
         self.folder, self.timeout = folder, timeout
         self._ends: float | None = None
 
-    def start_budget(self) -> None:
-        """From now, all calls together have the time-out, and not each of them."""
-        self._ends = time.monotonic() + self.timeout
+    def start_budget(self, times: float = 1) -> None:
+        """From now, all calls together have this many times the time-out, which each of them has too."""
+        self._ends = time.monotonic() + times * self.timeout
 
     def path(self, name: str) -> str:
         places = self.folder or ":".join(filter(None, (os.environ.get("PATH"), USUAL_PLACES)))
@@ -76,7 +78,7 @@ class Commands:
 
     def seconds_left(self) -> float:
         """For the next call."""
-        seconds = self.timeout if self._ends is None else self._ends - time.monotonic()
+        seconds = self.timeout if self._ends is None else min(self._ends - time.monotonic(), self.timeout)
         if seconds <= 0:
             raise SlurmError(f"Slurm's controller did not answer within {self.timeout:g} s")
         return seconds

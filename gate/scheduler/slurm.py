@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from gate.model.cluster import MARKER_WEEKS, NodeState, Reservation
 from gate.model.settings import Settings
@@ -92,11 +93,43 @@ class Slurm:
     def delete_reservation(self, name: str) -> None:
         self.commands.call("scontrol", "delete", f"reservationname={name}")
 
+    def _number(self, key: str) -> int:
+        found = re.search(
+            rf"^{key} *= *(\d+)", self.commands.call("scontrol", "show", "config"), re.MULTILINE
+        )
+        if not found:
+            raise SlurmError(f"scontrol show config gives no {key}")
+        return int(found[1])
+
+    def controller_started(self) -> float:
+        """When the running slurmctld started, by its own clock."""
+        return self._number("BOOT_TIME")
+
+    def ended_jobs_are_kept(self) -> float:
+        """For how many seconds the controller knows a job after its end; 0 is for ever."""
+        return self._number("MinJobAge")
+
     def single_job(self, job: str) -> str:
-        """The last task of an array has the array's own id, which scontrol takes to mean every task."""
+        """The id by which this job, and no other, can be requeued.
+
+        The last task of an array has the array's own id, which scontrol takes to mean every task.
+        A heterogeneous job goes by its first component.
+        """
         listing = self.commands.call("squeue", "-h", "-a", "-r", "-t", "all", "-j", job, "-o", "%A %i")
-        rows = (line.partition(" ") for line in listing.splitlines())
-        return next((task for id, _, task in rows if id == job and task.startswith(f"{job}_")), job)
+        for id, _, name in (line.partition(" ") for line in listing.splitlines()):
+            if id == job and (name.startswith(f"{job}_") or "+" in name):
+                return name.partition("+")[0]
+        return job
+
+    def is_expedited(self, job: str) -> bool:
+        """Whether it was submitted with --requeue=expedite."""
+        return "ExpeditedRequeue=Yes" in self.commands.call("scontrol", "show", "job", job).split()
+
+    def commented_nodes(self, prefix: str) -> list[str]:
+        """The node lists of the jobs, ended ones too, whose AdminComment starts with this."""
+        listing = self.commands.call("squeue", "-h", "-a", "-t", "all", "-O", "nodelist:|,admin_comment:")
+        rows = (line.partition("|") for line in listing.splitlines())
+        return [nodes for nodes, _, comment in rows if nodes and comment.startswith(prefix)]
 
     def comment(self, job: str, text: str) -> None:
         self.commands.call("scontrol", "update", f"jobid={job}", f"admincomment={text}")

@@ -71,6 +71,24 @@ CREATE TABLE cables (
 CREATE TABLE captures (
     node TEXT NOT NULL, time REAL NOT NULL, verdict TEXT NOT NULL, archive BLOB NOT NULL, PRIMARY KEY (node, time));
 """
+# Tables that version 1 may lack. A release that does not know them passes them over, so the version stays.
+_ADDED_TABLES = (
+    # The last reason that a drained node showed, other than in Slurm's own words. Those words themselves stand
+    # here once the node has said that the drain is not the gate's.
+    "sightings (node TEXT PRIMARY KEY, reason TEXT NOT NULL)",
+    # More on an outcome. kind is obstacle (the site keeps the sweep from testing the node) or repeat (it was
+    # resumed a second time for one drain).
+    "remarks (node TEXT NOT NULL, sweep INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT,"
+    " PRIMARY KEY (node, sweep, kind))",
+)
+
+
+def _add_tables(database: sqlite3.Connection, write: bool) -> None:
+    """A reader gets empty ones in memory."""
+    present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+    for table in (table for table in _ADDED_TABLES if table.split()[0] not in present):
+        database.execute("PRAGMA temp_store = MEMORY")
+        database.execute(f"CREATE {'' if write else 'TEMP'} TABLE IF NOT EXISTS {table}")
 
 
 def _prepare(database: sqlite3.Connection, path: str, write: bool) -> None:
@@ -87,6 +105,7 @@ def _prepare(database: sqlite3.Connection, path: str, write: bool) -> None:
         raise GateError(
             f"{path}: the database has version {version()}, and this release reads {DATABASE_VERSION}"
         )
+    _add_tables(database, write)
 
 
 @contextmanager

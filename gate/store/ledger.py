@@ -7,6 +7,7 @@ import os
 
 from gate import files
 from gate.model.ledger import Ledger
+from gate.store.journal import Journal
 from gate.typed import Callable, TypeVar
 
 T = TypeVar("T")
@@ -18,13 +19,32 @@ class LedgerFile:
     def __init__(self, state_dir: str) -> None:
         self.path = os.path.join(state_dir, "ledger.json")
         self.problem: str | None = None  # why the last change could not be kept
+        self.damage: str | None = None  # what to tell the admin, if the last read found the file damaged
 
     def read(self) -> Ledger:
-        """A damaged file reads as a node without a past."""
+        """A damaged file reads as what the journal tells of the node's past."""
+        self.damage = None
         try:
-            return Ledger(files.read_json(self.path) or {})
-        except (AttributeError, KeyError, TypeError, ValueError):
+            with open(self.path, "rb") as file:
+                stored = json.loads(file.read())
+            if "faults" not in stored:
+                raise ValueError("it has no list of faults")
+            return Ledger(stored)
+        except (FileNotFoundError, NotADirectoryError):
             return Ledger({})
+        except (OSError, AttributeError, LookupError, TypeError, ValueError) as error:
+            from gate.policy.replay import ledger_from
+
+            self.damage = f"{self.path} is damaged ({error}); its faults are taken from the journal"
+            return ledger_from(Journal(os.path.dirname(self.path)).records())
+
+    def _keep_damaged(self) -> None:
+        import shutil
+
+        try:
+            shutil.copyfile(self.path, self.path + ".damaged")
+        except OSError:
+            pass  # a sound ledger matters more
 
     def change(self, edit: Callable[[Ledger], T]) -> T:
         """The edit is made even where it cannot be kept."""
@@ -39,7 +59,9 @@ class LedgerFile:
             before = json.dumps(ledger.as_json())
             result = edit(ledger)
             try:
-                if json.dumps(ledger.as_json()) != before:
+                if self.damage:
+                    self._keep_damaged()
+                if self.damage or json.dumps(ledger.as_json()) != before:
                     files.write_json(self.path, ledger.as_json())
             except OSError as error:
                 self.problem = f"cannot write {self.path}: {error.strerror}"

@@ -59,11 +59,16 @@ class Snapshots:
             return None
         return {**snapshot, "restart": runs[newest], "shared": newest + _SHARED in runs}
 
-    def clean(self, boot: str | None) -> None:
+    def of_running_jobs(self) -> list[dict[str, Any]]:
+        """The snapshots that no epilog has taken yet."""
+        names = (name for name in self._names() if not name.endswith((_SHARED, files.DRAFT_SUFFIX)))
+        return [each for each in map(files.read_json, map(self._path, names)) if each and _whole(each)]
+
+    def clean(self, boot: str | None, clock_lead: float = 0) -> None:
         """After a reboot, Slurm runs the epilogs of lost jobs at once, or never."""
         for name in self._names():
             this_boot = not boot or f".{boot[:8]}" in name
-            files.remove_if_older(self._path(name), _STALE_SECONDS if this_boot else 86400)
+            files.remove_if_older(self._path(name), clock_lead + (_STALE_SECONDS if this_boot else 86400))
 
 
 def _whole(snapshot: dict[str, Any]) -> bool:

@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 
 from gate.model.cluster import NodeState
 from gate.model.errors import GateError
-from gate.model.reason import VERSION, Reason, encode
+from gate.model.reason import SLURMS_ADDITIONS, VERSION, Reason, encode, without_additions
 from gate.policy import markers
-from gate.policy.ownership import HOOK_FAILURES, hands_off
+from gate.policy.ownership import hands_off, in_slurms_words
 from gate.scheduler import jobs
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
@@ -64,15 +64,17 @@ class Fence:
         self.slurm, self.nodes, self.history = slurm, nodes, history
         self.node, self.name, self.reason = node, name, reason
         self.is_open = False
+        self.proven = False
+        self.since = time.time()
         self._in_doubt = False  # an undrain has timed out, and may land at any time
 
     def _save(self, is_open: bool) -> None:
-        body = json.dumps({"version": _BODY_VERSION, "open": is_open})
+        body = json.dumps({"version": _BODY_VERSION, "open": is_open, "proven": self.proven})
         with self.history.database() as database:
             database.execute(
                 "INSERT INTO fences VALUES (?, ?, ?, ?, ?)"
                 " ON CONFLICT (node) DO UPDATE SET reason = excluded.reason, body = excluded.body",
-                (self.node, self.name, self.reason, time.time(), body),
+                (self.node, self.name, self.reason, self.since, body),
             )
         self.is_open = is_open
 
@@ -88,7 +90,7 @@ class Fence:
             raise Overruled(f"the node is now {state.state}")
         if not state.drained:
             raise Overruled("someone else has resumed the node")
-        if (state.reason or "") != self.reason:
+        if without_additions(state.reason) != without_additions(self.reason):
             raise Overruled(f"someone else has drained the node: {state.reason}")
 
     def _drain(self, reason: str) -> None:
@@ -123,10 +125,10 @@ class Fence:
         if not self.is_open:
             return
         state = self._state()
-        theirs = state.reason if hands_off(state) and state.reason != "Not responding" else None
-        # With the fence up, only the sweep's own job can have failed a prolog.
-        if not state.drained or (state.reason in HOOK_FAILURES and state.reason != self.reason):
-            self._drain(theirs or self.reason)
+        theirs = state.reason if hands_off(state) and state.reason not in SLURMS_ADDITIONS else None
+        # With the fence up, whatever Slurm has drained the node for, it was to stay drained.
+        if not state.drained or (in_slurms_words(state) and state.reason != self.reason):
+            self._drain(self.reason if state.drained else theirs or self.reason)
         if not self._in_doubt:
             self._save(False)
 
@@ -140,15 +142,27 @@ class Fence:
 
     def leave_open(self) -> None:
         """The node has its proof: from here on, the next sweep would only take the reservation away."""
+        self.proven = True
         self._save(False)
 
+    def _drain_was_lost(self) -> bool:
+        """A controller that crashes may have saved the undrain, and not the drain after it."""
+        state = None if self.proven else self.nodes().get(self.node)
+        return bool(state and not state.drained and self.slurm.controller_started() >= int(self.since))
+
     def remove(self) -> None:
+        self.is_open = self.is_open or self._drain_was_lost()
         self.shut()
         if self.is_open:
             raise SlurmError(f"an undrain may still land, so {self.name} stays until the next sweep")
         delete_reservation(self.slurm, self.name)
         with self.history.database() as database:
             database.execute("DELETE FROM fences WHERE node = ?", (self.node,))
+
+
+def forgotten_reason(check: str) -> str:
+    """For a drain of which only a marker's check is left. "more" makes the next test prove every rail and GPU."""
+    return encode(Reason(check, None, {"by": "sweep", "more": "99", "id": new_id(), "v": VERSION}))
 
 
 def _abandoned(
@@ -159,13 +173,20 @@ def _abandoned(
         row = database.execute("SELECT * FROM fences WHERE node = ?", (node,)).fetchone()
     if row:
         fence = Fence(slurm, nodes, history, node, row["reservation"], row["reason"])
-        fence.is_open = json.loads(row["body"] or "{}").get("open", True)
+        body = json.loads(row["body"] or "{}")
+        fence.is_open, fence.proven, fence.since = (
+            body.get("open", True),
+            body.get("proven", True),
+            row["since"],
+        )
         return fence
     if not seen or all(each.name != seen.name for each in slurm.reservations()):
         return None
-    # The database is lost. "more" makes the next test prove every rail and GPU.
-    reason = encode(Reason(seen.check, None, {"by": "sweep", "more": "99", "id": new_id(), "v": VERSION}))
-    words = reason if "." in seen.check else "was drained before a sweep that lost the reason"
+    words = (
+        forgotten_reason(seen.check)
+        if "." in seen.check
+        else "was drained before a sweep that lost the reason"
+    )
     fence = Fence(slurm, nodes, history, node, seen.name, words)
     fence.is_open = True
     return fence

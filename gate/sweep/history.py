@@ -6,12 +6,13 @@ import json
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from statistics import median
 from typing import Any, NamedTuple
 
 from gate.model.finding import DRAINING, Finding
+from gate.model.ledger import EVENT
 from gate.policy.proof import PASSIVE, Trial
 from gate.store.fleet import open_database
 from gate.sweep.blame.marks import FLEET
@@ -19,6 +20,9 @@ from gate.sweep.blame.marks import FLEET
 # What a node said at the last fetch counts as its present state for this long.
 _STATUS_SECONDS = 900
 _FLEET_DAYS = 7
+# A row that is dated further ahead was written under a wrong clock, and must not count until that day comes.
+_CLOCK_SKEW = 300
+OBSTACLE, REPEAT = "obstacle", "repeat"
 _TESTED = "result NOT IN ('untested', 'held')"
 
 
@@ -57,9 +61,15 @@ class LastTest(NamedTuple):
     sweep: int = 0
 
 
-def last_tested(database: sqlite3.Connection) -> dict[str, LastTest]:
+def horizon(now: float | None = None) -> float:
+    """The latest time that a row can truly have."""
+    return (now or time.time()) + _CLOCK_SKEW
+
+
+def last_tested(database: sqlite3.Connection, now: float | None = None) -> dict[str, LastTest]:
     rows = database.execute(
-        f"SELECT node, max(time), result, sweep FROM outcomes WHERE {_TESTED} GROUP BY node"
+        f"SELECT node, max(time), result, sweep FROM outcomes WHERE {_TESTED} AND time < ? GROUP BY node",
+        (horizon(now),),
     )
     return {node: LastTest(*rest) for node, *rest in rows}
 
@@ -71,31 +81,42 @@ def next_night(database: sqlite3.Connection) -> int:
     return int(json.loads(row[0]).get("night", 0)) + 1 if row else 0
 
 
-def last_tried(database: sqlite3.Connection) -> dict[str, float]:
-    return dict(map(tuple, database.execute("SELECT node, max(time) FROM outcomes GROUP BY node")))
-
-
-def last_doubted(database: sqlite3.Connection) -> dict[str, float]:
+def last_tried(database: sqlite3.Connection, now: float | None = None) -> dict[str, float]:
     rows = database.execute(
-        "SELECT node, max(time) FROM records WHERE (suspect OR action != 'none') AND suspect GROUP BY node"
+        "SELECT node, max(time) FROM outcomes WHERE time < ? GROUP BY node", (horizon(now),)
     )
     return dict(map(tuple, rows))
 
 
+def last_doubted(database: sqlite3.Connection, now: float | None = None) -> dict[str, float]:
+    """When each node last became a suspect, or had a job's errors put off by the cap."""
+    suspects = """SELECT node, max(time) FROM records
+        WHERE (suspect OR action != 'none') AND suspect AND time < ? GROUP BY node"""
+    doubted: dict[str, float] = dict(map(tuple, database.execute(suspects, (horizon(now),))))
+    capped = """SELECT node, status FROM nodes WHERE status IS NOT NULL AND node IN (
+        SELECT node FROM records WHERE (suspect OR action != 'none') AND action = 'capped')"""
+    for node, text in database.execute(capped):
+        for fault in json.loads(text)["faults"]:
+            if fault["origin"] == EVENT and not fault["acted"] and fault["since"] < horizon(now):
+                doubted[node] = max(fault["since"], doubted.get(node, 0))
+    return doubted
+
+
 def status(database: sqlite3.Connection, node: str, now: float) -> Status | None:
-    recent = "SELECT status FROM nodes WHERE node = ? AND error IS NULL AND fetched > ?"
-    for (text,) in database.execute(recent, (node, now - _STATUS_SECONDS)):
+    recent = "SELECT status FROM nodes WHERE node = ? AND error IS NULL AND fetched BETWEEN ? AND ?"
+    for (text,) in database.execute(recent, (node, now - _STATUS_SECONDS, horizon(now))):
         said = json.loads(text)
         findings = map(Finding.from_json, said["check"]["findings"])
         return Status([finding for finding in findings if finding.severity in DRAINING], said.get("boot"))
     return None
 
 
-def failures(database: sqlite3.Connection, node: str, since: float) -> Failures | None:
-    failed = (
-        "SELECT count(*), max(time), sweep FROM outcomes WHERE node = ? AND result = 'failed' AND time > ?"
-    )
-    count, last, sweep = database.execute(failed, (node, since)).fetchone()
+def failures(
+    database: sqlite3.Connection, node: str, since: float, now: float | None = None
+) -> Failures | None:
+    failed = """SELECT count(*), max(time), sweep FROM outcomes
+        WHERE node = ? AND result = 'failed' AND time > ? AND time < ?"""
+    count, last, sweep = database.execute(failed, (node, since, horizon(now))).fetchone()
     if not count:
         return None
     looks = "SELECT body FROM tests WHERE a = ? AND sweep = ? AND step = ? ORDER BY time DESC"
@@ -110,9 +131,13 @@ def recorded_drains(database: sqlite3.Connection, node: str) -> list[dict[str, A
     return [json.loads(body) for (body,) in database.execute(drains, (node,))]
 
 
-def resumes(database: sqlite3.Connection, node: str) -> list[float]:
-    rows = database.execute("SELECT time FROM outcomes WHERE node = ? AND result = 'resumed'", (node,))
-    return [when for (when,) in rows]
+def resumes(
+    database: sqlite3.Connection, node: str, repeats: bool = True, now: float | None = None
+) -> list[float]:
+    """When sweeps have resumed the node. A repeat is a second resume for one drain."""
+    resumed = """SELECT time FROM outcomes o WHERE node = ? AND result = 'resumed' AND time < ?
+        AND (? OR NOT EXISTS (SELECT 1 FROM remarks WHERE node = o.node AND sweep = o.sweep AND kind = ?))"""
+    return [when for (when,) in database.execute(resumed, (node, horizon(now), repeats, REPEAT))]
 
 
 def fleet_levels(
@@ -165,8 +190,17 @@ class History:
                 [(node, rail, self.id, now, *rest) for node, rail, *rest in rails],
             )
 
-    def note_skipped(self, skipped: Iterable[Conclusion]) -> None:
-        """Only what is new: a timer skips the same nodes every ten minutes."""
+    def remark(self, node: str, kind: str, text: str | None = None) -> None:
+        """Adds to this sweep's outcome for the node."""
+        with self.database() as database:
+            add = "INSERT OR REPLACE INTO remarks (node, sweep, kind, text) VALUES (?, ?, ?, ?)"
+            database.execute(add, (node, self.id, kind, text))
+
+    def note_skipped(self, skipped: Iterable[Conclusion], obstacles: Collection[str] = ()) -> None:
+        """Only what is new: a timer skips the same nodes every ten minutes.
+
+        obstacles are the nodes that the site keeps the sweep from testing.
+        """
         last = "SELECT result, why FROM outcomes WHERE node = ? ORDER BY sweep DESC"
         with self.database() as database:
             news = [
@@ -175,6 +209,8 @@ class History:
                 if tuple(database.execute(last, (each.node,)).fetchone() or ()) != (each.result, each.why)
             ]
         self.conclude(news)
+        for each in (each for each in news if each.node in obstacles):
+            self.remark(each.node, OBSTACLE, each.why)
 
     def end(self, body: Mapping[str, Any]) -> None:
         with self.database() as database:

@@ -3,32 +3,41 @@
 from __future__ import annotations
 
 import sqlite3
+import time
 from collections.abc import Mapping
 
 from gate.config.sweep import SweepSettings
 from gate.model.cluster import NodeState
 from gate.model.reason import Reason
-from gate.sweep.history import resumes
+from gate.sweep.history import horizon, resumes
 
 
-def drained_since(database: sqlite3.Connection, state: NodeState, reason: Reason) -> float:
+def drained_since(
+    database: sqlite3.Connection, state: NodeState, reason: Reason, now: float | None = None
+) -> float:
     """Slurm's own time starts anew at every fence."""
-    first = "SELECT since FROM drains WHERE node = ? AND id = ?"
-    row = database.execute(first, (state.name, reason.fields.get("id", ""))).fetchone()
-    return float(max([row[0] if row else state.since or 0, *resumes(database, state.name)]))
+    first = "SELECT since FROM drains WHERE node = ? AND id = ? AND since < ?"
+    row = database.execute(first, (state.name, reason.fields.get("id", ""), horizon(now))).fetchone()
+    since = row[0] if row else state.since or 0
+    return float(max([since if since < horizon(now) else 0, *resumes(database, state.name, now=now)]))
 
 
 def why_held(
-    database: sqlite3.Connection, state: NodeState, reason: Reason, rules: SweepSettings
+    database: sqlite3.Connection,
+    state: NodeState,
+    reason: Reason,
+    rules: SweepSettings,
+    now: float | None = None,
 ) -> str | None:
     """A release covers the drain that the node is in, and not the next."""
-    node, since = state.name, drained_since(database, state, reason)
-    if database.execute("SELECT 1 FROM holds WHERE node = ? AND released >= ?", (node, since)).fetchone():
+    node, since = state.name, drained_since(database, state, reason, now)
+    released = "SELECT 1 FROM holds WHERE node = ? AND released BETWEEN ? AND ?"
+    if reason.is_repeat or database.execute(released, (node, since, horizon(now))).fetchone():
         return None
-    start = since - rules.hold_days * 86400
-    others = "SELECT count(*) FROM drains WHERE node = ? AND id != ? AND since >= ?"
-    earlier = database.execute(others, (node, reason.fields.get("id", ""), start)).fetchone()[0]
-    count = 1 + max(earlier, sum(when >= start for when in resumes(database, node)))
+    start = (since or now or time.time()) - rules.hold_days * 86400
+    others = "SELECT count(*) FROM drains WHERE node = ? AND id != ? AND since BETWEEN ? AND ?"
+    earlier = database.execute(others, (node, reason.fields.get("id", ""), start, horizon(now))).fetchone()[0]
+    count = 1 + max(earlier, sum(when >= start for when in resumes(database, node, repeats=False, now=now)))
     if count < rules.hold_drains:
         return None
     return f"drained {count} times in {rules.hold_days:g} days; after a look at it: gate-sweep release {node}"

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from gate.model.finding import Finding, Unknown
+from gate.model.ledger import Account
 from gate.model.profile import Device, Profile
 from gate.model.window import between
 from gate.policy.proof import OpenFault, Passive
@@ -23,6 +24,7 @@ class Look:
         self.counters: dict[str, Any] = document["counters"]
         self.profile = profile = Profile.from_json(document["profile"])
         self.faults = [open_fault(fault) for fault in document["faults"]]
+        self.account = Account.from_json(document.get("account", {}))
         # Those that are there to be tested, by label.
         self.rails = {str(rail.rail): rail for rail in profile.rails if rail.rail in document["rails"]}
         self.marks = {

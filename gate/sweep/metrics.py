@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 
 from gate.config.cluster import Config
 from gate.model.cluster import NodeState
-from gate.policy.cap import cap_for, held_nodes
+from gate.policy.cap import cap_for, held_nodes, pool_size
 from gate.scheduler.slurm import Slurm
 from gate.store.metrics import Metric
 from gate.sweep import holds
@@ -26,7 +26,7 @@ def sweep_metrics(
     full = Metric("cap_open", "1 when the cap leaves no room for another drain.", [])
     for name, states in profiles.items():
         held = held_nodes(states, reservations)
-        cap = cap_for(config.settings_for(next(iter(states))).max_drained, len(states))
+        cap = cap_for(config.settings_for(next(iter(states))).max_drained, pool_size(states, reservations))
         for check, count in sorted(Counter(held.values()).items()):
             labels = {"profile": name, "check": check}
             drained.samples.append((labels, count))

@@ -110,10 +110,10 @@ class Site:
         """The checks of all three hooks, the open faults, and what the probes must know of each device."""
         seen, site_checks = self._inspect(), self.settings.site_checks
         facts, profile, source = seen.facts, seen.profile, Source(self.setup.root)
-        slow = check_slow(
-            self.setup, seen, True, site_checks, os.path.join(self.setup.state_dir, "nvml.lock")
-        )
+        lock = os.path.join(self.setup.state_dir, "nvml.lock")
+        slow = check_slow(self.setup, seen, True, site_checks, lock, self.settings)
         findings, unknown = grade((result for results in slow.values() for result in results), self.settings)
+        ledger = self.ledger_file.read()
         if profile.gpus and not facts.log:
             unknown.append(Unknown("gpu.xid", None, "the kernel log could not be read"))
         return {
@@ -121,7 +121,9 @@ class Site:
             "findings": [finding.as_json() for finding in worst_first(seen.findings + findings)],
             "unknown": [each._asdict() for each in seen.unknown + unknown],
             "site_checks": list(slow),
-            "faults": list(self._faults(self.ledger_file.read(), seen)),
+            "faults": list(self._faults(ledger, seen)),
+            "account": ledger.account._asdict(),
+            "damage": self.ledger_file.damage,
             "drains": self._drains(),
             "rails": {r.rail: _rail(source, facts, r) for r in profile.rails if r.key in facts.ports},
             "links": {device.adapter: _links(facts, device) for device in (*profile.gpus, *profile.rails)},
@@ -145,6 +147,7 @@ class Site:
                 memory.note_boot(ledger, seen.facts.boot)
                 memory.new_events(ledger, seen.facts)
                 ledger.faults, ledger.down_since = [], {}
+                memory.note_in_service(ledger)
             return fresh
 
         return self.ledger_file.change(edit)

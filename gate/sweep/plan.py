@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from gate.config.cluster import Config
 from gate.config.sweep import SweepSettings
+from gate.fleet import drains
 from gate.model.cluster import NodeState, Reservation
 from gate.model.job import FENCE_PREFIX
-from gate.model.reason import Reason, decode
+from gate.model.reason import Reason, decode, without_additions
 from gate.model.text import iso_time
 from gate.policy import markers
-from gate.policy.ownership import HOOK_FAILURES, hands_off, our_reason
+from gate.policy.ownership import failed_hook, hands_off, our_reason, reason_replaced
 from gate.policy.proof import LIFTING_DOWN
 from gate.scheduler.jobs import unfold
 from gate.sweep import history, holds
@@ -25,10 +26,13 @@ from gate.sweep.rounds import next_round
 PATROL, DRAINED, NODES = "patrol", "drained", "nodes"
 _LONGEST_BACK_OFF = 86400
 _NOT_NOW = frozenset(("not_responding", "maintenance", "reserved", "powering_up", "blocked"))
+_FENCED = "a sweep has fenced it"
 _BUSY_FLAGS = frozenset(("completing", "planned"))
 # How soon after a hook's record Slurm drains for its failure. A controller that did not answer the hook is late.
 _FAILURE_FOLLOWS = {"failed-hook": 3600, "drained": 120}
 _CLOCK_SKEW = 60
+# After the end of one of our drains, a "Prolog error" within this time is worth asking the node about.
+_REPEAT_SECONDS = 3600
 
 
 class Order(NamedTuple):
@@ -60,6 +64,7 @@ class Plan(NamedTuple):
     profiles: dict[str, Share]
     skipped: list[Conclusion]  # left alone for a cause that is worth keeping
     waiting: list[Conclusion]  # left alone for now
+    obstacles: Collection[str] = ()  # those of the skipped that the site keeps from being tested
 
 
 def not_available(state: NodeState) -> str | None:
@@ -82,14 +87,30 @@ def not_empty(state: NodeState) -> str | None:
 
 
 def not_as_planned(planned: NodeState, state: NodeState) -> str | None:
-    same = state.drained and state.reason == planned.reason
+    same = state.drained and without_additions(state.reason) == without_additions(planned.reason)
     return not_empty(state) if same else "its drain has changed since the sweep began"
+
+
+def site_obstacle(state: NodeState, reservation: str | None) -> str | None:
+    """What keeps the sweep off a drained node until a person acts, and how to lift that."""
+    if state.base == "down":
+        return f"it is DOWN; {LIFTING_DOWN}"
+    if "invalid_reg" in state.flags:
+        return f"Slurm refuses its slurmd ({state.reason}); repair the node, and restart slurmd"
+    if {"powered_down", "powering_down"} & set(state.flags):
+        return (
+            f"power saving has switched it off; run scontrol update nodename={state.name} state=power_up,"
+            " and set SuspendExcStates=DRAIN or SuspendExcNodes in slurm.conf"
+        )
+    if reservation and reservation != _FENCED:
+        return f"{reservation}; take it out, or wait for the reservation's end"
+    return None
 
 
 def reserved(reservations: Iterable[Reservation], until: float) -> dict[str, str]:
     """The nodes that are in a reservation by then. A job of another maintenance would pass the fence."""
     return {
-        node: "a sweep has fenced it" if name.startswith(FENCE_PREFIX) else f"it is in reservation {name}"
+        node: _FENCED if name.startswith(FENCE_PREFIX) else f"it is in reservation {name}"
         for name, nodes, start, _ in reservations
         if start <= until
         for node in unfold(nodes)
@@ -102,14 +123,26 @@ def width(share: int | str, idle: int, rules: SweepSettings) -> int:
     return max(2, min(count // 2, rules.max_pairs) * 2)
 
 
-def hook_failure(state: NodeState, records: Sequence[Mapping[str, Any]], resumed: float) -> str | None:
-    """The reason that the gate meant, if its journal shows that Slurm's "Prolog error" is the gate's doing."""
-    if state.reason not in HOOK_FAILURES or state.since is None:
+def hook_failure(
+    state: NodeState, records: Sequence[Mapping[str, Any]], resumed: float, claimed: bool = False
+) -> str | None:
+    """The reason that the gate meant, if its journal shows that Slurm's "Prolog error" is the gate's doing.
+
+    claimed says that the hook's claim is still there.
+    """
+    if not failed_hook(state) or state.since is None:
         return None
+    added = claimed and state.reason != without_additions(state.reason)
     for record in reversed(records):
         follows = -_CLOCK_SKEW <= state.since - record["time"] <= _FAILURE_FOLLOWS.get(record["action"], -1e9)
-        same_hook = state.reason.lower().startswith(record["hook"])
-        if follows and same_hook and record["time"] > resumed and decode(record["reason"]):
+        # An addition resets the time of the reason, and then only the node's last drain can be the one.
+        follows |= added and record is records[-1] and record["action"] == "failed-hook"
+        if (
+            follows
+            and record["hook"] == failed_hook(state)
+            and record["time"] > resumed
+            and decode(record["reason"])
+        ):
             return str(record["reason"])
     return None
 
@@ -133,35 +166,53 @@ class _Planner:
         reservations: list[Reservation],
         kind: str,
         now: float,
+        refusers: Collection[str],
     ) -> None:
+        self.refusers, self.obstacles = refusers, set[str]()
         self.database, self.config, self.kind, self.now = database, config, kind, now
         self.rules = SweepSettings(**config.sweep)
         self.reserved = reserved(reservations, now + self.rules.job_time)
         self.claimed = {claim.node for claim in markers.claims(reservations)}
-        self.tested, self.doubted = history.last_tested(database), history.last_doubted(database)
-        self.tried = history.last_tried(database)
-        self.plan = Plan(kind, history.next_night(database), {}, [], [])
+        self.tested, self.doubted = history.last_tested(database, now), history.last_doubted(database, now)
+        self.tried = history.last_tried(database, now)
+        self.plan = Plan(kind, history.next_night(database), {}, [], [], self.obstacles)
+
+    def _worth_asking(self, state: NodeState) -> bool:
+        """Whether the node itself may know that the drain is the gate's."""
+        node, seen = state.name, drains.last_seen(self.database, state.name)
+        if seen == without_additions(state.reason):
+            return False
+        if failed_hook(state) and node in self.claimed:
+            return True
+        if drains.fetched_account(self.database, node):
+            return False
+        if reason_replaced(state):
+            return seen is None
+        ended = drains.last_end(self.database, node)
+        lately = ended is not None and (state.since or 0) - ended < _REPEAT_SECONDS
+        return failed_hook(state) == "prolog" and (lately or node in self.refusers)
 
     def _may_be_ours(self, state: NodeState) -> bool:
-        """Only a hint: the node's journal is read before anything is resumed."""
-        if state.reason not in HOOK_FAILURES:
+        """Only a hint: the node is asked before anything is resumed."""
+        if not failed_hook(state) and not reason_replaced(state):
             return False
-        resumed = max(history.resumes(self.database, state.name), default=0)
-        if hook_failure(state, history.recorded_drains(self.database, state.name), resumed):
-            return True
-        last = self.tested.get(state.name, LastTest())
-        looked_already = last.result == "failed" and last.time >= (state.since or 0)
-        return state.name in self.claimed and not looked_already
+        resumed = max(history.resumes(self.database, state.name, now=self.now), default=0)
+        return bool(
+            drains.gates_reason(self.database, state)
+            or hook_failure(state, history.recorded_drains(self.database, state.name), resumed)
+            or self._worth_asking(state)
+        )
 
     def _worth_a_test(self, state: NodeState, reason: Reason) -> bool:
         node, said = state.name, history.status(self.database, state.name, self.now)
-        if why := holds.why_held(self.database, state, reason, self.rules):
+        if why := holds.why_held(self.database, state, reason, self.rules, self.now):
             self.plan.skipped.append(Conclusion(node, "held", why))
             return False
         if said and (stuck := [each for each in said.failing if each.check not in self.rules.remedies]):
             self.plan.skipped.append(Conclusion(node, "untested", f"still fails {stuck[0].line()}"))
             return False
-        failed = history.failures(self.database, node, holds.drained_since(self.database, state, reason))
+        since = holds.drained_since(self.database, state, reason, self.now)
+        failed = history.failures(self.database, node, since, self.now)
         if self.kind == DRAINED and (until := back_off(failed, said, self.rules)) > self.now:
             why = f"its last test failed, so it waits until {iso_time(until)}; or: gate-sweep --nodes {node}"
             self.plan.waiting.append(Conclusion(node, "untested", why))
@@ -172,8 +223,9 @@ class _Planner:
         reason = our_reason(state)
         if self.kind != NODES and not reason and not self._may_be_ours(state):
             return
-        if state.base == "down":  # no waiting ends that, so the report must show it
-            self.plan.skipped.append(Conclusion(state.name, "untested", f"it is DOWN; {LIFTING_DOWN}"))
+        if why := site_obstacle(state, self.reserved.get(state.name)):
+            self.plan.skipped.append(Conclusion(state.name, "untested", why))
+            self.obstacles.add(state.name)
         elif why := not_empty(state) or self.reserved.get(state.name):
             self.plan.waiting.append(Conclusion(state.name, "untested", why))
         elif self.kind == NODES or not reason or self._worth_a_test(state, reason):
@@ -195,7 +247,8 @@ class _Planner:
     def is_suspect(self, node: str) -> bool:
         when, result, _ = self.tested.get(node, LastTest())
         if self.kind == PATROL:
-            return result == "suspect" or self.doubted.get(node, 0) > when
+            # A node that the last patrol drained is in service without a proof, as after a controller's crash.
+            return result in ("suspect", "drained") or self.doubted.get(node, 0) > when
         return self.doubted.get(node, 0) > when and self.tried.get(node, 0) + self.rules.back_off <= self.now
 
     def add(self, state: NodeState, named: Collection[str]) -> None:
@@ -225,8 +278,10 @@ def make_plan(
     kind: str,
     named: Collection[str],
     now: float,
+    refusers: Collection[str] = (),
 ) -> Plan:
-    planner, named = _Planner(database, config, reservations, kind, now), set(named)
+    """refusers are the nodes of the jobs that Slurm still knows a prolog of ours to have refused."""
+    planner, named = _Planner(database, config, reservations, kind, now, refusers), set(named)
     for node in sorted(states, key=name_order):
         planner.add(states[node], named)
     for share in planner.plan.profiles.values():

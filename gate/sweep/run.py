@@ -8,18 +8,23 @@ import resource
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
+from gate import actions
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.config.sweep import SweepSettings
 from gate.fleet.collect import fetch
 from gate.fleet.drains import note_drains
-from gate.model.cluster import NodeState
+from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
-from gate.policy.ownership import HOOK_FAILURES, hands_off, our_reason
+from gate.model.job import ADMIN_COMMENT
+from gate.policy import markers
+from gate.policy.cap import cap_for, held_nodes, pool_size
+from gate.policy.ownership import failed_hook, hands_off, in_slurms_words, our_reason
+from gate.scheduler.commands import SlurmError
 from gate.scheduler.jobs import fold, unfold
 from gate.scheduler.library import connect
 from gate.store.fleet import open_database
@@ -38,6 +43,8 @@ from gate.sweep.threads import wait_until
 from gate.sweep.verify import Verification
 
 _BODY_VERSION = 1
+_OF_A_JOB = ("link.errors", "link.flap", "pcie.aer")
+_RECEIPT_SECONDS = 86400
 # No node can have this name.
 _PATROL_LOCK = "the patrol"
 
@@ -88,13 +95,28 @@ class _Sweep:
                 self._concluded(Conclusion(node, "untested", "another sweep is testing it"))
         return kind, named
 
+    def _at_the_cap(self, states: Mapping[str, NodeState]) -> set[str]:
+        """The nodes of the profiles in which the cap may have put a job's errors off."""
+        found: set[str] = set()
+        for profile in self.config.profiles.values():
+            members = {node: states[node] for node in unfold(profile.nodes) if node in states}
+            if held := held_nodes(members, []):
+                cap = cap_for(
+                    self.config.settings_for(next(iter(members))).max_drained, pool_size(members, [])
+                )
+                if any(not cap.has_room(held, check) for check in _OF_A_JOB if check in held.values()):
+                    found.update(members)
+        return found
+
     def _fetch(self, kind: str, named: Sequence[str]) -> dict[str, str]:
         def wanted(state: NodeState) -> bool:
-            ours = our_reason(state) or (state.drained and state.reason in HOOK_FAILURES)
-            chosen = state.name in named if kind == NODES else kind == PATROL or ours
+            concerned = our_reason(state) or in_slurms_words(state) or state.name in capped
+            chosen = state.name in named if kind == NODES else kind == PATROL or concerned
             return bool(chosen and self.config.profile_for(state.name) and not hands_off(state))
 
-        nodes = [node for node, state in self.bench.nodes().items() if wanted(state)]
+        states = self.bench.nodes()
+        capped = self._at_the_cap(states)
+        nodes = [node for node, state in states.items() if wanted(state)]
         self.progress.doing(f"fetching the evidence of {len(nodes)} nodes")
         with open_database(self.history.path, write=True) as database:
             return fetch(database, self.config, self.setup, nodes)
@@ -106,18 +128,30 @@ class _Sweep:
             holds.release_resumed(database, states, time.time())
         return states
 
+    def _remove_receipts(self, reservations: list[Reservation], now: float) -> None:
+        """Those that no hook has come back for, as on a node that has lost its ledger."""
+        for receipt in markers.receipts(reservations):
+            if abs(now - receipt.made) > _RECEIPT_SECONDS:
+                with suppress(SlurmError):
+                    self.slurm.delete_reservation(receipt.name)
+
     def _plan(self, kind: str, named: Sequence[str]) -> Plan:
         self.bench.wait_for_pings(
             {node for profile in self.config.profiles.values() for node in unfold(profile.nodes)}
         )
+        for state in self.bench.nodes().values():
+            actions.restore_flag(self.slurm, state)
         reservations, states, now = self.slurm.reservations(), self._note_drains(), time.time()
+        refused = self.slurm.commented_nodes(ADMIN_COMMENT) if any(map(failed_hook, states.values())) else []
+        refusers = {node for nodes in refused for node in unfold(nodes)}
+        self._remove_receipts(reservations, now)
         with self.history.database() as database:
-            planned = plan.make_plan(database, self.config, states, reservations, kind, named, now)
+            planned = plan.make_plan(database, self.config, states, reservations, kind, named, now, refusers)
             for node, result, why, _ in planned.skipped:
                 if result == "held":
                     holds.hold(database, node, str(why), now)
         self.night = planned.night
-        self.history.note_skipped(planned.skipped)
+        self.history.note_skipped(planned.skipped, planned.obstacles)
         for conclusion in (*planned.skipped, *planned.waiting):
             self._concluded(conclusion)
         return planned

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gate.fleet.drains import note_recorded_drain
 from gate.model.errors import GateError
-from gate.model.reason import decode
 from gate.policy import markers, proof
 from gate.policy.proof import ALL_RAILS, BANDWIDTH, GPU_COPY, NCCL, Case, Trial
 from gate.scheduler.commands import SlurmError
-from gate.sweep import history, holds, ladder, plan
+from gate.sweep import holds, ladder, plan
 from gate.sweep.bench import MOST_PARTNERS, Seat, Unavailable
 from gate.sweep.fence import BY_A_PERSON, Overruled
-from gate.sweep.history import Conclusion, RailVerdict
+from gate.sweep.history import REPEAT, Conclusion, RailVerdict
 from gate.sweep.look import open_fault
 from gate.sweep.plan import Order, Subject
 from gate.sweep.probes.host import Run
+from gate.sweep.reclaim import reclaim
 from gate.sweep.team import Team
 from gate.sweep.threads import each
 
@@ -113,16 +112,6 @@ class Verification:
         self.partners, self.order = partners, order
         self._candidates: list[Candidate] = []
 
-    def _claim_hook_failure(self, candidate: Candidate) -> None:
-        records, fence = candidate.seat.look.document["drains"], candidate.seat.fence
-        with self.bench.history.database() as database:
-            for record in records:
-                note_recorded_drain(database, {**record, "node": candidate.node})
-            resumed = max(history.resumes(database, candidate.node), default=0)
-        if fence and (meant := plan.hook_failure(candidate.state, records, resumed)):
-            fence.rename(meant)
-            candidate.reason = decode(meant)
-
     def _remedy(self, candidate: Candidate) -> None:
         seat, case = candidate.seat, candidate.case
         findings = [*(fault.finding for fault in proof.open_faults(case)), *case.passive.failing]
@@ -144,9 +133,14 @@ class Verification:
             candidate.baseline = seat.examine().counters
 
     def _prepare(self, candidate: Candidate) -> None:
-        self._claim_hook_failure(candidate)
+        if fence := candidate.seat.fence:
+            candidate.reason = reclaim(fence, candidate.state, candidate.seat.look) or candidate.reason
+        if damage := candidate.seat.look.document.get("damage"):
+            candidate.remarks.append(damage)
         if not candidate.reason and self.order.kind != plan.NODES:
-            raise GateError(f"its journal does not show that the {candidate.state.reason} was the gate's")
+            raise Unavailable(
+                f"the node does not show that this drain is the gate's: {candidate.state.reason}"
+            )
         if self.order.gpus_were_reset:
             candidate.reset |= {fault.mark for fault in proof.open_faults(candidate.case)}
         if candidate.reason:
@@ -191,18 +185,29 @@ class Verification:
                 holds.hold(database, candidate.node, why, time.time())
         return why or None
 
+    @staticmethod
+    def _close_faults(seat: Seat) -> Conclusion | None:
+        """Closes the proven faults in the node's ledger, unless a new one has come."""
+        if fresh := seat.agent.call("close", [fault.mark for fault in seat.look.faults]):
+            return Conclusion(seat.node, "failed", f"a new fault: {open_fault(fresh[0]).finding.line()}")
+        return None
+
     def _resume(self, candidate: Candidate) -> Conclusion:
         """Undrains inside the fence first: a hook that meets a fault from then on keeps it pending."""
         seat, node = candidate.seat, candidate.node
         assert seat.fence and candidate.reason
         seat.fence.open()
-        if fresh := seat.agent.call("close", [fault.mark for fault in seat.look.faults]):
-            return Conclusion(node, "failed", f"a new fault: {open_fault(fresh[0]).finding.line()}")
+        if failure := self._close_faults(seat):
+            return failure
         seat.fence.leave_open()
-        for claim in markers.claims(self.bench.slurm.reservations()):
-            if claim.node == node:
+        reservations = self.bench.slurm.reservations()
+        for marker in (*markers.claims(reservations), *markers.receipts(reservations)):
+            if marker.node == node:
                 with suppress(SlurmError):  # it runs out by itself
-                    self.bench.slurm.delete_reservation(claim.name)
+                    self.bench.slurm.delete_reservation(marker.name)
+        if candidate.reason.is_repeat:
+            self.bench.history.remark(node, REPEAT)
+            return Conclusion(node, "resumed", "Slurm had drained it again for a job that the gate refused")
         checks = dict.fromkeys(fault.finding.check for fault in proof.open_faults(candidate.case))
         partners = dict.fromkeys(str(trial.partner(node)) for trial in candidate.paired)
         proven = f"{', '.join(checks)} proven gone" + (
@@ -222,7 +227,7 @@ class Verification:
             why = "; ".join([*gaps[:_GAPS_SHOWN], *more, *candidate.remarks])
             return Conclusion(node, "untested" if unblemished else "failed", why)
         if not candidate.reason:
-            return Conclusion(
+            return self._close_faults(seat) or Conclusion(
                 node, "passed", "it stays drained, since the drain is not the gate's" if seat.fence else None
             )
         if why_held := self._hold(candidate):

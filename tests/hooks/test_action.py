@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from types import SimpleNamespace
 
 import pytest
 from ClusterShell.NodeSet import NodeSet
@@ -103,7 +104,7 @@ def test_only_an_epilog_fails_when_the_drain_cannot_be_written(bad):
 
 
 @pytest.mark.parametrize(
-    ("base", "flag"), [("down", None), ("idle", "fail"), ("idle", "reboot_requested"), ("idle", "new")]
+    ("base", "flag"), [("down", None), ("idle", "fail"), ("idle", "reboot_issued"), ("idle", "new")]
 )
 def test_hands_off_a_node_that_is_down_rebooting_or_in_an_unknown_state(bad, base, flag):
     state = bad.fleet.slurm.nodes["n1"]
@@ -141,10 +142,13 @@ def test_a_standing_fault_is_recorded_once_however_often_the_health_check_sees_i
     assert [record["action"] for record in bad.records] == ["drained", "held"]
 
 
-def test_a_repaired_and_resumed_node_makes_no_further_call(node):
+def test_a_repaired_and_resumed_node_asks_once_and_then_makes_no_further_call(node):
     with faults.narrow(node, RAIL):
         node.prolog()
     node.resume()
+    node.fleet.slurm.calls.clear()
+    node.healthcheck()
+    assert node.fleet.slurm.calls and node.fleet.slurm.writes() == []
     node.fleet.slurm.calls.clear()
     with node.running():
         node.healthcheck()
@@ -162,7 +166,59 @@ def test_the_cap(tmp_path, monkeypatch, size, setting, most):
         assert fleet[number].prolog() == (number <= most)
     over, calls = fleet[most + 1], len(fleet.slurm.calls)
     assert (len(fleet.slurm.drained()), over.last["action"]) == (most, "capped")
-    assert (over.prolog(), over.epilog(), len(fleet.slurm.calls)) == (False, False, calls)
+    assert (over.healthcheck(), over.epilog(), len(fleet.slurm.calls)) == (False, False, calls)
+    assert not over.prolog(job(7))
+    assert f"node {over.name} fails pcie.width mlx5_0 {RAIL} rail 0: x8" in fleet.slurm.comments["7"]
+    assert len(fleet.slurm.calls) == calls + 2
+
+
+@pytest.mark.parametrize(
+    ("base", "flags"), [("down", ()), ("idle", ("drain",)), ("idle", ("not_responding",))]
+)
+def test_the_cap_counts_the_nodes_that_can_run(tmp_path, monkeypatch, base, flags):
+    fleet = HookedFleet(tmp_path, monkeypatch, 20)
+    for state in list(fleet.slurm.nodes.values())[4:]:
+        state.base, state.flags = base, set(flags)
+    for number in range(1, 5):
+        faults.narrow(fleet[number], RAIL)
+        fleet[number].healthcheck()
+    assert [fleet[number].last["action"] for number in range(1, 5)] == ["drained"] * 2 + ["capped"] * 2
+    assert fleet[4].last["why"].startswith("the gate holds 2 of 4 nodes")
+
+
+@pytest.mark.parametrize("flag", ["reboot_requested", "power_down"])
+def test_a_node_that_only_waits_for_its_turn_to_stop_is_drained(bad, flag):
+    bad.fleet.slurm.nodes["n1"].flags = {flag}
+    assert (bad.prolog(), bad.last["action"]) == (True, "drained")
+
+
+def test_a_slow_controller_gets_the_drain_and_the_requeue_before_all_else(bad, monkeypatch):
+    slurm, clock = bad.fleet.slurm, [0.0]
+    monkeypatch.setattr("gate.scheduler.commands.time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def three_seconds_each(words, carry_out):
+        if slurm.seconds_left() < 3:
+            raise SlurmError("no answer")
+        clock[0] += 3
+        return carry_out()
+
+    slurm.intercept = three_seconds_each
+    assert (bad.prolog(job(42)), bad.reason.check, slurm.requeued) == (True, "pcie.width", ["42"])
+    verbs = [" ".join(call.split()[1:3]).partition("=")[0] for call in slurm.writes() if "scontrol" in call]
+    assert verbs == [
+        "create reservation",
+        "update nodename",
+        "requeue 42",
+        "update jobid",
+        "delete reservationname",
+    ]
+
+
+@pytest.mark.parametrize(("expedited", "failed"), [(True, True), (True, False), (False, True)])
+def test_an_epilog_that_drains_fails_only_for_a_failed_expedited_job(bad, expedited, failed):
+    bad.fleet.slurm.expedited = {"42"} if expedited else set()
+    assert bad.epilog(job(42)._replace(failed=failed)) == (expedited and failed)
+    assert bad.reason.check == "pcie.width"
 
 
 def test_the_cap_holds_when_each_node_runs_inside_the_call_of_another(fleet):

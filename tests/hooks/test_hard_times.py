@@ -54,7 +54,8 @@ def test_state_that_is_cut_short_drains_nothing_and_heals(node, damage, capfd):
         if path.is_file():
             path.write_text(damage(path.read_text()))
     assert (node.epilog(run), node.prolog(), node.reason) == (False, False, None)
-    assert capfd.readouterr().err == ""
+    (complaint,) = capfd.readouterr().err.splitlines()
+    assert "ledger.json is damaged" in complaint
     shown = node.gate("history")
     assert (shown.code, shown.err.count("is damaged")) == (0, 1)
     assert "no snapshot" in shown.out

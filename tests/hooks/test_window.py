@@ -1,5 +1,7 @@
 """What the epilog makes of the counters of a job's window."""
 
+import time
+
 import pytest
 
 from tests.lab import faults
@@ -302,6 +304,60 @@ def test_a_lost_link_counts_once_however_many_windows_saw_it(node):
         faults.bump(node, RAIL, "link_downed")
     lose_link(node)
     assert (node.last["findings"][0]["observed"], node.reason) == ("lost:2", None)
+
+
+def long_job(node, monkeypatch, losses, checked=True, clock=True):
+    """20 days with a health check twice a day. losses gives how many came on which half day."""
+    now, passed = time.time, [0]
+    monkeypatch.setattr(time, "time", lambda: now() + passed[0] * clock)
+    with node.running():
+        for half_day in range(40):
+            faults.bump(node, RAIL, "link_downed", losses.get(half_day, 0))
+            node.wait(40_000)
+            passed[0] += 40_000
+            if checked:
+                node.healthcheck()
+            assert node.reason is None
+
+
+@pytest.mark.parametrize("clock", [True, False], ids=["the clock runs", "only the uptime does"])
+@pytest.mark.parametrize(
+    ("losses", "checked", "drained"),
+    [
+        ({3: 1, 20: 1, 39: 1}, True, None),
+        ({3: 2, 39: 2}, True, None),
+        ({5: 1, 6: 2}, True, "lost:3"),
+        ({39: 3}, False, None),
+        ({39: 60}, False, "lost:4"),
+    ],
+)
+def test_the_lost_links_of_a_long_job_drain_only_if_they_came_together(
+    node, monkeypatch, losses, checked, drained, clock
+):
+    long_job(node, monkeypatch, losses, checked, clock)
+    assert (node.reason and node.reason.fields["got"]) == drained
+    assert node.found == [("link.flap", RAIL, "fail" if drained else "suspect")]
+
+
+def test_a_short_job_beside_a_long_one_does_not_make_its_old_losses_new(node):
+    with node.running():
+        for _ in range(3):
+            faults.bump(node, RAIL, "link_downed")
+            node.healthcheck()
+            node.wait(5 * 86400)
+            node.healthcheck()
+            with node.running():
+                pass
+    assert node.reason is None
+
+
+def test_a_job_that_ends_while_a_switch_reboots_drains_nothing_until_the_grace_is_over(node):
+    with node.running():
+        faults.port_down(node, RAIL)
+    assert (node.reason, node.found, node.fleet.slurm.calls) == (None, [("link.state", RAIL, "warn")], [])
+    node.wait(601)
+    node.healthcheck()
+    assert node.reason.check == "link.state"
 
 
 def test_lost_links_are_forgotten_after_a_while(node):

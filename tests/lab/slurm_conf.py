@@ -21,7 +21,7 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-SchedulerParameters=requeue_delay=1,sched_interval=1,batch_sched_delay=0
+SchedulerParameters=bf_interval=2,requeue_delay=1,sched_interval=1,batch_sched_delay=0
 """
 
 

@@ -1,5 +1,6 @@
 """A stand-in for sinfo and scontrol, in memory. tests/slurm/test_contract.py holds it against the real ones."""
 
+import copy
 import time
 from dataclasses import dataclass, field
 
@@ -30,6 +31,9 @@ class ModelCommands(Commands):
         self.nodes = {name: ModelNode() for name in nodes}
         self.reservations = {}
         self.calls, self.requeued, self.comments = [], [], {}
+        self.expedited, self.interactive = set(), set()
+        self.started = int(time.time()) - 86400
+        self.save()
         self.intercept = lambda words, carry_out: carry_out()
 
     def call(self, name, *arguments, stdin=""):
@@ -49,7 +53,11 @@ class ModelCommands(Commands):
         verb, *rest = (word for word in arguments if word != "-o")
         return getattr(self, f"_{verb}")(*rest) or ""
 
-    def _show(self, _):
+    def _show(self, what, job=None):
+        if what == "config":
+            return f"BOOT_TIME               = {self.started}\nMinJobAge               = 300 sec\n"
+        if what == "job":
+            return f"JobId={job}\n" + "   ExpeditedRequeue=Yes\n" * (job in self.expedited)
         lines = (f"ReservationName={name} {fields}\n" for name, fields in self.reservations.items())
         return "".join(lines) or "No reservations in the system\n"
 
@@ -67,6 +75,8 @@ class ModelCommands(Commands):
             raise SlurmError("scontrol: Requested reservation is invalid")
 
     def _requeue(self, job):
+        if job in self.interactive:
+            raise SlurmError(f"scontrol: Only batch jobs are accepted or processed for job {job}")
         self.requeued.append(job)
 
     def _update(self, *words):
@@ -89,8 +99,24 @@ class ModelCommands(Commands):
         """Leaves the reason, as some releases do."""
         self.nodes[name].flags.discard("drain")
 
+    def save(self):
+        self._saved = copy.deepcopy((self.nodes, self.reservations))
+
+    def crash(self):
+        """The controller starts again, from what it saved last."""
+        self.nodes, self.reservations = copy.deepcopy(self._saved)
+        self.started = int(time.time())
+
+    def append(self, name, words):
+        """As Slurm adds to a reason."""
+        node = self.nodes[name]
+        if not node.reason.endswith(f" : {words}"):
+            node.reason, node.since = f"{node.reason} : {words}", str(int(time.time()))
+
     def drained(self):
         return {name: node.reason for name, node in self.nodes.items() if node.drained}
 
     def writes(self):
-        return [call for call in self.calls if not call.startswith(("sinfo", "scontrol -o show"))]
+        return [
+            call for call in self.calls if not call.startswith(("sinfo", "scontrol -o show", "scontrol show"))
+        ]

@@ -132,7 +132,11 @@ class SweptCluster(GatedCluster):
     def writes(self):
         """The sweep's Slurm commands that change something."""
         calls = [call.partition(" ")[2] for call in self.calls() if call.startswith(f"{HEAD} ")]
-        return [call for call in calls if not call.startswith(("sinfo", "squeue", "scontrol -o show"))]
+        return [
+            call
+            for call in calls
+            if not call.startswith(("sinfo", "squeue", "scontrol -o show", "scontrol show"))
+        ]
 
     def leftovers(self):
         jobs = self.run("squeue", "-h", "-o%j").stdout.split()

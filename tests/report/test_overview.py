@@ -130,10 +130,11 @@ def test_the_cap_on_all_checks_is_on_the_first_line(sample):
 def test_the_cap_opens_with_the_last_node_that_fits(sample):
     for node in sample.nodes[:7]:
         sample.drain(node, HOUR, NARROW)
-    sample.set_state("gpu40", "idle+drain", HOUR, "an admin's")
     assert sample.save().json()["caps"] == []
     sample.drain("gpu08", HOUR, NARROW)
     assert [(cap["check"], cap["held"]) for cap in sample.save().json()["caps"]] == [("pcie.width", 8)]
+    sample.set_state("gpu40", "idle+drain", HOUR, "an admin's")
+    assert [(cap["size"], cap["limit"]) for cap in sample.save().json()["caps"]] == [(39, 7)]
 
 
 def test_a_fault_over_the_cap_shows_until_it_is_gone(sample):

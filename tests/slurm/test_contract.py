@@ -92,6 +92,11 @@ def test_a_drained_node_can_be_marked(slurm):
     assert [pause[1:] for pause in markers.pauses(slurm.reservations())] == [("n[1-3]", 1234)]
 
 
+def test_the_controller_says_when_it_started_and_how_long_it_knows_a_job(slurm):
+    assert 0 <= time.time() - slurm.controller_started() < 2 * 86400
+    assert slurm.ended_jobs_are_kept() == 300
+
+
 def test_what_slurm_refuses_is_an_error(slurm):
     slurm.mark("taken", "n1")
     for refused in (

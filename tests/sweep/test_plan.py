@@ -88,11 +88,60 @@ def test_a_node_that_a_power_cycle_has_left_down_is_told_its_way_back(fleet):
     assert (node, result) == ("n1", "untested") and "ReturnToService=2" in why
 
 
-@pytest.mark.parametrize("state", ["mixed+drain", "idle+completing+drain", "idle+drain+powered_down"])
+@pytest.mark.parametrize("state", ["mixed+drain", "idle+completing+drain", "idle+drain+reboot_requested"])
 def test_a_drained_node_waits_for_its_jobs_and_is_never_revived(fleet, state):
     fleet.set("n1", state, REASON.format("a"))
     assert fleet.drained() == fleet.drained("nodes", ["n1"]) == []
     assert [each.node for each in fleet.planned.waiting] == ["n1"]
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        ("idle+drain+powered_down", "SuspendExcStates"),
+        ("idle+drain+invalid_reg", "restart slurmd"),
+        ("idle+drain+reserved", "it is in reservation theirs"),
+    ],
+)
+def test_what_only_the_site_can_lift_is_named(fleet, state, words):
+    fleet.set("n1", state, REASON.format("a"))
+    fleet.reservations = [Reservation("theirs", "n1", NOW)]
+    assert fleet.drained() == fleet.drained("nodes", ["n1"]) == []
+    ((node, result, why, _),) = fleet.planned.skipped
+    assert (node, result, words in why, fleet.planned.obstacles) == ("n1", "untested", True, {"n1"})
+
+
+def test_rows_from_a_clock_that_was_a_year_ahead_hold_nothing_back(fleet):
+    ahead = NOW + 365 * DAY
+    fleet.drain("n1")
+    fleet.outcome("n1", "failed", ahead)
+    fleet.fetched("n1", [FAILING], ahead)
+    for sweep in (2, 3):
+        fleet.outcome("n1", "resumed", ahead, sweep)
+    fleet.outcome("n2", "passed", ahead)
+    fleet.doubt("n2", NOW - 60)
+    fleet.doubt("n3", ahead)
+    assert (fleet.drained("drained"), fleet.plan("drained").first) == (["n1"], ["n2"])
+
+
+@pytest.mark.parametrize(("before", "tested"), [(REASON.format("a"), ["n1"]), ("fan 3", [])])
+def test_a_replaced_reason_goes_by_the_last_that_was_seen(fleet, before, tested):
+    fleet.set("n1", "idle+drain", before)
+    fleet.fetched("n1", [])
+    fleet.set("n1", "idle+drain", "reboot issued")
+    assert fleet.drained("drained") == tested
+    fleet.set("n1", "idle")
+    fleet.set("n1", "idle+drain", "reboot issued")
+    assert fleet.drained("drained") == []
+
+
+def test_a_node_whose_errors_the_cap_put_off_is_a_suspect(fleet):
+    for node, origin in (("n1", "event"), ("n2", "path")):
+        row = (node, NOW - 60, "id", "epilog", "1", "fail", "capped", 0, "{}")
+        fleet.database.execute(f"INSERT INTO records VALUES ({','.join('?' * 9)})", row)
+        status = {"faults": [{"origin": origin, "acted": False, "since": NOW - 60}]}
+        fleet.database.execute("INSERT INTO nodes (node, status) VALUES (?, ?)", (node, json.dumps(status)))
+    assert fleet.plan("drained").first == ["n1"]
 
 
 def test_a_reservation_that_starts_during_the_test_counts_and_a_marker_does_not(fleet):

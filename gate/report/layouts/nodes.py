@@ -27,6 +27,8 @@ def headline(entry: Document) -> str:
 def _standing(entry: Document) -> Iterator[Block]:
     if entry["reason"]:
         yield Words(f"Reason: {entry['reason']}")
+    if entry["replaced"]:
+        yield Words(f"{entry['replaced']}.", "warn")
     figures = [f"{counted(entry['repeats'], 'recent drain')}"] if entry["repeats"] else []
     figures += [f"{figure(entry['gpu_hours'])} GPU-hours lost"] if entry["gpu_hours"] else []
     if checked := entry["checked"]:

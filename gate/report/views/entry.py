@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from gate.fleet import drains
 from gate.model.catalogue import describe
 from gate.model.cluster import NodeState
 from gate.model.finding import Finding
-from gate.model.reason import Reason, decode
-from gate.policy.ownership import HOOK_FAILURES, our_reason
+from gate.model.reason import Reason, decode, without_additions
+from gate.policy.ownership import failed_hook, our_reason, reason_replaced
 from gate.report.page import Document
 from gate.report.sources import Sources
 
@@ -33,8 +34,8 @@ def repair_steps(fault: Document) -> list[str]:
 
 def _drain(sources: Sources, state: NodeState) -> tuple[Reason | None, float | None]:
     """Each write resets Slurm's time, and after a failed hook its reason does not name the gate."""
-    reason = our_reason(state)
-    if not reason and not (state.drained and state.reason in HOOK_FAILURES):
+    reason = our_reason(state) or decode(sources.ask(lambda database: drains.gates_reason(database, state)))
+    if not reason and not failed_hook(state):
         return None, state.since
     query = "SELECT id, reason, since FROM drains WHERE node = ? AND ended IS NULL ORDER BY since DESC"
     known = sources.first(query, state.name)
@@ -60,9 +61,38 @@ def _last_sweep(sources: Sources, node: str) -> Document | None:
     return {"result": row["result"], "why": row["why"], **sources.dated(row["time"], "time")} if row else None
 
 
+def _obstacle(sources: Sources, node: str) -> str | None:
+    """What kept the last sweep from testing the node, if the site has to lift that."""
+    row = sources.first(
+        """SELECT text FROM remarks WHERE node = ?1 AND kind = 'obstacle'
+        AND sweep = (SELECT max(sweep) FROM outcomes WHERE node = ?1)""",
+        node,
+    )
+    return str(row["text"]) if row else None
+
+
+def _slurms_doing(sources: Sources, state: NodeState, ours: bool) -> str | None:
+    if not reason_replaced(state):
+        return None
+    if ours:
+        return f"Slurm has replaced the gate's reason with: {state.reason}"
+    seen = sources.ask(lambda database: drains.last_seen(database, state.name))
+    before = (
+        f"the last that the gate saw was: {seen}"
+        if seen and seen != without_additions(state.reason)
+        else "the gate saw none of its own before"
+    )
+    return (
+        f"Slurm wrote this reason over any other, and {before}."
+        f" Test the node with gate-sweep --nodes {state.name}, and resume it by hand"
+    )
+
+
 def _next_step(entry: Document) -> str | None:
     if entry["owner"] != "gate":
         return None
+    if entry["obstacle"]:
+        return f"Let the sweep test it: {entry['obstacle']}"
     step = repair_steps(entry)[0]
     return f"{step}; then gate-sweep release {entry['node']}" if entry["held"] else step
 
@@ -91,6 +121,8 @@ def node_entry(sources: Sources, node: str) -> Document:
         "record": reason and reason.fields.get("id"),
         "more": int(more) if reason and (more := reason.fields.get("more", "")[:9]).isdecimal() else 0,
         "held": hold and hold["why"],
+        "obstacle": _obstacle(sources, node) if reason else None,
+        "replaced": out and _slurms_doing(sources, out, bool(reason)),
         "last_sweep": _last_sweep(sources, node),
         "repeats": _repeats(sources, node, reason),
         "gpu_hours": round(max(lost, 0), 1) if gpus else None,

@@ -29,7 +29,7 @@ def _sightings(sources: Sources, entry: Document, status: Document) -> Iterator[
             seen = {"by": record["hook"], "job": record["job"], **sources.dated(record["time"])}
             yield from ((Finding.from_json(finding), seen) for finding in record["findings"])
     for fault in status.get("faults", ()):
-        # The node learns only at its next job that it was resumed.
+        # The node learns only at its next hook that it was resumed.
         if entry["owner"] or not fault["acted"]:
             seen = {"by": fault["hook"], "job": fault["job"], **sources.dated(fault["since"])}
             yield Finding.from_json(fault["finding"]), seen
@@ -132,6 +132,8 @@ def _repair(entry: Document, findings: list[Document], event: Document | None) -
     node, steps = entry["node"], []
     if event:
         steps.append(f"Check the {event['cause']} first: {event['nodes']} met this fault together")
+    if entry["obstacle"] and not entry["state"].startswith("down"):
+        steps.append(entry["next"])
     draining = [finding for finding in findings if finding["severity"] in DRAINING]
     for finding in draining or findings:
         steps += [step.replace("NODE", node) for step in repair_steps(finding)]

@@ -10,7 +10,7 @@ from gate.model.errors import GateError
 from gate.model.job import FENCE_PREFIX
 from gate.model.text import iso_time
 from gate.policy import markers
-from gate.policy.cap import ahead_of, cap_for
+from gate.policy.cap import ahead_of, cap_for, pool_size
 from gate.policy.ownership import our_reason
 from gate.report.page import Document, fold
 from gate.report.selection import Selection
@@ -28,10 +28,11 @@ def caps(sources: Sources, selection: Selection, spared: list[Document]) -> Iter
         held = ahead_of("", "", members, sources.reservations, sources.now)
         if len(held) == len(members) or not any(map(selection.has_node, members)):
             continue
-        cap = cap_for(config.settings_for(next(iter(members))).max_drained, len(members))
+        size = pool_size(members, sources.reservations)
+        cap = cap_for(config.settings_for(next(iter(members))).max_drained, size)
         counts = Counter(held.values())
         counts.update({each["check"]: 0 for each in spared if each["node"] in members})
-        where = {"profile": profile.name, "size": len(members)}
+        where = {"profile": profile.name, "size": size}
         for check, count in sorted(counts.items()):
             if count >= cap.per_check and selection.has_check(check):
                 yield {**where, "check": check, "checks": [check], "held": count, "limit": cap.per_check}

@@ -1,0 +1,34 @@
+"""Puts the gate's reason back on a fenced node that Slurm has drained, or relabelled, in its own words."""
+
+from __future__ import annotations
+
+from gate.fleet import drains
+from gate.model.cluster import NodeState
+from gate.model.reason import Reason, decode
+from gate.policy import markers
+from gate.policy.ownership import failed_hook, in_slurms_words
+from gate.sweep import history, plan
+from gate.sweep.fence import Fence, forgotten_reason
+from gate.sweep.look import Look
+
+
+def reclaim(fence: Fence, state: NodeState, look: Look) -> Reason | None:
+    """The gate's reason, if the node's own account shows that the drain is the gate's."""
+    node, records = state.name, look.document["drains"]
+    with fence.history.database() as database:
+        for record in records:
+            drains.note_recorded_drain(database, {**record, "node": node})
+        if not in_slurms_words(state):
+            return None
+        meant = drains.gates_reason(database, state, look.account)
+        resumed = max(history.resumes(database, node), default=0)
+    claims = [claim for claim in markers.claims(fence.slurm.reservations()) if claim.node == node]
+    meant = meant or plan.hook_failure(state, records, resumed, bool(claims))
+    if not meant and claims and not records and failed_hook(state) == "epilog":
+        meant = forgotten_reason(claims[0].check)  # a diskless node, after its repair
+    if meant:
+        fence.rename(meant)
+    with fence.history.database() as database:
+        if meant or failed_hook(state) or not drains.last_seen(database, node):
+            drains.note_seen(database, node, meant or state.reason)
+    return decode(meant)
