@@ -27,6 +27,8 @@ _ON_DRAIN_SECONDS = 10
 _DEFAULT_MIN_JOB_AGE, _YEAR = 300, 365 * 86400
 # For a job's epilogs, the controller's next purge, and slurmd's last report.
 _PURGE_SECONDS = 300
+# For the rest of this hook, and the prologs after it.
+_REPORT_SECONDS = 120
 
 
 def _note_failure(visit: Visit, reason: str, until: float = 0) -> None:
@@ -50,7 +52,8 @@ def _refuse(visit: Visit, slurm: Slurm, job: str, faults: list[Fault]) -> None:
     message = f"node {visit.setup.node} failed {reason.check} before the job started; not the job's fault"
     if failure := actions.move_job_on(slurm, job, ADMIN_COMMENT + message):
         complain(f"job {job} was refused, and is left to Slurm, which did not requeue it: {failure}")
-        _note_failure(visit, encode(reason), _reported_until(slurm))
+    # Slurm drains for the prolog's failure if someone resumes the node before slurmd's last report of it.
+    _note_failure(visit, encode(reason), _reported_until(slurm) if failure else time.time() + _REPORT_SECONDS)
 
 
 def _warn_owner(visit: Visit, slurm: Slurm, job: str) -> None:

@@ -38,6 +38,7 @@ def test_a_drain_is_written_again_only_if_the_controller_has_lost_it(lab, tmp_pa
     lab.healthcheck("n1")
     if saved:
         lab.restart_controller()
+        lab.wait_registered()
         lab.resume("n1")
     else:
         # A kill loses the drain only by luck, so the files are put back as they were.

@@ -105,7 +105,8 @@ def test_two_nodes_that_refused_one_srun_end_in_service():
         ((node, reason),) = wait_for(lab.drained, "slurmd to report the failure again").items()
         assert reason == "Prolog error"
         # slurmd would go on until the controller forgets the job, minutes later.
-        lab.stop_slurmd(node)
+        lab.slurmd[node].kill()
+        wait_for(lambda: not lab.slurmd[node].is_running(), "slurmd to end")
         lab.start_slurmd(node)
         lab.configure("[sweep]\nhold_drains = 2")
         assert (results(lab), lab.drained(), lab.leftovers()) == ({node: "resumed"}, {}, [])

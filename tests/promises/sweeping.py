@@ -1,0 +1,99 @@
+"""The sweep's plan, fence, recovery and verdict, with an agent in this process and tests that follow the truth."""
+
+import time
+from contextlib import suppress
+from types import SimpleNamespace
+
+from gate.config.sweep import SweepSettings
+from gate.fleet.drains import note_drains
+from gate.model.errors import GateError
+from gate.policy import markers, proof
+from gate.sweep import fence, plan, verify
+from gate.sweep.bench import Seat
+from gate.sweep.history import History
+from gate.sweep.locks import Locks
+from gate.sweep.onsite import Site
+from gate.sweep.threads import Fresh
+
+
+class Sweeper:
+    def __init__(self, world, fleet):
+        self.world, self.slurm, self.config = world, world.slurm, fleet[1].setup.load()
+        self.said = {}  # by node: the last verdict or error
+        self.path = fleet.folder / "fleet.db"
+        self.path.unlink(missing_ok=True)
+        self.history, self.locks = History(str(self.path), "drained"), Locks(str(self.path))
+
+    def glance(self):
+        """As a report does."""
+        states = self.slurm.nodes()
+        with self.history.database() as database:
+            note_drains(database, states, time.time())
+        return states
+
+    def start(self):
+        """Kills any earlier sweep, and fences the nodes that the plan picks."""
+        self.locks.close()
+        self.locks = Locks(str(self.path))
+        for truth in self.world.truths.values():
+            truth.seat = None
+        with suppress(GateError):
+            nodes = Fresh(self.slurm.nodes)
+            fence.recover(self.slurm, nodes, self.history, self.locks)
+            reservations, states = self.slurm.reservations(), self.glance()
+            with self.history.database() as database:
+                planned = plan.make_plan(
+                    database, self.config, states, reservations, "drained", (), time.time()
+                )
+            for subject in (subject for share in planned.profiles.values() for subject in share.drained):
+                truth = self.world.truths[int(subject.state.name[1:])]
+                if not truth.jobs and not truth.placed:
+                    self._take(truth, subject, nodes)
+
+    def _take(self, truth, subject, nodes):
+        name = markers.fence_name(subject.reason.check if subject.reason else fence.BY_A_PERSON, truth.name)
+        seat = Seat(
+            truth.name, fence.Fence(self.slurm, nodes, self.history, truth.name, name, subject.state.reason)
+        )
+        site = Site(truth.node.setup)
+        seat.agent = SimpleNamespace(job="1", call=lambda op, *arguments: getattr(site, op)(*arguments))
+        seat.fence.erect()
+        with seat.fence.opened():
+            seat.subject = subject
+        seat.examine()
+        self.locks.take(truth.name)
+        truth.seat = seat
+
+    def conclude(self, truth):
+        seat, leave_open = truth.seat, truth.seat.fence.leave_open
+        candidate = verify.Candidate(seat.subject, seat, {proof.BANDWIDTH})
+        for rail in ("0", "1"):
+            why = "slow" if rail == "0" and truth.bad_cable else ""
+            candidate.trials.append(proof.Trial(proof.BANDWIDTH, truth.name, "n5", "ok", why, rail))
+
+        def proven():
+            assert not (truth.standing or truth.bad_cable), "promise 5: resumed without proof"
+            assert not truth.needs_reset, "promise 5: resumed without a reset"
+            truth.held = truth.relabelled = truth.remembers_a_refusal = False
+            truth.owed, truth.unsettled, truth.drained_for = set(), set(), set()
+            self.world.seen["resumed"] += 1
+            leave_open()
+
+        seat.fence.leave_open = proven
+        bench = SimpleNamespace(
+            slurm=self.slurm, history=self.history, rules=SweepSettings(**self.config.sweep)
+        )
+        team = SimpleNamespace(bench=bench, note_cables=lambda _: None)
+        verification = verify.Verification(team, [], plan.Order("drained"))
+        try:
+            verification._prepare(candidate)
+            self.said[truth.name] = verification._verdict(candidate)
+        except GateError as error:
+            self.said[truth.name] = error
+        with suppress(GateError):
+            seat.fence.remove()
+
+    def let_go(self, truth):
+        if truth.seat:
+            truth.seat = None
+            self.locks.release(truth.name)

@@ -1,0 +1,184 @@
+"""What is really so in a small cluster, and the model of Slurm with mishaps between it and the gate."""
+
+import shutil
+import time
+from collections import Counter
+from contextlib import suppress
+from types import SimpleNamespace
+
+from gate.model.reason import decode
+from gate.policy import markers
+from gate.scheduler.commands import SlurmError
+from gate.scheduler.slurm import Slurm
+from tests.lab import faults
+
+SIZE, PER_CHECK = 6, 2
+
+
+class Killed(BaseException):
+    pass
+
+
+class Truth:
+    """What is really so on a node."""
+
+    def __init__(self, node):
+        self.node, self.name = node, node.name
+        self.standing = {}  # check: the change that undoes it
+        self.bad_cable = False
+        self.needs_reset = False
+        self.unsettled = set()  # events that may still lead to a drain
+        self.owed = set()  # events that must still lead to a drain
+        self.drained_for = set()  # events of drains that no sweep has ended
+        self.remembers_a_refusal = False  # its ledger has a fault for which a late job must be refused
+        self.admins = False  # a person's drain is on it
+        self.held = False
+        self.relabelled = (
+            False  # its drain has been in Slurm's words, in which it takes no room under the cap
+        )
+        self.unclaimable = False  # and all that could show it to be the gate's is lost
+        self.reported_until = 0  # slurmd reports a failed prolog again until then
+        self.placed, self.jobs = [], []  # before and after their prologs
+        self.seat = None
+
+
+class World:
+    """A mishap is (kind, number): what befalls that call to Slurm of a step, and those after it.
+
+    lost, late  it gets no answer; a late one lands all the same
+    killed      the caller dies
+    crash       the controller saves its state for the last time, and crashes after the step
+    drain, resume   the admin does that to the node, just before the step's next read
+    """
+
+    def __init__(self, fleet, clock, seen):
+        self.model, self.clock, self.seen = fleet.slurm, clock, seen
+        self.model.__init__(self.model.nodes)
+        self.model.intercept = self.intercept
+        self.slurm = Slurm(self.model)
+        self.truths = {number: Truth(fleet[number]) for number in range(1, 5)}
+        for truth in self.truths.values():
+            shutil.rmtree(truth.node.state, ignore_errors=True)
+            faults.reboot(truth.node)
+        self.mishap, self.calls, self.in_flight, self.actor, self.subject = None, 0, [], None, None
+        self.disturbed = self.crashing = False
+
+    def intercept(self, words, carry_out):
+        kind, at = self.mishap or (None, 99)
+        self.calls += 1
+        if "state=drain" in words or "state=undrain" in words:
+            carry_out = self.watched(words, carry_out)
+        if self.calls > at and kind in ("lost", "late", "killed"):
+            self.disturbed = True
+            self.seen[kind] += 1
+            if kind == "killed":
+                raise Killed
+            if kind == "late" and self.calls == at + 1:
+                self.in_flight.append(carry_out)
+            raise SlurmError("no answer")
+        self.land()
+        # Slurm has no compare-and-set, so nothing can protect a person between a last read and its write.
+        if self.calls > at and (kind == "crash" or words[0] == "sinfo"):
+            self.mishap, self.disturbed = None, True
+            self.seen[f"{kind} inside a step"] += 1
+            {"crash": self.save_last, "drain": self.admin_drains, "resume": self.admin_resumes}[kind](
+                self.subject
+            )
+        return carry_out()
+
+    def land(self):
+        """The controller works in order, so what timed out lands before anything later."""
+        while self.in_flight:
+            with suppress(SlurmError):
+                self.in_flight.pop(0)()
+
+    def watched(self, words, carry_out):
+        truth = self.truths[int(words[2].removeprefix("nodename=n"))]
+
+        def write():
+            carry_out()
+            truth.held |= "state=drain" in words
+            self.seen[words[3]] += 1
+
+        assert not truth.admins, "promise 2: a person's drain was written over"
+        if self.actor == "hook":
+            check = decode(words[-1].removeprefix("reason=")).check
+            assert check in truth.standing or check in truth.unsettled, f"promise 1: drained for no {check}"
+        return write
+
+    def save_last(self, _):
+        self.model.save()
+        self.crashing = {truth: (truth.held, truth.relabelled) for truth in self.truths.values()}
+
+    def crash(self):
+        self.pass_time(15)
+        self.model.crash()
+        for truth, (truth.held, truth.relabelled) in self.crashing.items():  # noqa: B020
+            # A receipt can be lost without its drain, and then one resume is taken for a loss.
+            truth.unsettled |= truth.drained_for
+        self.crashing = False
+
+    def run(self, actor, truth, mishap, work):
+        """The result of work, or None if it was killed."""
+        self.actor, self.subject, self.mishap, self.calls, self.disturbed = actor, truth, mishap, 0, False
+        try:
+            return work()
+        except Killed:
+            return None
+        finally:
+            self.mishap = None
+            if self.crashing:
+                self.crash()
+
+    def pass_time(self, seconds, uptime=True):
+        self.land()
+        self.clock[0] += seconds
+        for truth in self.truths.values() if uptime else ():
+            truth.node.wait(seconds)
+
+    def admin_drains(self, truth):
+        self.land()
+        truth.admins, truth.held, truth.unclaimable = True, False, False
+        self.model.drain(truth.name, "fan 3")
+
+    def admin_resumes(self, truth):
+        self.land()
+        if self.drained(truth):
+            self.model.resume(truth.name)
+            truth.admins = truth.held = truth.relabelled = truth.unclaimable = truth.remembers_a_refusal = (
+                False
+            )
+            truth.needs_reset &= "gpu.xid" in truth.owed
+
+    def slurm_drains(self, truth, reason):
+        """As after a failed hook: a reason that is there stays."""
+        self.land()
+        if not self.drained(truth):
+            self.model.drain(truth.name, reason)
+            truth.relabelled = True
+            self.seen[reason] += 1
+
+    def drained(self, truth):
+        return self.model.nodes[truth.name].drained
+
+    def fenced(self, truth):
+        return any(
+            name.startswith("gate-sweep-") and name.endswith(truth.name) for name in self.model.reservations
+        )
+
+    def in_service(self, truth):
+        self.land()
+        return not self.drained(truth) and not self.fenced(truth)
+
+    def holding(self):
+        return {name: reason.check for name, text in self.model.drained().items() if (reason := decode(text))}
+
+    def cap_is_reached(self):
+        reservations = Slurm(SimpleNamespace(call=self.model.carry_out)).reservations()
+        marked = (*markers.claims(reservations), *markers.fences(reservations))
+        counts = Counter({**{each.node: each.check for each in marked}, **self.holding()}.values())
+        can_run = SIZE - len(self.model.drained()) + len(self.holding())
+        return sum(counts.values()) >= max(can_run // 2, 2) or max(counts.values(), default=0) >= PER_CHECK
+
+    def is_reporting(self, truth):
+        return time.time() < truth.reported_until
