@@ -8,7 +8,7 @@ from gate.hooks.visit import Visit
 from gate.model.ledger import EVENT, Ledger
 from gate.model.window import Window, between, describe, no_window, snapshot
 from gate.policy.flaps import count_flaps
-from gate.policy.memory import link_in_grace
+from gate.policy.memory import link_in_grace, note_new_job
 from gate.store.snapshots import Snapshots
 from gate.typed import Any
 
@@ -53,5 +53,11 @@ def epilog(visit: Visit) -> bool:
         visit.window = no_window(
             "no snapshot" if not start else "rebooted" if facts.boot and start["boot"] else "unreadable"
         )
-    visit.remember(lambda ledger: visit.give_grace(ledger, link_in_grace))
+
+    def judge(ledger: Ledger) -> None:
+        visit.give_grace(ledger, link_in_grace)
+        if not start:  # another prolog may have failed before ours
+            note_new_job(ledger, visit.time)
+
+    visit.remember(judge)
     return runner.conclude(visit)

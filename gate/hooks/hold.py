@@ -71,6 +71,8 @@ def _note(ledger: Ledger, visit: Visit, drain: Drain, reason: Reason | None, out
         ledger.reason = state.reason
     if state and state.drained and receipt.has_served(ledger.receipt):
         ledger.receipt = None
+    if outcome.action == "drained":
+        ledger.receipt = None  # that of an earlier drain says nothing about this one
     if outcome.action in ("drained", "held"):
         acted = {fault.finding.key for fault in ledger.faults if fault.acted}
         # A prolog would see a fault of the data path again by itself.

@@ -5,13 +5,14 @@ from __future__ import annotations
 from gate.hooks import runner
 from gate.hooks.visit import Visit
 from gate.model.window import snapshot
+from gate.policy.memory import note_new_job
 from gate.store.snapshots import Snapshots
 
 
 def prolog(visit: Visit) -> bool:
     visit.look(counters=visit.job is not None)
     start = {**snapshot(visit.inspection.facts), "drained_at": visit.earlier.drained_at}
-    visit.remember()
+    visit.remember(lambda ledger: note_new_job(ledger, visit.time))
     refused = runner.conclude(visit)
     if visit.job and start["counters"] and not refused:
         try:

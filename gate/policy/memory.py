@@ -125,6 +125,12 @@ def note_held(ledger: Ledger, due: list[Fault], newly: bool, now: float) -> None
     ledger.losses = [[*loss[:3], loss[3] or loss[0] in ports] for loss in ledger.losses]
 
 
+def note_new_job(ledger: Ledger, now: float) -> None:
+    """A job that comes after slurmd's last report of a refusal shows that no drain has come of it."""
+    if ledger.failure and ledger.failure.hook == "prolog" and now > ledger.failure.until:
+        ledger.failure = None
+
+
 def reopen(ledger: Ledger, faults: Collection[Fault]) -> None:
     """These faults need a drain again."""
     keys = {(fault.origin, fault.finding.key) for fault in faults}

@@ -71,9 +71,6 @@ def meant_reason(node: NodeState, account: Account, last_seen: str | None = None
         return None
     if failure.hook == "epilog":
         return failure.reason
-    # An addition resets the time of the reason.
-    if (node.since or 0) > failure.until and node.reason in HOOK_FAILURES:
-        return None
     fields = {key: value for key, value in reason.fields.items() if key != "more"}
     return encode(reason._replace(fields={"repeat": "1", **fields}))
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from gate.fleet.drains import last_seen
 from gate.model.cluster import NodeState
 from gate.model.errors import GateError
 from gate.model.reason import SLURMS_ADDITIONS, VERSION, Reason, encode, without_additions
@@ -20,7 +21,7 @@ from gate.scheduler import jobs
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
 from gate.store.journal import new_id
-from gate.sweep.history import History
+from gate.sweep.history import History, resumes
 from gate.sweep.leftovers import find_leftovers
 from gate.sweep.locks import Locks
 from gate.sweep.threads import Fresh, wait_until
@@ -171,6 +172,7 @@ def _abandoned(
     """Call it with the node's lock, since its sweep may have ended well in the meantime."""
     with history.database() as database:
         row = database.execute("SELECT * FROM fences WHERE node = ?", (node,)).fetchone()
+        resumed, reason = max(resumes(database, node), default=0), last_seen(database, node)
     if row:
         fence = Fence(slurm, nodes, history, node, row["reservation"], row["reason"])
         body = json.loads(row["body"] or "{}")
@@ -182,13 +184,15 @@ def _abandoned(
         return fence
     if not seen or all(each.name != seen.name for each in slurm.reservations()):
         return None
-    words = (
+    # The database is lost, or a controller that has crashed has the reservation again.
+    lost = (
         forgotten_reason(seen.check)
         if "." in seen.check
         else "was drained before a sweep that lost the reason"
     )
-    fence = Fence(slurm, nodes, history, node, seen.name, words)
-    fence.is_open = True
+    fence = Fence(slurm, nodes, history, node, seen.name, reason or lost)
+    fence.proven = resumed >= seen.made
+    fence.is_open = not fence.proven
     return fence
 
 

@@ -205,3 +205,19 @@ def test_the_sweeps_job_starts_no_drain_for_the_errors_that_it_is_to_prove_gone(
     node.resume()
     assert (node.prolog(job()._replace(is_test=True)), node.reason) == (False, None)
     assert (node.prolog(), node.reason.check) == (True, "link.errors")
+
+
+@pytest.mark.parametrize("hook", ["prolog", "epilog"])
+@pytest.mark.parametrize(("seconds", "remembered"), [(500, True), (700, False)])
+def test_a_refusal_explains_a_prolog_error_until_a_job_comes_after_slurmds_last_report(
+    node, monkeypatch, hook, seconds, remembered
+):
+    node.fleet.slurm.interactive.add("42")
+    with faults.narrow(node, RAIL):
+        assert node.prolog(job(42))
+    node.resume()
+    move_clock(monkeypatch, seconds)
+    node.healthcheck()
+    assert Site(node.setup).look()["account"]["failure"]
+    getattr(node, hook)()
+    assert bool(Site(node.setup).look()["account"]["failure"]) == remembered

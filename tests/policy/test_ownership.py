@@ -53,11 +53,10 @@ def test_a_replaced_reason_is_ours_if_the_last_that_anyone_saw_was(reason, on_th
     assert meant_reason(drained(reason), Account(on_the_node), on_the_host) == (OURS if ours else None)
 
 
-def test_a_prolog_error_repeats_our_refusal_only_while_slurm_knows_the_job():
+def test_a_prolog_error_repeats_our_refusal():
     account = Account(None, HookFailure("prolog", OURS, until=1000))
     repeat = decode(meant_reason(drained("Prolog error"), account))
     assert (repeat.is_repeat, repeat.fields["id"], "more" in repeat.fields) == (True, "7f3a09", False)
-    assert meant_reason(drained("Prolog error", since=1001), account) is None
     assert meant_reason(drained("Epilog error"), account) is None
 
 

@@ -1,11 +1,13 @@
 """The sweep's plan, fence, recovery and verdict, with an agent in this process and tests that follow the truth."""
 
+import json
 import time
 from contextlib import suppress
 from types import SimpleNamespace
 
 from gate.config.sweep import SweepSettings
 from gate.fleet.drains import note_drains
+from gate.fleet.status import node_status
 from gate.model.errors import GateError
 from gate.policy import markers, proof
 from gate.sweep import fence, plan, verify
@@ -34,7 +36,7 @@ class Sweeper:
     def start(self):
         """Kills any earlier sweep, and fences the nodes that the plan picks."""
         self.locks.close()
-        self.locks = Locks(str(self.path))
+        self.history, self.locks = History(str(self.path), "drained"), Locks(str(self.path))
         for truth in self.world.truths.values():
             truth.seat = None
         with suppress(GateError):
@@ -42,6 +44,7 @@ class Sweeper:
             fence.recover(self.slurm, nodes, self.history, self.locks)
             reservations, states = self.slurm.reservations(), self.glance()
             with self.history.database() as database:
+                self._fetch(database, states)
                 planned = plan.make_plan(
                     database, self.config, states, reservations, "drained", (), time.time()
                 )
@@ -49,6 +52,14 @@ class Sweeper:
                 truth = self.world.truths[int(subject.state.name[1:])]
                 if not truth.jobs and not truth.placed:
                     self._take(truth, subject, nodes)
+
+    def _fetch(self, database, states):
+        """Only where a hook has failed, so that the other nodes show what a sweep does without ssh."""
+        database.execute("DELETE FROM nodes")
+        for truth in self.world.truths.values():
+            if "log error" in str(states[truth.name].reason) and states[truth.name].drained:
+                status = json.dumps(node_status(truth.node.setup, self.config.settings_for(truth.name)))
+                database.execute("INSERT INTO nodes (node, status) VALUES (?, ?)", (truth.name, status))
 
     def _take(self, truth, subject, nodes):
         name = markers.fence_name(subject.reason.check if subject.reason else fence.BY_A_PERSON, truth.name)
@@ -88,6 +99,8 @@ class Sweeper:
         try:
             verification._prepare(candidate)
             self.said[truth.name] = verification._verdict(candidate)
+            if self.said[truth.name].result == "resumed":  # a failure would only make the timer wait
+                self.history.conclude([self.said[truth.name]])
         except GateError as error:
             self.said[truth.name] = error
         with suppress(GateError):

@@ -120,6 +120,7 @@ class World:
 
     def run(self, actor, truth, mishap, work):
         """The result of work, or None if it was killed."""
+        self.clock[0] += 1  # Slurm's times are whole seconds
         self.actor, self.subject, self.mishap, self.calls, self.disturbed = actor, truth, mishap, 0, False
         try:
             return work()
