@@ -21,6 +21,11 @@ class Fault(NamedTuple):
     acted: bool = False  # the gate has held the node with this fault open
     only_if_held: bool = False  # it adds to a drain of ours, but does not start one
 
+    @property
+    def mark(self) -> str:
+        """Changes when the fault comes again."""
+        return f"{self.finding.key}@{self.since}"
+
 
 class HookFailure(NamedTuple):
     """One of our hooks has failed, for which Slurm may drain the node in its own words."""
@@ -70,6 +75,7 @@ class Ledger:
         self.booted_at = float(stored.get("booted_at", 0))  # by the clock of this boot's first hook
         self.sequence = int(stored.get("sequence", -1))  # of the last kernel record that was judged
         self.faults = [_fault(fault) for fault in stored.get("faults", [])]
+        self.before_boot = [str(mark) for mark in stored.get("before_boot", [])]  # faults of earlier boots
         self.drained_at = float(stored.get("drained_at", 0))
         self.reason, self.failure = Account.from_json(stored)
         receipt = stored.get("receipt")

@@ -34,6 +34,7 @@ def note_boot(ledger: Ledger, boot: str | None) -> None:
             for fault in ledger.faults
             if fault.acted or (fault.origin == EVENT and fault.finding.check != "gpu.xid")
         ]
+        ledger.before_boot = [fault.mark for fault in ledger.faults]
 
 
 def clock_lead(ledger: Ledger, uptime: float | None, now: float) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -75,22 +74,25 @@ class Site:
         request = Request(self._judged or self._inspect().profile, counters)
         return read_node(self.setup.root, request, self.settings.deadline)
 
-    def _boot_of(self, fault: Fault, ledger: Ledger, facts: Facts) -> str | None:
+    def _boot_of(self, fault: Fault, ledger: Ledger) -> str | None:
+        if fault.mark in ledger.before_boot:
+            return "earlier"
+        # A ledger of an older release does not say which faults are from before the boot.
         start = f"{int(fault.since * 1e6):017d}-"
         for path in self.journal.paths():
             if os.path.basename(path).startswith(start) and (record := files.read_json(path)):
                 return str(record.get("boot") or "") or None
-        return "earlier" if facts.uptime and fault.since < time.time() - facts.uptime else ledger.boot
+        return ledger.boot
 
     def _faults(self, ledger: Ledger, seen: Inspection) -> Iterator[dict[str, Any]]:
         """Those in the ledger, and the Xids that no hook has judged yet."""
         facts = seen.facts
         for fault in ledger.faults:
-            boot = self._boot_of(fault, ledger, facts) if fault.origin == EVENT else ledger.boot
+            boot = self._boot_of(fault, ledger) if fault.origin == EVENT else ledger.boot
             yield {
                 "finding": fault.finding._asdict(),
                 "boot": boot,
-                "mark": f"{fault.finding.key}@{fault.since}",
+                "mark": fault.mark,
             }
         judged = ledger.sequence if ledger.boot == facts.boot else -1
         events = [event for event in facts.log.events if event.sequence > judged] if facts.log else []
