@@ -75,14 +75,11 @@ class Site:
         return read_node(self.setup.root, request, self.settings.deadline)
 
     def _boot_of(self, fault: Fault, ledger: Ledger) -> str | None:
-        if fault.mark in ledger.before_boot:
-            return "earlier"
-        # A ledger of an older release does not say which faults are from before the boot.
         start = f"{int(fault.since * 1e6):017d}-"
         for path in self.journal.paths():
             if os.path.basename(path).startswith(start) and (record := files.read_json(path)):
                 return str(record.get("boot") or "") or None
-        return ledger.boot
+        return "earlier" if fault.mark in ledger.before_boot else ledger.boot
 
     def _faults(self, ledger: Ledger, seen: Inspection) -> Iterator[dict[str, Any]]:
         """Those in the ledger, and the Xids that no hook has judged yet."""

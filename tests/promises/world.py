@@ -113,7 +113,8 @@ class World:
     def crash(self):
         self.pass_time(15)
         self.model.crash()
-        for truth, (truth.held, truth.relabelled) in self.crashing.items():  # noqa: B020
+        for truth, saved in self.crashing.items():
+            truth.held, truth.relabelled = saved
             # A receipt can be lost without its drain, and then one resume is taken for a loss.
             truth.unsettled |= truth.drained_for
         self.crashing = False
