@@ -11,6 +11,21 @@ from gate.model.settings import Settings
 
 # A second change within one tick of the file system's clock would leave the file's times as they are.
 _CLOCK_TICK = 0.02
+# The parts of the package that turn a config into settings.
+_PARTS = ("config", "model")
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    """Changes with the file. A package can fix the time of modification, but not the inode's."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _code_stamp() -> int:
+    """Changes with an upgrade or an edit, even under one version number. It reads no file."""
+    package = os.path.dirname(files.__file__)
+    entries = (entry for part in _PARTS for entry in os.scandir(os.path.join(package, part)))
+    # Unlike that of a text, the hash of numbers is the same in every process.
+    return hash(frozenset(_stamp(entry.stat()) for entry in entries if entry.is_file()))
 
 
 def _path(setup: Setup) -> str:
@@ -31,11 +46,10 @@ def last_good_settings(setup: Setup) -> Settings | None:
 
 def cached_settings(setup: Setup) -> Settings:
     try:
-        status = os.stat(setup.config)
+        status, code = os.stat(setup.config), _code_stamp()
     except OSError:
         return setup.settings()
-    key = [__version__, setup.config, setup.node]
-    key += map(str, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    key = [__version__, code, setup.config, setup.node, *_stamp(status)]
     stored_key, settings = _read(setup)
     if settings and stored_key == key:
         return settings
