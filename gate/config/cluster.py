@@ -76,10 +76,19 @@ class Config:
             yield from (f"profiles.{name}.{problem}" for problem in _profile_problems(self.profiles[name]))
         site = [SITE_PREFIX + check["name"] for check in self.defaults.site_checks]
         yield from (f"site_checks: two are named {check}" for check in _repeated(site))
-        for layer in (self.document, *self._tables.values(), *(layer for _, layer in self._overrides)):
-            for check in layer.get("levels", ()):
+        for key, checks in self._tables_by_check():
+            for check in checks:
                 if check.startswith(SITE_PREFIX) and check not in site:
-                    yield f"levels.{check}: no site check has this name{likely(check, site)}"
+                    yield f"{key}.{check}: no site check has this name{likely(check, site)}"
+
+    def _tables_by_check(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each table whose keys are check ids, with its place in the config."""
+        yield "levels", self.defaults.levels
+        for name, fields in self._tables.items():
+            yield f"profiles.{name}.levels", fields.get("levels", {})
+        for index, (_, override) in enumerate(self._overrides):
+            yield f"overrides[{index}].levels", override.get("levels", {})
+        yield "sweep.remedies", self.sweep.get("remedies", {})
 
 
 def _repeated(words: list[Any]) -> list[Any]:

@@ -42,6 +42,18 @@ def test_an_empty_config_gives_the_defaults():
         ),
         ('levels.site.disk = "warn"', "levels.site.disk: no site check has this name"),
         (
+            '[[site_checks]]\nname = "disk"\ncommand = "/bin/true"\n[sweep.remedies]\nsite.dsik = "/bin/true"',
+            'sweep.remedies.site.dsik: no site check has this name; did you mean "site.disk"?',
+        ),
+        (
+            '[profiles.a]\nnodes = "n1"\nlevels.site.disk = "warn"',
+            "profiles.a.levels.site.disk: no site check has this name",
+        ),
+        (
+            '[[overrides]]\nnodes = "n1"\nlevels.site.disk = "warn"',
+            "overrides[0].levels.site.disk: no site check has this name",
+        ),
+        (
             "thresholds.symbol_errors.count = 5",
             'thresholds.symbol_errors: unknown key; did you mean "symbol_error"?',
         ),
