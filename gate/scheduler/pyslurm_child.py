@@ -18,6 +18,9 @@ def _release(version: str) -> list[int]:
 
 def _row(node: Any) -> tuple[NodeState, str]:
     base, *flags = node.state.lower().split("+")
+    # Older releases of pyslurm leave this to the caller. The sinfo of 22.05 calls no draining node mixed.
+    if base == "allocated" and "drain" not in flags and node.allocated_cpus and node.idle_cpus:
+        base = "mixed"
     user, since = (node.reason_user, node.reason_time) if node.reason else (None, None)
     gres = ",".join(f"{name}:{count}" for name, count in node.configured_gres.items())
     return NodeState(node.name, base, tuple(flags), node.reason, user, since, tuple(node.partitions)), gres

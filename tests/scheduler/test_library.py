@@ -49,6 +49,21 @@ def test_pyslurm_is_used_only_if_it_imports_and_matches(connect, pyslurm, reader
     }
 
 
+@pytest.mark.parametrize(
+    ("state", "idle", "expected"),
+    [
+        ("ALLOCATED", 3, "mixed"),
+        ("ALLOCATED+COMPLETING", 3, "mixed+completing"),
+        ("ALLOCATED", 0, "allocated"),
+        ("ALLOCATED+DRAIN", 3, "allocated+drain"),
+        ("MIXED+DRAIN", 3, "mixed+drain"),
+    ],
+)
+def test_a_node_that_is_partly_used_is_named_as_sinfo_names_it(connect, state, idle, expected):
+    node = f'"{state}", idle_cpus={idle}, allocated_cpus={4 - idle}'
+    assert connect(PYSLURM.replace('"IDLE+DRAIN"', node)).nodes()["n1"].state == expected
+
+
 def test_a_refusal_by_the_controller_is_not_asked_again(connect):
     slurm = connect(PYSLURM.replace("why = ", "raise RPCError('Socket timed out'); why = "))
     with pytest.raises(SlurmError, match="pyslurm: Socket timed out"):
