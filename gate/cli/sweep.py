@@ -21,9 +21,11 @@ from gate.config.flags import add_places, new_parser, setup_from
 from gate.config.values import parse_nodes
 from gate.model.text import printable
 from gate.scheduler.jobs import fold
+from gate.store import syslog
 from gate.sweep.history import Conclusion
 from gate.sweep.plan import DRAINED, NODES, PATROL, Order
 from gate.sweep.preview import preview
+from gate.sweep.rescue import despite_damage
 from gate.sweep.run import Progress, release, sweep
 
 _VARIABLES = {"config": "GATE_CONFIG", "root": "GATE_ROOT", "state_dir": "GATE_STATE_DIR"}
@@ -40,6 +42,11 @@ def build_parser() -> argparse.ArgumentParser:
         "--after-reset",
         action="store_true",
         help="with --nodes: you have reset their GPUs since the last Xid",
+    )
+    parser.add_argument(
+        "--check-database",
+        action="store_true",
+        help="first read the whole database, and set it aside if it is damaged",
     )
     parser.add_argument("--dry-run", action="store_true", help="print the plan, and change nothing")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -140,6 +147,11 @@ def plan_lines(document: dict[str, Any]) -> Iterator[str]:
     yield "dry run: nothing was changed"
 
 
+def _alarm(text: str) -> None:
+    warn(f"gate-sweep: {text}")
+    syslog.log(syslog.ERROR, text)
+
+
 def _run(arguments: argparse.Namespace) -> int:
     if arguments.command == "blame":
         return blame.run(arguments.operand, arguments.json)
@@ -157,9 +169,11 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         document, lines = preview(setup, order), plan_lines
     else:
-        progress = _Terminal()
+        progress, lines = _Terminal(), result_lines
         with _handed_on(arguments), progress.display:
-            document, lines = sweep(setup, order, progress), result_lines
+            document = despite_damage(
+                setup, order, lambda each: sweep(setup, each, progress), _alarm, arguments.check_database
+            )
     if arguments.json:
         print_json(document)
     else:
@@ -176,4 +190,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--after-reset needs --nodes")
     if arguments.command and (arguments.drained or arguments.nodes or arguments.dry_run):
         parser.error(f"{arguments.command} takes none of --drained, --nodes and --dry-run")
+    if arguments.check_database and (arguments.command or arguments.dry_run):
+        parser.error(f"--check-database does not go with {arguments.command or '--dry-run'}")
     return guarded("gate-sweep", lambda: _run(arguments))

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from gate import files
 from gate.model.errors import GateError
+from gate.store.damage import is_damage, report_damage
 
 DATABASE_VERSION = 1
 _BUSY_SECONDS = 60
@@ -110,5 +111,12 @@ def open_database(path: str, write: bool = False) -> Iterator[sqlite3.Connection
             database.row_factory = sqlite3.Row
             _prepare(database, path, write)
             yield database
-    except sqlite3.Error as error:
-        raise GateError(f"{path}: {error}") from None
+    except (sqlite3.Error, ValueError) as error:
+        if isinstance(error, ValueError) and not is_damage(error):
+            raise
+        raise failure(path, error) from None
+
+
+def failure(path: str, error: Exception) -> GateError:
+    """What to tell the user about an error of the database. For damage, that includes the remedy."""
+    return report_damage(path, error) if is_damage(error) else GateError(f"{path}: {error}")

@@ -1,0 +1,126 @@
+"""Keeps a damaged database from stopping the sweep: the file is set aside, and the sweep goes on."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Callable
+
+from gate import files
+from gate.config.setup import Setup
+from gate.model.errors import GateError
+from gate.store.damage import DamagedDatabase, flag_path
+from gate.store.replacement import find_damage, replace
+from gate.sweep.plan import DRAINED, PATROL, Order
+from gate.sweep.threads import wait_until
+
+# Sweeps that meet the same damage end at about the same time.
+_OTHERS_SECONDS = 5
+_REPLACEMENT_SECONDS = 120
+
+
+@contextmanager
+def _lock(path: str, kind: int, seconds: float) -> Iterator[bool]:
+    """Yields whether it has the lock. Running sweeps share it, and whoever replaces the file has it alone."""
+
+    def take() -> bool:
+        try:
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    files.make_folder(os.path.dirname(path))
+    descriptor = os.open(f"{path}.sweeps", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        yield bool(wait_until(take, seconds))
+    finally:
+        os.close(descriptor)
+
+
+class _Rescue:
+    def __init__(self, path: str, alarm: Callable[[str], None]) -> None:
+        self.path, self.alarm = path, alarm
+        self.set_aside: str | None = None
+
+    def _inode(self) -> int | None:
+        return os.stat(self.path).st_ino if os.path.exists(self.path) else None
+
+    def mend(self, thorough: bool) -> bool:
+        """Replaces the database if it is damaged. Returns whether a new one has taken its place."""
+        inode = self._inode()
+        try:
+            damage = find_damage(self.path, thorough)
+        except GateError:
+            return False  # no damage, and the sweep will name it
+        if not damage:
+            files.remove(flag_path(self.path))
+            return False
+        with _lock(self.path, fcntl.LOCK_EX, _OTHERS_SECONDS) as alone:
+            if self._inode() != inode:
+                return True  # another sweep was first
+            if alone:
+                return self._replace(damage)
+        self.alarm(f"{damage.fact}; another sweep is using it, and the last to end sets it aside")
+        return False
+
+    def _replace(self, damage: DamagedDatabase) -> bool:
+        try:
+            self.set_aside = replace(self.path)
+        except (GateError, OSError, sqlite3.Error) as error:
+            self.alarm(f"{damage.fact}, and cannot be set aside: {error}")
+            return False
+        self.alarm(f"{damage.fact}; it is kept as {self.set_aside}, and the sweep goes on with a new one")
+        return True
+
+    def share(self, sweep: Callable[[Order], dict[str, Any]], order: Order) -> dict[str, Any]:
+        """Runs a sweep, during which no other replaces the database."""
+        with _lock(self.path, fcntl.LOCK_SH, _REPLACEMENT_SECONDS) as shared:
+            if not shared:
+                raise GateError(f"another sweep is still replacing {self.path}")
+            return sweep(order)
+
+
+def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """The document of two sweeps. For a node that both have tested, the second counts."""
+    nodes = {row["node"]: row for row in (*first["nodes"], *second["nodes"])}
+    return {
+        **second,
+        **{key: first[key] + second[key] for key in ("groups", "slow_rails", "cleared", "notes")},
+        "kind": first["kind"],
+        "seconds": round(first["seconds"] + second["seconds"], 1),
+        "nodes": list(nodes.values()),
+    }
+
+
+def despite_damage(
+    setup: Setup,
+    order: Order,
+    sweep: Callable[[Order], dict[str, Any]],
+    alarm: Callable[[str], None],
+    thorough: bool = False,
+) -> dict[str, Any]:
+    """Runs the sweep, and once more if it has met damage on its way. Adds "set_aside" to its document."""
+    path = setup.load().database(setup.state_dir)
+    if os.geteuid():
+        return sweep(order)  # which says that it takes root
+    rescue = _Rescue(path, alarm)
+    rescue.mend(thorough)
+    # A second patrol would take the idle nodes for twice the budget.
+    again = order._replace(kind=DRAINED) if order.kind == PATROL else order
+    try:
+        document = rescue.share(sweep, order)
+    except Exception as error:
+        # A garbled row can end in any error, but the gate's other errors have a cause of their own.
+        explained = isinstance(error, (GateError, OSError)) and not isinstance(error, DamagedDatabase)
+        if explained or not rescue.mend(thorough=True):
+            raise
+        document = rescue.share(sweep, again)
+    else:
+        # One node's test can meet damage without ending the sweep.
+        if os.path.exists(flag_path(path)) and rescue.mend(thorough=True):
+            document = _joined(document, rescue.share(sweep, again))
+    return {**document, "set_aside": rescue.set_aside}
