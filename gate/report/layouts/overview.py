@@ -31,8 +31,15 @@ _COLUMNS = (
         "job",
         "next",
         "reason",
+        "gone",
     ),
 )
+_GONE = {
+    "check": "the node's checks no longer showed it",
+    "sweep": "a sweep passed the node",
+    "reboot": "the node was seen to have rebooted",
+    "drain": "the node has been resumed from a drain that began",
+}
 
 
 def notices(document: Document) -> Iterator[Block]:
@@ -158,10 +165,23 @@ def _drained_row(group: list[Document], events: dict[int, Document]) -> list[Cel
     ]
 
 
+def _course(group: list[Document]) -> Iterator[Cell]:
+    """On which nodes the fault has gone, and whose date is wrong."""
+    if gone := [fault for fault in group if fault.get("gone")]:
+        last = min((fault["gone"] for fault in gone), key=lambda end: end["age"])
+        where = f" on {fold(fault['node'] for fault in gone)}" * (len(gone) < len(group))
+        how = _GONE.get(last["by"], f"the {last['by']} no longer saw it")
+        alike = all(fault["gone"]["by"] == last["by"] for fault in gone)
+        yield Words(f"Gone{where}" + f": {how} {span(last['age'])} ago" * alike, "good")
+    if misdated := [fault["node"] for fault in group if fault["since"] and fault["age"] is None]:
+        yield Words(f"Dated in the future: check the clock of {fold(misdated)}", "warn")
+
+
 def _watched_row(group: list[Document], events: dict[int, Document]) -> list[Cell]:
     nodes, notes = _named(group)
     notes += _evidence(group, events)
     notes += _distinct(group, lambda fault: fault.get("why"))[:1]
+    notes += _course(group)
     jobs = _distinct(group, lambda fault: fault["job"])
     job = jobs[0] if len(jobs) == 1 else "several" if jobs else None
     return [nodes, Words(_fault(group) or "the sweep's doubt", "warn"), span(_age(group)), job, *notes]
@@ -175,7 +195,7 @@ def watched(document: Document) -> Iterator[Block]:
         "suspects": "Suspects: in service, and first in the next sweep",
     }
     for kind, heading in headings.items():
-        if groups := _groups(document[kind], lambda fault: fault.get("action")):
+        if groups := _groups(document[kind], lambda fault: (fault.get("action"), not fault.get("gone"))):
             yield Heading(heading)
             yield Table(("NODES", "*FAULT", ">AGE", "JOB"), [_watched_row(group, events) for group in groups])
 
@@ -198,6 +218,7 @@ def _row(kind: str, fault: Document) -> Document:
         "far_end": far_end(fault),
         "sweep": sweep.get("result"),
         "swept": sweep.get("time"),
+        "gone": (fault.get("gone") or {}).get("time"),
     }
 
 

@@ -3,61 +3,93 @@
 from __future__ import annotations
 
 import json
-import sqlite3
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gate.model.finding import DRAINING, Finding
 from gate.report.page import Document
 from gate.report.sources import Sources
 from gate.report.views.entry import fault_fields
+from gate.report.views.recovery import Sequel, horizon
 
-# The first condition lets SQLite use the index of records with news. body is that of the latest record.
-_LATEST = """
-SELECT node, max(time) AS time, min(time) AS first, count(*) AS times, body
-FROM records INDEXED BY records_with_news
+# The first condition lets SQLite use the index of records with news.
+_COUNTS = """
+SELECT node, count(*) AS times FROM records INDEXED BY records_with_news
 WHERE (suspect OR action != 'none') AND time > ? AND {} GROUP BY node"""
+_RECORDS = (
+    "SELECT body FROM records WHERE node = ? AND time > ? AND time <= ? AND {} ORDER BY time DESC LIMIT ?"
+)
+# How far back an open fault is looked for, behind a later one that has gone.
+_MOST_RECORDS = 100
 _NOT_DRAINED = {"capped": "over the cap", "pending": "the drain is pending"}
 
 
-def _latest(sources: Sources, condition: str) -> Iterator[tuple[sqlite3.Row, Document]]:
-    for row in sources.rows(_LATEST.format(condition), sources.recent):
-        state = sources.fleet.nodes.get(row["node"])
+class _Watched(NamedTuple):
+    """A node in service with recent records that meet a condition in SQL."""
+
+    sources: Sources
+    node: str
+    condition: str
+    times: int
+
+    def records(self) -> Iterator[Sequel]:
+        """The latest first. Those that a wrong clock has dated in the future come last."""
+        sources, query = self.sources, _RECORDS.format(self.condition)
+        for span in ((sources.recent, horizon(sources)), (horizon(sources), float("inf"))):
+            for row in sources.rows(query, self.node, *span, _MOST_RECORDS):
+                yield Sequel(sources, self.node, json.loads(row["body"]))
+
+    def sighting(self, sequel: Sequel, finding: Finding, gone: Document | None = None) -> Document:
+        record = sequel.record
+        dated = self.sources.dated(record.get("first_seen") or record["time"])
+        return {
+            "node": self.node,
+            **fault_fields(self.sources, self.node, finding),
+            **({**dated, "age": None} if sequel.misdated else dated),
+            "job": record["job"],
+            "times": self.times,
+            "gone": gone,
+        }
+
+    def faults(self) -> Iterator[tuple[Sequel, Finding, Document | None]]:
+        """Each fault once, with its latest record and its end. The latest comes first."""
+        seen = set()
+        for sequel in self.records():
+            for finding in map(Finding.from_json, sequel.record["findings"]):
+                if finding.severity in DRAINING and finding.key not in seen:
+                    seen.add(finding.key)
+                    yield sequel, finding, sequel.end_of(finding)
+
+
+def _watched(sources: Sources, condition: str) -> Iterator[_Watched]:
+    for node, times in sources.rows(_COUNTS.format(condition), sources.recent):
+        state = sources.fleet.nodes.get(node)
         if not (state and state.drained):
-            yield row, json.loads(row["body"])
-
-
-def _sighting(sources: Sources, row: sqlite3.Row, record: Document, finding: Document) -> Document:
-    return {
-        "node": row["node"],
-        **fault_fields(sources, row["node"], Finding.from_json(finding)),
-        **sources.dated(record.get("first_seen") or row["time"]),
-        "job": record["job"],
-        "times": row["times"],
-    }
-
-
-def _failing(record: Document) -> list[Document]:
-    return [finding for finding in record["findings"] if finding["severity"] in DRAINING][:1]
-
-
-def _cleared(sources: Sources, node: str, since: float) -> bool:
-    query = "SELECT 1 FROM outcomes WHERE node = ? AND time > ? AND result IN ('passed', 'resumed')"
-    return bool(sources.first(query, node, since))
+            yield _Watched(sources, node, condition, times)
 
 
 def observed(sources: Sources) -> Iterator[Document]:
-    """What observe mode, or gate pause, kept the gate from draining."""
-    for row, record in _latest(sources, "action IN ('observed', 'paused')"):
-        yield from (_sighting(sources, row, record, finding) for finding in _failing(record))
+    """What observe mode, or gate pause, kept the gate from draining.
+
+    That is each node's latest fault, and if it has gone, also the latest that has not.
+    """
+    for node in _watched(sources, "action IN ('observed', 'paused')"):
+        for place, (sequel, finding, gone) in enumerate(node.faults()):
+            if not gone:
+                yield node.sighting(sequel, finding)
+                break
+            if place == 0 and not sequel.misdated:
+                yield node.sighting(sequel, finding, gone)
 
 
 def spared(sources: Sources) -> Iterator[Document]:
-    """Faults that still wait for their drain. The hooks record it when one is gone."""
-    later = "SELECT 1 FROM records WHERE node = ? AND time > ? AND (verdict != 'fail' OR action = 'drained')"
-    for row, record in _latest(sources, "action IN ('capped', 'pending')"):
-        if not sources.first(later, row["node"], row["time"]):
-            why = {"action": record["action"], "why": _NOT_DRAINED[record["action"]]}
-            yield from ({**_sighting(sources, row, record, each), **why} for each in _failing(record))
+    """Each node's latest fault that still waits for its drain."""
+    for node in _watched(sources, "action IN ('capped', 'pending')"):
+        for sequel, finding, gone in node.faults():
+            if not gone and not sequel.only_observed():
+                action = sequel.record["action"]
+                yield {**node.sighting(sequel, finding), "action": action, "why": _NOT_DRAINED[action]}
+                break
 
 
 def _sweeps_suspects(sources: Sources) -> Iterator[Document]:
@@ -79,6 +111,7 @@ def _sweeps_suspects(sources: Sources) -> Iterator[Document]:
             **sources.dated(outcome["time"]),
             "job": None,
             "times": 1,
+            "gone": None,
             "by": "sweep",
             "why": outcome["why"],
         }
@@ -92,8 +125,10 @@ def _gbps(figure: float | None) -> str:
 
 def suspects(sources: Sources) -> Iterator[Document]:
     """Until a sweep has passed the node."""
-    for row, record in _latest(sources, "suspect"):
-        if not _cleared(sources, row["node"], row["time"]):
-            for finding in (finding for finding in record["findings"] if finding["suspect"]):
-                yield {**_sighting(sources, row, record, finding), "by": record["hook"], "why": None}
+    for node in _watched(sources, "suspect"):
+        sequel = next(node.records(), None)
+        if sequel and not sequel.passed():
+            for finding in map(Finding.from_json, sequel.record["findings"]):
+                if finding.suspect:
+                    yield {**node.sighting(sequel, finding), "by": sequel.record["hook"], "why": None}
     yield from _sweeps_suspects(sources)
