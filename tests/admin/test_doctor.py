@@ -1,100 +1,15 @@
 """gate doctor. Real Slurm is in tests/slurm/test_doctor_live.py; here scontrol and sinfo are stand-ins."""
 
-import json
 import os
 import re
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from gate.admin import shipped
-from gate.cli.main import main
 from gate.config import setup
-from gate.store.fleet import open_database
-from tests.lab.machines import gpu_node
+from gate.store.replacement import replace
 from tests.lab.slurm import write_script
-
-DAY = 86400
-
-
-class Site:
-    """Sound, until a test changes it."""
-
-    def __init__(self, folder, capsys):
-        self.folder, self.capsys = folder, capsys
-        self.bin, self.etc, self.config = folder / "bin", folder / "etc", folder / "gate.toml"
-        self.defaults = {"GATE_CONFIG": self.config}
-        self.slurm = {
-            "Prolog": f"{self.etc}/prolog.d/*",
-            "Epilog[0]": f"{self.etc}/epilog.d/*",
-            "HealthCheckProgram": f"{self.etc}/healthcheck",
-            "HealthCheckInterval": "300 sec",
-            "PrologFlags": "Alloc,DeferBatch",
-            "PrologEpilogTimeout": "65534",
-            "BatchStartTimeout": "60 sec",
-            "MessageTimeout": "10 sec",
-            "SchedulerParameters": "nohold_on_prolog_fail",
-            "SLURM_VERSION": "22.05.8",
-        }
-        self.gres = {"n1": "gpu:2", "n2": "gpu:2"}
-        self.memlock, self.top, self.mode = -1, "", "enforce"
-        shipped.write_out(shipped.slurm_files(str(self.etc), str(self.bin)))
-        self.tools = ["ib_write_bw", "ib_write_lat", "nvbandwidth", "all_reduce_perf"]
-        for name in (*self.tools, "gate-prolog", "gate-epilog", "gate-healthcheck"):
-            write_script(self.bin / name, "echo '  --use_cuda_bus_id=<cuda full BUS id>'")
-        self.root = gpu_node(folder / "root").root
-        self.profile = self.gate("init", "--nodes", "n[1-2]", "--profile-only")[1]
-
-    def gate(self, *argv, node="n1"):
-        places = {"config": self.config, "root": self.root, "state-dir": self.folder / "state", "node": node}
-        self.config.touch()
-        status = main([*argv, *(f"--{flag}={value}" for flag, value in places.items())])
-        return status, self.capsys.readouterr().out
-
-    def write(self):
-        listing = "".join(f"{key:<23} = {value}\n" for key, value in self.slurm.items())
-        rows = "".join(
-            f'echo "{gres}|{node}|idle|main|||none${{5##*reason:}}"\n' for node, gres in self.gres.items()
-        )
-        if self.slurm:
-            write_script(self.bin / "scontrol", f"cat <<'END'\n{listing}END")
-            write_script(self.bin / "sinfo", rows)
-        tools = "".join(f'{tool} = "{self.bin}/{tool}"\n' for tool in self.tools)
-        top = f'mode = "{self.mode}"\nslurm_bin = "{self.bin}"\n{self.top}'
-        self.config.write_text(f"{top}\n{self.profile}\n[sweep.tools]\n{tools}")
-        (self.folder / "defaults").write_text(
-            "".join(f"{key}='{value}'\n" for key, value in self.defaults.items())
-        )
-        processes = {"services": [], "memlock": self.memlock, "strays": []}
-        (self.root / "recorded").mkdir(exist_ok=True)
-        (self.root / "recorded/processes.json").write_text(json.dumps(processes))
-
-    def findings(self, node="n1", permissions=False):
-        """Who owns the checkout and the test's folder is not the test's to choose."""
-        self.write()
-        status, output = self.gate("doctor", "--json", node=node)
-        findings = json.loads(output)["findings"]
-        assert status == any(each["severity"] == "problem" for each in findings)
-        return [
-            (each["severity"], each["check"], each["fix"].replace(str(self.folder), "~"))
-            for each in findings
-            if (each["check"] == "files.writable") == permissions
-        ]
-
-    def swept(self, **days_ago):
-        with open_database(str(self.folder / "state/fleet.db"), write=True) as database, database:
-            for kind, days in days_ago.items():
-                database.execute(
-                    "INSERT INTO sweeps VALUES (NULL, ?, 0, ?, NULL)", (kind, time.time() - days * DAY)
-                )
-
-
-@pytest.fixture
-def site(tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("GATE_DEFAULTS", str(tmp_path / "defaults"))
-    return Site(tmp_path, capsys)
 
 
 def test_a_sound_node_has_nothing_to_fix(site):
@@ -112,6 +27,10 @@ def test_a_sound_node_has_nothing_to_fix(site):
             "warn",
             "SchedulerParameters=bf_continue,nohold_on_prolog_fail",
         ),
+        ("PrologFlags", "Alloc,DeferBatch,NoHold", "problem", "in slurm.conf: PrologFlags=Alloc,DeferBatch"),
+        ("PrologFlags", "Alloc,NoHold,Serial", "problem", "PrologFlags=Alloc,Serial,DeferBatch"),
+        ("SLURM_VERSION", "22.05.8", "warn", "upgrade to Slurm 23.02 or later"),
+        ("RebootProgram", "/sbin/reboot", "warn", "in slurm.conf: ResumeTimeout=1800"),
         ("JobRequeue", "0", "warn", "in slurm.conf: JobRequeue=1"),
         ("SLURM_VERSION", "21.08.5", "problem", "upgrade to Slurm 22.05 or later"),
         ("Prolog", "(null)", "problem", "in slurm.conf: Prolog=/etc/slurm/prolog.d/*"),
@@ -129,6 +48,108 @@ def test_a_sound_node_has_nothing_to_fix(site):
 def test_each_setting_of_slurm_comes_with_its_fix(site, key, value, severity, fix):
     site.slurm[key] = value
     assert {(each[0], each[2][-len(fix) :]) for each in site.findings()} == {(severity, fix)}
+
+
+@pytest.mark.parametrize(
+    ("passed", "kept", "line"),
+    [
+        ("ALL", "(null)", "PropagateResourceLimitsExcept=MEMLOCK"),
+        ("(null)", "CORE", "PropagateResourceLimitsExcept=CORE,MEMLOCK"),
+        ("(null)", "NONE", "PropagateResourceLimitsExcept=MEMLOCK"),
+        ("STACK,RLIMIT_MEMLOCK", "(null)", "PropagateResourceLimits=STACK"),
+        ("MEMLOCK", "(null)", "PropagateResourceLimits=NONE"),
+        ("NONE", "(null)", None),
+        ("STACK", "(null)", None),
+        ("(null)", "ALL", None),
+    ],
+)
+def test_a_job_must_not_inherit_a_limit_on_locked_memory(site, passed, kept, line):
+    site.slurm.update(PropagateResourceLimits=passed, PropagateResourceLimitsExcept=kept)
+    assert site.findings() == [("warn", "slurm.memlock", f"in slurm.conf: {line}")] * bool(line)
+
+
+POWER = {
+    "SuspendProgram": "/off",
+    "ResumeProgram": "/on",
+    "SuspendTime": "600 sec",
+    "ResumeTimeout": "900 sec",
+}
+KEEP_DRAINED = "in slurm.conf: SuspendExcStates=DRAIN"
+
+
+@pytest.mark.parametrize(
+    ("settings", "partition", "fixes"),
+    [
+        ({}, "", [KEEP_DRAINED]),
+        ({"SuspendExcStates": "DOWN"}, "", ["in slurm.conf: SuspendExcStates=DOWN,DRAIN"]),
+        ({"SuspendExcStates": "DOWN,DRAIN", "SlurmctldParameters": "idle_on_node_suspend"}, "", []),
+        (
+            {"SlurmctldParameters": "enable_configless,idle_on_node_suspend"},
+            "",
+            [KEEP_DRAINED, "in slurm.conf: take idle_on_node_suspend out of SlurmctldParameters"],
+        ),
+        ({"SuspendTime": "INFINITE"}, "", []),
+        ({"SuspendTime": "INFINITE"}, "SuspendTime=600", [KEEP_DRAINED]),
+        ({}, "SuspendTime=INFINITE", []),
+        ({"SuspendExcParts": "main"}, "", []),
+        ({"SuspendExcNodes": "n[1-2]"}, "", []),
+        ({"SuspendExcNodes": "n[1-2]:1"}, "", [KEEP_DRAINED]),
+        (
+            {"SLURM_VERSION": "22.05.8", "SuspendExcNodes": "n1"},
+            "",
+            ["in slurm.conf: SuspendExcNodes=n2,n1; or from Slurm 23.02 on: SuspendExcStates=DRAIN"],
+        ),
+    ],
+)
+def test_power_saving_must_leave_drained_nodes_on(site, settings, partition, fixes):
+    site.slurm.update({**POWER, **settings})
+    site.partition = partition
+    assert [each for each in site.findings() if each[1] != "slurm.skipped_prologs"] == [
+        ("problem", "slurm.power_saving", fix) for fix in fixes
+    ]
+
+
+@pytest.mark.parametrize(
+    ("overall", "partition", "boot", "place"),
+    [
+        (60, "", 20, "in slurm.conf"),
+        (60, "ResumeTimeout=900", 20, None),
+        (900, "ResumeTimeout=60", 20, "in slurm.conf, on the partition's line"),
+        (400, "", 500, "in slurm.conf"),
+        (400, "", 200, None),
+        (400, "", 86400, None),
+    ],
+)
+def test_a_node_needs_time_to_boot(site, overall, partition, boot, place):
+    site.slurm.update({**POWER, "SuspendExcStates": "DRAIN", "ResumeTimeout": f"{overall} sec"})
+    site.partition, site.boot = partition, site.slurmd_start - boot
+    assert site.findings() == [("warn", "slurm.resume_timeout", f"{place}: ResumeTimeout=1800")] * bool(place)
+
+
+def test_a_failing_site_check_runs_twice_except_in_the_health_check(site):
+    site.top = 'site_checks = [{name = "a", command = "/bin/true", hooks = ["epilog", "healthcheck"]}]'
+    site.defaults.update(GATE_HOOK_TIMEOUT="45", GATE_HEALTHCHECK_TIMEOUT="45")
+    assert site.findings() == [("warn", "limits.entry", "in ~/defaults: GATE_HOOK_TIMEOUT=58")]
+
+
+def test_a_damaged_database_and_one_that_was_set_aside(site):
+    site.swept(drained=0)
+    database = site.folder / "state/fleet.db"
+    database.write_text("not a database, " * 99)
+    assert [each for each in site.findings("head") if each[0] != "unknown"] == [
+        ("problem", "state.database", "gate-sweep --drained --check-database")
+    ]
+    replace(str(database))
+    site.swept(drained=0)
+    assert [each[:2] for each in site.findings("head") if each[0] != "unknown"] == [
+        ("warn", "state.database")
+    ]
+
+
+def test_a_sweep_dated_in_the_future_does_not_hide_that_none_has_followed(site):
+    site.swept(drained=-365)
+    site.swept(drained=1)
+    assert site.findings("head")[0][:2] == ("problem", "sweep.recent")
 
 
 def test_the_entrys_limit_is_read_from_the_defaults_file(site):

@@ -6,11 +6,13 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient
+from gate.admin.doctor import power
+from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient, SlurmConfig
 from gate.scheduler.commands import USUAL_PLACES
 from gate.scheduler.jobs import fold
 
 _OLDEST_RELEASE = "22.05"
+_RUNS_EVERY_PROLOG = "23.02"
 
 
 def reach(patient: Patient) -> Iterator[Advice]:
@@ -31,20 +33,63 @@ def reach(patient: Patient) -> Iterator[Advice]:
         yield Advice(UNKNOWN, "slurm.reach", what, "run gate doctor where scontrol show config works")
 
 
+def _release(slurm: SlurmConfig) -> Iterator[Advice]:
+    version = slurm.text("SLURM_VERSION")
+    if slurm.release < _OLDEST_RELEASE:
+        what = f"Slurm {version} cannot hold a batch script until all prologs have ended"
+        yield Advice(PROBLEM, "slurm.release", what, f"upgrade to Slurm {_OLDEST_RELEASE} or later")
+    elif slurm.release < _RUNS_EVERY_PROLOG:
+        what = (
+            f"Slurm {version} can skip the prologs of a requeued job on a node of its first run, "
+            "and the job then starts there unchecked (Slurm bug 15656)"
+        )
+        yield Advice(WARN, "slurm.skipped_prologs", what, f"upgrade to Slurm {_RUNS_EVERY_PROLOG} or later")
+
+
+def _prolog_flags(slurm: SlurmConfig) -> Iterator[Advice]:
+    present = slurm.words("PrologFlags")
+    missing = [flag for flag in ("Alloc", "DeferBatch") if flag not in present]
+    faults = [f"lacks {' and '.join(missing)}"] if missing else []
+    if "NoHold" in present:
+        faults.append("has NoHold, which switches DeferBatch off")
+    if faults:
+        what = f"PrologFlags {' and '.join(faults)}, so a job can start beside a bad node"
+        wanted = [flag for flag in present + missing if flag != "NoHold"]
+        yield Advice(PROBLEM, "slurm.prolog_flags", what, f"in slurm.conf: PrologFlags={','.join(wanted)}")
+
+
+def _locked_memory(slurm: SlurmConfig) -> Iterator[Advice]:
+    """Slurm takes either a list of the limits that a job inherits, or a list of those that it does not."""
+
+    def limits(key: str) -> list[str]:
+        return slurm.text(key).replace(",", " ").replace("RLIMIT_", "").split()
+
+    if kept := limits("PropagateResourceLimitsExcept"):
+        if not {"ALL", "MEMLOCK"}.isdisjoint(kept):
+            return
+        line = f"PropagateResourceLimitsExcept={','.join([*(k for k in kept if k != 'NONE'), 'MEMLOCK'])}"
+    elif "MEMLOCK" in (passed := limits("PropagateResourceLimits")):
+        line = f"PropagateResourceLimits={','.join(each for each in passed if each != 'MEMLOCK') or 'NONE'}"
+    elif passed == ["ALL"]:
+        line = "PropagateResourceLimitsExcept=MEMLOCK"
+    else:
+        return
+    what = (
+        "under PropagateResourceLimits a job inherits its submitter's limit on locked memory, "
+        "and with a low one it cannot register RDMA buffers"
+    )
+    yield Advice(WARN, "slurm.memlock", what, f"in slurm.conf: {line}")
+
+
 def flags(patient: Patient) -> Iterator[Advice]:
     slurm = patient.slurm_config
     if not slurm:
         return
-    release = slurm.text("SLURM_VERSION")
-    if release[:5] < _OLDEST_RELEASE:
-        what = f"Slurm {release} cannot hold a batch script until all prologs have ended"
-        yield Advice(PROBLEM, "slurm.release", what, f"upgrade to Slurm {_OLDEST_RELEASE} or later")
-    present = slurm.words("PrologFlags")
-    if missing := [flag for flag in ("Alloc", "DeferBatch") if flag not in present]:
-        what = f"PrologFlags lacks {' and '.join(missing)}, so a job can start beside a bad node"
-        yield Advice(
-            PROBLEM, "slurm.prolog_flags", what, f"in slurm.conf: PrologFlags={','.join(present + missing)}"
-        )
+    yield from _release(slurm)
+    yield from _prolog_flags(slurm)
+    if any(profile.rails for profile in patient.config.profiles.values()):
+        yield from _locked_memory(slurm)
+    yield from power.power_settings(patient, slurm)
     present = slurm.words("SchedulerParameters")
     if "nohold_on_prolog_fail" not in map(str.lower, present):
         line = f"SchedulerParameters={','.join([*present, 'nohold_on_prolog_fail'])}"

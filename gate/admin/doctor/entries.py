@@ -37,8 +37,8 @@ class Wiring(NamedTuple):
         return "GATE_HEALTHCHECK_TIMEOUT" if self.hook == "healthcheck" else "GATE_HOOK_TIMEOUT"
 
 
-def _code(path: str, head: bytes = b"#!") -> str:
-    """A script without its comments; empty for anything else."""
+def read_code(path: str, head: bytes = b"#!") -> str:
+    """A script with its comments left blank; empty for anything else."""
     if not os.path.isfile(path):
         return ""
     try:
@@ -46,7 +46,7 @@ def _code(path: str, head: bytes = b"#!") -> str:
             content = file.read(_SCRIPT_LIMIT)
     except OSError:
         return ""
-    return re.sub(r"(?m)^\s*#.*", "", content.decode(errors="replace")) if content.startswith(head) else ""
+    return re.sub(r"(?m)^[ \t]*#.*", "", content.decode(errors="replace")) if content.startswith(head) else ""
 
 
 def _assignments(code: str) -> dict[str, str]:
@@ -54,19 +54,17 @@ def _assignments(code: str) -> dict[str, str]:
 
 
 def read_defaults(path: str) -> dict[str, str]:
-    return _assignments(_code(path, head=b""))
+    return _assignments(read_code(path, head=b""))
 
 
 def saved_on_windows(path: str) -> bool:
     """The shell takes a carriage return or a byte order mark as part of a word."""
-    return bool(re.search("[\r\ufeff]", _code(path, head=b"")))
+    return bool(re.search("[\r\ufeff]", read_code(path, head=b"")))
 
 
-def _mentioned(script: str) -> list[str]:
-    """The programs that a script names, and those in a folder such as prolog.d that it names."""
-    paths = [
-        (os.path.dirname(script) if beside else "") + path for beside, path in _PATH.findall(_code(script))
-    ]
+def programs_in(code: str, script: str) -> list[str]:
+    """The programs that this part of a script names, and those in a folder such as prolog.d that it names."""
+    paths = [(os.path.dirname(script) if beside else "") + path for beside, path in _PATH.findall(code)]
     patterns = [
         f"{path}/*" if re.search(r"(\.d|log)$", path) and os.path.isdir(path) else path for path in paths
     ]
@@ -77,11 +75,11 @@ def _route(hook: str, scripts: list[str], depth: int) -> list[str]:
     command = f"gate-{hook}"
     for script in scripts:
         if os.path.basename(os.path.realpath(script)) == command or re.search(
-            rf"\b{command}\b", _code(script)
+            rf"\b{command}\b", read_code(script)
         ):
             return [script]
     for script in scripts if depth else ():
-        if rest := _route(hook, _mentioned(script), depth - 1):
+        if rest := _route(hook, programs_in(read_code(script), script), depth - 1):
             return [script, *rest]
     return []
 
@@ -91,7 +89,7 @@ def trace(hook: str, patterns: list[str], folder: str, defaults: Mapping[str, st
     patterns = [os.path.join(folder, pattern) for pattern in patterns]
     scripts = [path for pattern in patterns for path in sorted(glob.glob(pattern))]
     route = _route(hook, scripts, _DEPTH)
-    code = "\n".join(map(_code, route))
+    code = "\n".join(map(read_code, route))
     fallbacks = dict(re.findall(r"\$\{(GATE_\w+):-([^}]*)\}", code))
     given = {
         name: value

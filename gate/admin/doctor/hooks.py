@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from glob import glob, has_magic
 from importlib.util import find_spec
 
+from gate.admin.doctor import scripts, traces
 from gate.admin.doctor.entries import Wiring, saved_on_windows
 from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient
 from gate.admin.shipped import SHIPPED, commands_folder
@@ -92,8 +93,10 @@ def wiring(patient: Patient) -> Iterator[Advice]:
             yield from _drains_at_every_job(wired)
         if wired.route:
             yield from _entry(patient, wired)
+            yield from scripts.dead_ends(wired)
         else:
             yield _unwired(patient, wired)
+    yield from traces.recent_jobs(patient)
     slurm = patient.slurm_config
     if slurm and slurm.text("HealthCheckProgram") and not slurm.number("HealthCheckInterval"):
         what = "the health check runs only when slurmd starts"

@@ -13,6 +13,7 @@ from gate.model.settings import Settings
 _NO_LIMIT = 65534
 _HEALTH_CHECK_LIMIT = 60  # fixed until HealthCheckTimeout came
 _MARGIN = 5  # an entry kills a hook 3 s after it has asked it to end
+_SITE_PAUSE = 3  # before a site check that has failed runs again
 _USUAL_LIMITS = {"GATE_HOOK_TIMEOUT": "120", "GATE_HEALTHCHECK_TIMEOUT": "55"}
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -20,6 +21,9 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 def _needed(settings: Settings, hook: str) -> int:
     """A fault takes two readings and then the drain."""
     site = max((check["deadline"] for check in settings.site_checks if hook in check["hooks"]), default=0)
+    # The health check leaves a slow second reading to its next run.
+    if site and hook != "healthcheck":
+        site = 2 * site + _SITE_PAUSE
     return math.ceil(2 * settings.deadline + float(site) + settings.slurm_timeout)
 
 

@@ -39,6 +39,11 @@ class SlurmConfig:
             if value not in ("", "(null)"):
                 self._values.setdefault(key, []).append(value)
 
+    @property
+    def release(self) -> str:
+        """As in 24.11, which sorts as text."""
+        return self.text("SLURM_VERSION")[:5]
+
     def every(self, key: str) -> list[str]:
         return self._values.get(key, [])
 
@@ -96,11 +101,16 @@ class Patient:
         return read_processes(Source(self.setup.root))
 
     @cached_property
+    def slurm_conf_path(self) -> str:
+        """This host's slurm.conf, or the copy that a configless slurmd has fetched."""
+        named = os.environ.get("SLURM_CONF") or (self.slurm_config and self.slurm_config.text("SLURM_CONF"))
+        return named if named and os.path.exists(named) else f"{_CONFIGLESS_CACHE}/slurm.conf"
+
+    @cached_property
     def wirings(self) -> list[Wiring]:
         if not self.slurm_config:
             return []
-        named = os.environ.get("SLURM_CONF") or self.slurm_config.text("SLURM_CONF")
-        folder = os.path.dirname(named) if os.path.exists(named) else _CONFIGLESS_CACHE
+        folder = os.path.dirname(self.slurm_conf_path)
         return [
             trace(hook, self.slurm_config.every(key), folder, self.defaults)
             for hook, key in HOOK_KEYS.items()

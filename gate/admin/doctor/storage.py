@@ -4,18 +4,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from gate.admin.doctor.patient import PROBLEM, WARN, Advice, Patient
 from gate.config.setup import DISKLESS_STATE_DIR, on_network_file_system
+from gate.model.errors import GateError
+from gate.store.damage import REMEDY
+from gate.store.replacement import find_damage, set_aside_files
 
 
-def _has_room(folder: str) -> bool:
+def has_room(folder: str) -> bool:
     existing = next(path for path in (Path(folder), *Path(folder).parents) if os.path.exists(path))
     status = os.statvfs(existing)
     return (
         existing.is_dir() and not status.f_flag & os.ST_RDONLY and bool(status.f_bfree or not status.f_blocks)
     )
+
+
+def _damage(database: str) -> Iterator[Advice]:
+    with suppress(GateError):  # the look at the last sweeps names any other failure
+        if damage := find_damage(database):
+            yield Advice(PROBLEM, "state.database", damage.fact, REMEDY)
+    for path in set_aside_files(database):
+        what = f"a sweep has set a damaged database aside as {path}, and reports lack its measurements"
+        yield Advice(WARN, "state.database", what, f"check the disk; then move or delete {path}")
 
 
 def state(patient: Patient) -> Iterator[Advice]:
@@ -31,12 +44,13 @@ def state(patient: Patient) -> Iterator[Advice]:
             )
             what = f"{folder} is on a network file system: {harm}"
             yield Advice(WARN if own else PROBLEM, "state.network", what, fix)
-        elif not _has_room(folder):
+        elif not has_room(folder):
             what = f"{folder} cannot be written, so no job's errors are counted and no fault is remembered"
             yield Advice(PROBLEM, "state.writable", what, fix)
     database = patient.config.database(setup.state_dir)
     if patient.is_compute_node and not os.path.exists(database):
         return
+    yield from _damage(database)
     fix = f'in {setup.config}, under [fleet]: database = "/LOCAL_DISK/fleet.db"'
     if on_network_file_system(database):
         what = f"{database} is on a network file system, where the locks of SQLite and the sweep may not hold"

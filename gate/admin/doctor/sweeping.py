@@ -11,6 +11,7 @@ from gate.model.errors import GateError
 from gate.model.health import UNLIMITED
 from gate.model.text import iso_time
 from gate.node.programs import SYSTEM_PATH, run
+from gate.store.damage import REMEDY, DamagedDatabase
 from gate.store.fleet import open_database
 from gate.sweep.probes.host import Outcome
 from gate.sweep.probes.station import survey
@@ -97,8 +98,12 @@ def last_sweeps(patient: Patient) -> Iterator[Advice]:
     if os.path.exists(path):
         try:
             with open_database(path) as database:
-                query = "SELECT kind, max(ended) FROM sweeps WHERE ended IS NOT NULL GROUP BY kind"
-                ends = dict(database.execute(query).fetchall())
+                # One that a wrong clock has dated in the future would hide that none has followed.
+                query = "SELECT kind, max(ended) FROM sweeps WHERE ended < ? GROUP BY kind"
+                ends = dict(database.execute(query, (time.time() + 3600,)).fetchall())
+        except DamagedDatabase as damage:
+            yield Advice(PROBLEM, "state.database", damage.fact, REMEDY)
+            return
         except GateError as error:
             yield Advice(UNKNOWN, "sweep.recent", str(error), "run gate doctor as root")
             return

@@ -1,0 +1,118 @@
+"""What Slurm's power saving and reboots do to a node that the gate has drained."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from gate.admin.doctor.activity import node_start
+from gate.admin.doctor.patient import UNKNOWN, WARN, Advice, Patient, SlurmConfig
+from gate.config.values import parse_nodes
+from gate.model.errors import GateError
+from gate.scheduler.commands import SlurmError
+from gate.scheduler.jobs import fold
+
+_HAS_EXCLUDED_STATES, _LAST_TO_LIFT_A_DRAIN = "23.02", "23.02"
+# Slurm does not know how long the firmware takes. A server with GPUs seldom boots in less than the first.
+_SHORTEST_BOOT, _LONGEST_BOOT = 300, 1800
+_IDLE_ON_SUSPEND = "idle_on_node_suspend"
+
+Partitions = dict[str, dict[str, str]]  # each one's settings
+
+
+def _partitions(patient: Patient) -> Partitions:
+    listing = patient.slurm.commands.call("scontrol", "-a", "-o", "show", "partition")
+    rows = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in listing.splitlines())
+    return {row["PartitionName"]: row for row in rows if "PartitionName" in row}
+
+
+def _seconds(text: str) -> float:
+    found = re.match(r"\d+", text)
+    return int(found[0]) if found else math.inf
+
+
+def _for_node(key: str, names: tuple[str, ...], partitions: Partitions, slurm: SlurmConfig) -> float:
+    """The highest time that one of a node's partitions sets, else the cluster's."""
+    given = (partitions.get(name, {}).get(key, "GLOBAL") for name in names)
+    return max((_seconds(each) for each in given if each != "GLOBAL"), default=_seconds(slurm.text(key)))
+
+
+def _excluded_nodes(slurm: SlurmConfig) -> set[str]:
+    """A list with a count, as in n[1-8]:2, keeps no certain node on."""
+    with suppress(GateError):
+        return set(parse_nodes(slurm.text("SuspendExcNodes")))
+    return set()
+
+
+def _suspendable(patient: Patient, slurm: SlurmConfig, partitions: Partitions) -> list[str]:
+    """The nodes of the profiles that power saving may switch off."""
+    nodes, parts = _excluded_nodes(slurm), set(slurm.words("SuspendExcParts"))
+    return [
+        node
+        for node, state in patient.fleet.nodes.items()
+        if patient.config.profile_for(node)
+        and node not in nodes
+        and parts.isdisjoint(state.partitions)
+        and _for_node("SuspendTime", state.partitions, partitions, slurm) < math.inf
+    ]
+
+
+def _suspension(patient: Patient, slurm: SlurmConfig, nodes: list[str]) -> Iterator[Advice]:
+    states = slurm.words("SuspendExcStates")
+    if not nodes or "DRAIN" in map(str.upper, states):
+        return
+    what = f"power saving switches off drained nodes of {fold(nodes)}, and the sweep cannot test them"
+    line = f"SuspendExcStates={','.join([*states, 'DRAIN'])}"
+    fix = f"in slurm.conf: {line}"
+    if slurm.release < _HAS_EXCLUDED_STATES:
+        kept_on = ",".join([fold(nodes), *slurm.every("SuspendExcNodes")])
+        fix = f"in slurm.conf: SuspendExcNodes={kept_on}; or from Slurm {_HAS_EXCLUDED_STATES} on: {line}"
+    yield Advice(patient.if_enforcing, "slurm.power_saving", what, fix)
+    if _IDLE_ON_SUSPEND in slurm.text("SlurmctldParameters").lower():
+        what = f"under {_IDLE_ON_SUSPEND} that also lifts their drain, so they return unrepaired"
+        fix = f"in slurm.conf: take {_IDLE_ON_SUSPEND} out of SlurmctldParameters"
+        yield Advice(patient.if_enforcing, "slurm.power_saving", f"power saving is on, and {what}", fix)
+
+
+def _last_boot(patient: Patient) -> float:
+    """The seconds from this node's kernel to its slurmd, or 0. After longer, slurmd has been restarted."""
+    with suppress(SlurmError):
+        if patient.is_compute_node and (start := node_start(patient.slurm.commands, patient.setup.node)):
+            seconds = start.slurmd - start.boot
+            return seconds if seconds < _LONGEST_BOOT else 0
+    return 0
+
+
+def _boot_limit(patient: Patient, slurm: SlurmConfig, limit: float, place: str) -> Iterator[Advice]:
+    if limit >= _LONGEST_BOOT:
+        return
+    last = _last_boot(patient)
+    if limit >= max(last, _SHORTEST_BOOT):
+        return
+    length = f"this node took {last:.0f} s from its kernel to slurmd"
+    if last <= limit:
+        length = f"a server's boot takes {_SHORTEST_BOOT} s or more"
+    lifts = ", and after a reboot lifts its drain" * (slurm.release <= _LAST_TO_LIFT_A_DRAIN)
+    what = f"ResumeTimeout is {limit:.0f} s and {length}: Slurm sets a late node DOWN{lifts}"
+    yield Advice(WARN, "slurm.resume_timeout", what, f"{place}: ResumeTimeout={_LONGEST_BOOT}")
+
+
+def power_settings(patient: Patient, slurm: SlurmConfig) -> Iterator[Advice]:
+    """Findings on power saving, and on the time that Slurm gives a node to boot."""
+    overall = _seconds(slurm.text("ResumeTimeout"))
+    # A reboot always has the cluster's limit, and a power-up that of the node's partitions.
+    limits = {overall} if slurm.text("RebootProgram") else set()
+    if slurm.text("SuspendProgram") and slurm.text("ResumeProgram"):
+        try:
+            partitions = _partitions(patient)
+        except SlurmError as error:
+            yield Advice(UNKNOWN, "slurm.power_saving", f"power saving is unchecked: {error}", "ask again")
+        else:
+            nodes, states = _suspendable(patient, slurm, partitions), patient.fleet.nodes
+            yield from _suspension(patient, slurm, nodes)
+            limits.update(_for_node("ResumeTimeout", states[n].partitions, partitions, slurm) for n in nodes)
+    for limit in sorted(limits):
+        place = "in slurm.conf" if limit == overall else "in slurm.conf, on the partition's line"
+        yield from _boot_limit(patient, slurm, limit, place)

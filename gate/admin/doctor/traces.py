@@ -1,0 +1,177 @@
+"""Sets the jobs that Slurm has run on this node beside what the hooks have left in its state folder."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from gate.admin.doctor.activity import NodeJob, jobs_on, node_start
+from gate.admin.doctor.entries import Wiring, read_code
+from gate.admin.doctor.patient import PROBLEM, UNKNOWN, Advice, Patient
+from gate.admin.doctor.storage import has_room
+from gate.config.cache import last_good_settings
+from gate.config.setup import DEFAULT_CONFIG, Setup
+from gate.inspection import inspect
+from gate.node.reader import Request
+from gate.scheduler.commands import SlurmError
+from gate.store.journal import Journal
+from gate.store.snapshots import Snapshots
+
+# A job that was cancelled or has failed may never have reached our hooks.
+_ENDED = ("COMPLETED", "TIMEOUT")
+# One hook that ran out of time is no fault of the wiring.
+_LATEST_JOBS = 3
+# Before 23.11, nothing tells when slurmd has read a changed slurm.conf.
+_RECONFIGURE_SECONDS = 600
+
+
+class _Traces:
+    """What the hooks have left in a node's state folder."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.any_hook = last_good_settings(setup) is not None
+        self.snapshots: dict[str, float] = {}  # by job: when it was taken
+        with suppress(OSError):
+            for entry in os.scandir(Snapshots(setup.state_dir).folder):
+                if (job := entry.name.partition(".")[0]) and not entry.name.endswith(".shared"):
+                    with suppress(OSError):  # its epilog has just taken it
+                        self.snapshots[job] = entry.stat().st_mtime
+        self.jobs = {"prolog": set(self.snapshots), "epilog": set[str]()}  # for which each hook has run
+        self.refused: set[tuple[str, int]] = set()  # job and restart count
+        self.last_epilog = 0.0
+        for record in Journal(setup.state_dir).records():
+            job, hook = str(record.get("job")), record["hook"]
+            self.jobs.get(hook, set()).add(job)
+            if hook == "epilog":
+                self.last_epilog = max(self.last_epilog, record["time"])
+                if (record.get("window") or {}).get("missing") != "no snapshot":
+                    self.jobs["prolog"].add(job)
+            failed = any(finding["severity"] == "fail" for finding in record["findings"])
+            if hook == "prolog" and failed and record.get("action") == "drained":
+                self.refused.add((job, record.get("restart") or 0))
+
+
+class _Comparison(NamedTuple):
+    """One hook's jobs and traces at one moment."""
+
+    hook: str
+    since: float  # from when on the hook should have run
+    jobs: list[NodeJob]
+    traces: _Traces
+
+    def unseen(self) -> set[str]:
+        """The latest jobs that are past the hook, if it has left a trace of none."""
+        states = (*_ENDED, "RUNNING") if self.hook == "prolog" else _ENDED
+        # Slurm 22.05 itself skips the prologs of some requeued jobs.
+        due = [
+            job.id
+            for job in self.jobs
+            if job.state in states and job.start > self.since and not job.is_sweep and not job.restart
+        ]
+        latest = set(due[-_LATEST_JOBS:])
+        return latest if latest.isdisjoint(self.traces.jobs[self.hook]) else set()
+
+    def abandoned(self) -> set[str]:
+        """Jobs that Slurm has forgotten, whose snapshot no epilog has fetched. Only root sees every job."""
+        if self.hook != "epilog" or os.geteuid():
+            return set()
+        since, known = max(self.since, self.traces.last_epilog), {job.id for job in self.jobs}
+        return {job for job, taken in self.traces.snapshots.items() if taken > since and job not in known}
+
+    def let_through(self) -> set[str]:
+        """Jobs that the prolog has refused, and that ran. A first node may end a short script in any case."""
+        return {
+            job.id
+            for job in self.jobs
+            if self.hook == "prolog"
+            and job.start > self.since
+            and (job.id, job.restart) in self.traces.refused
+            and (job.state == "RUNNING" or (job.state == "COMPLETED" and job.alone))
+        }
+
+
+def _hooks_setup(patient: Patient, wired: Wiring) -> Setup | None:
+    """Where the hook keeps its state. None where its traces cannot be judged; other findings say why."""
+    setup = patient.setup
+    config, state_dir = (
+        wired.variables.get(name, usual).replace("%n", setup.node)
+        for name, usual in (("GATE_CONFIG", DEFAULT_CONFIG), ("GATE_STATE_DIR", setup.state_dir))
+    )
+    code = "\n".join([*map(read_code, wired.route), read_code(patient.defaults_path, head=b"")])
+    judged = (
+        os.path.realpath(config) == os.path.realpath(setup.config)
+        and not re.search(r"GATE_STATE_DIR=\S*[$`]", code)  # a folder that only the shell can work out
+        and has_room(state_dir)
+        and (os.access(state_dir, os.R_OK | os.X_OK) or not os.path.exists(state_dir))
+    )
+    return setup._replace(state_dir=state_dir) if judged else None
+
+
+def _changed(path: str | None) -> float:
+    with suppress(OSError):
+        if path:
+            return max(os.stat(path).st_ctime, os.lstat(path).st_ctime)
+    return 0
+
+
+def _in_place_since(patient: Patient, wired: Wiring, slurmd_start: float) -> float:
+    """A job from before an installation, a repair of the wiring or a reboot says nothing."""
+    files = (*wired.route, wired.command, patient.setup.config, patient.defaults_path)
+    since, edited = max(slurmd_start, *map(_changed, files)), _changed(patient.slurm_conf_path)
+    # Slurm's times are cut to seconds.
+    return max(since, edited + _RECONFIGURE_SECONDS) if edited > slurmd_start + 1 else since
+
+
+def _leaves_traces(patient: Patient, hook: str, traces: _Traces) -> bool:
+    """Whether the hook would have left a trace of a job here. Without devices, it only caches its settings."""
+    settings = patient.settings
+    if settings.profile and not settings.profile.devices:
+        return not traces.any_hook and any(hook in check["hooks"] for check in settings.site_checks)
+    if not traces.any_hook:
+        return True
+    inspection = inspect(patient.setup.root, settings, Request(None, counters=True))
+    return bool(inspection.facts.counters if hook == "prolog" else inspection.profile.devices)
+
+
+def _named(jobs: set[str]) -> str:
+    latest = sorted(jobs, key=lambda job: (len(job), job))[-_LATEST_JOBS:]
+    return f"job{'s' * (len(latest) > 1)} {', '.join(latest)}"
+
+
+def _of_hook(patient: Patient, wired: Wiring, setup: Setup, since: float) -> Iterator[Advice]:
+    def compare() -> _Comparison:
+        return _Comparison(wired.hook, since, jobs_on(patient.slurm.commands, setup.node), _Traces(setup))
+
+    first = compare()
+    if not (first.unseen() or first.abandoned() or first.let_through()):
+        return
+    # A job may have started or ended between Slurm's answer and the look at the folder.
+    second, script = compare(), wired.route[0]
+    missed = (first.unseen() & second.unseen()) or (first.abandoned() & second.abandoned())
+    if missed and _leaves_traces(patient, wired.hook, second.traces):
+        what = f"{_named(missed)} ran here, and gate-{wired.hook} has left no trace in {setup.state_dir}"
+        fix = f"see that {script} reaches the gate for every job, and read journalctl -t slurm-gate"
+        yield Advice(PROBLEM, "hooks.ran", what, fix)
+    if jobs := first.let_through() & second.let_through():
+        what = f"{_named(jobs)} ran here after gate-prolog's refusal"
+        yield Advice(PROBLEM, "hooks.refusal", what, f"see that {script} fails when the gate's entry does")
+
+
+def recent_jobs(patient: Patient) -> Iterator[Advice]:
+    """Findings on a prolog or epilog that slurm.conf leads to, but that has not done its work."""
+    slurm = patient.slurm_config
+    if not (slurm and patient.is_compute_node) or patient.config_error:
+        return
+    # Without these flags, Slurm does not run the prolog everywhere, or does not say when it has ended.
+    flags = slurm.words("PrologFlags")
+    hooks = ("prolog", "epilog") if "Alloc" in flags and "NoHold" not in flags else ("epilog",)
+    try:
+        start = node_start(patient.slurm.commands, patient.setup.node)
+        for wired in patient.wirings:
+            if start and wired.hook in hooks and wired.route and (setup := _hooks_setup(patient, wired)):
+                yield from _of_hook(patient, wired, setup, _in_place_since(patient, wired, start.slurmd))
+    except SlurmError as error:
+        yield Advice(UNKNOWN, "hooks.ran", f"whether the hooks have run is unchecked: {error}", "ask again")
