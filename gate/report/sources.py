@@ -18,7 +18,7 @@ from gate.report.page import Document
 from gate.scheduler import survey
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
-from gate.store.fleet import open_database
+from gate.store.fleet import failure, open_database
 
 T = TypeVar("T")
 
@@ -75,7 +75,8 @@ class Sources:
         try:
             return question(self.database) if self.database else None
         except sqlite3.Error as error:
-            self.database, self._no_database = None, f"journals and sweeps: {self.database_path}: {error}"
+            self._no_database = f"journals and sweeps: {failure(self.database_path, error)}"
+            self.database = None
             return None
 
     def rows(self, query: str, *values: object) -> list[sqlite3.Row]:

@@ -18,7 +18,7 @@ _SMALL_BYTES = 32 << 20
 _BUSY_SECONDS = 60
 _ASIDE = ".damaged-"
 # What no fetch brings back, and what a node's fate or a repair depends on.
-_CARRIED_OVER = ("fences", "holds", "drains", "cables")
+_CARRIED_OVER = ("fences", "holds", "drains", "sightings", "cables")
 
 
 def find_damage(path: str, thorough: bool = False) -> DamagedDatabase | None:

@@ -253,6 +253,7 @@ def test_a_database_that_is_damaged_further_in(sample):
     sample.database.write_bytes(whole[:4096].ljust(len(whole), b"\xff"))
     document = sample.json()
     assert names(document) == ["gpu01"] and "malformed" in document["unseen"][-1]
+    assert "--check-database" in document["unseen"][-1]
 
 
 def test_without_slurm_there_is_no_list_but_still_a_history(sample):

@@ -152,6 +152,7 @@ def _drained_row(group: list[Document], events: dict[int, Document]) -> list[Cel
         notes += _next(group, events)
     else:
         fault = Words(f"not the gate's: {first['reason'] or 'no reason'}")
+    notes += [Words(text, "warn") for text in _distinct(group, lambda entry: entry["replaced"])[:1]]
     repeats = max(entry["repeats"] or 0 for entry in group)
     sweep = "mixed" if len(results) > 1 else "".join(results) or None
     return [

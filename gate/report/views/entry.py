@@ -10,6 +10,7 @@ from gate.model.reason import Reason, decode, without_additions
 from gate.policy.ownership import failed_hook, our_reason, reason_replaced
 from gate.report.page import Document
 from gate.report.sources import Sources
+from gate.report.views.recovery import horizon
 
 FAULT_KEYS = ("check", "device", "name", "hop", "rail", "observed", "expected")
 _BUSY = ("allocated", "mixed")
@@ -51,8 +52,8 @@ def _drain(sources: Sources, state: NodeState) -> tuple[Reason | None, float | N
 def _repeats(sources: Sources, node: str, reason: Reason | None) -> int | None:
     if not sources.database:
         return None
-    query = "SELECT id FROM drains WHERE node = ? AND since > ?"
-    ids = {row["id"] for row in sources.rows(query, node, sources.recent)}
+    query = "SELECT id FROM drains WHERE node = ? AND since BETWEEN ? AND ?"
+    ids = {row["id"] for row in sources.rows(query, node, sources.recent, horizon(sources))}
     return len(ids | {reason.fields.get("id", "")} if reason else ids)
 
 
@@ -84,7 +85,7 @@ def _slurms_doing(sources: Sources, state: NodeState, ours: bool) -> str | None:
     )
     return (
         f"Slurm wrote this reason over any other, and {before}."
-        f" Test the node with gate-sweep --nodes {state.name}, and resume it by hand"
+        " Test it with gate-sweep --nodes, and resume it by hand"
     )
 
 

@@ -52,7 +52,7 @@ def _identity(finding: Finding) -> tuple[str | None, ...]:
 
 def _findings(sources: Sources, entry: Document, status: Document, watched: list[Document]) -> list[Document]:
     sightings = list(_sightings(sources, entry, status))
-    for fault in (fault for fault in watched if fault["check"]):
+    for fault in (fault for fault in watched if fault["check"] and not fault["gone"]):
         finding = Finding(**{key: fault[key] for key in FAULT_KEYS})
         finding = finding._replace(severity="warn" if "by" in fault else "fail", suspect="by" in fault)
         sightings.append((finding, {key: fault.get(key) for key in ("by", "job", "since", "age")}))
