@@ -35,6 +35,7 @@ class SweepSettings(NamedTuple):
     latency_p99_us: float = 30
     remedies: dict[str, list[str]] = {}  # noqa: RUF012
     remedy_time: float = 5 * 60
+    partition: str | None = None
 
 
 _OPTION = values.matching(r"-[^\0]+", 'one option in one word, such as "--qos=high"')
@@ -49,6 +50,7 @@ SWEEP = table(
         "back_off": seconds(),
         "hold_drains": number(2, whole=True),
         "hold_days": number(),
+        "partition": values.matching(r"[^\s,\0]+(,[^\s,\0]+)*", 'a partition, or several as in "a,b"'),
         "job_options": [_OPTION],
         "python": absolute_path,
         "mpi": values.name,

@@ -7,16 +7,22 @@ import os
 import re
 import shlex
 import subprocess
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 from gate.model.job import FENCE_PREFIX
+from gate.node.programs import run
 from gate.scheduler.commands import Commands, SlurmError, environment
 
 # The limit on locked memory must be slurmd's, not that of the sweep's host, and a tool may use any CPU.
-_EVERY_STEP = ("--quiet", "--chdir=/", "--export=ALL", "--propagate=NONE", "--cpu-bind=none", "--mem=0")
+_EVERY_STEP = ("--quiet", "--chdir=/", "--export=ALL", "--propagate=NONE", "--cpu-bind=none")
+# By this, and by its owner, a hook knows the sweep's job.
+_COMMENT = "gate-sweep"
+# A job cannot ask for these beside the GPUs that they are parts of.
+_GPU_SHARES = ("mps", "shard")
 
 
 class SweepJob(NamedTuple):
@@ -29,20 +35,76 @@ class SweepJob(NamedTuple):
 class Machine(NamedTuple):
     address: str  # where slurmctld reaches it
     gpus: int  # as Slurm counts them
+    others: Mapping[str, int] = {}  # its other generic resources, such as NICs
+    cpus: int = 0
+    memory: int = 0  # megabytes
+
+    @property
+    def devices(self) -> dict[str, int]:
+        return {"gpu": self.gpus, **self.others}
 
 
 class Placement(NamedTuple):
-    """Where a job may run: on all of nodes, or else on any one that is not excluded."""
+    """Where a job may run: on all of nodes, or else on size nodes that are not excluded."""
 
     partitions: Sequence[str]
     nodes: Sequence[str] = ()
     excluded: Sequence[str] = ()
     reservation: str | None = None
     gpus: int = 0  # on each node
+    others: Mapping[str, int] = {}  # likewise
+    memory: str = "--mem=0"
+    account: str = ""
+    qos: str = ""
+    size: int = 1
+    segment: int = 0
+
+
+class Rehearsal(NamedTuple):
+    """What srun --test-only says."""
+
+    accepted: bool
+    preempts: bool
+    words: str
+
+
+class Fate(NamedTuple):
+    """Where a job stands, or how it ended."""
+
+    id: str
+    reason: str  # one of Slurm's codes, such as PartitionDown
+    asked_for: str  # nodes
+    started: bool
+    preempted: bool
 
 
 def fold(nodes: Iterable[str]) -> str:
     return str(NodeSet.fromlist(list(nodes), resolver=RESOLVER_NOGROUP))
+
+
+def hostlist(nodes: Iterable[str]) -> str:
+    """As fold, for Slurm's ears: before 23.11 it takes brackets only at the end of a name."""
+    numbers: dict[str, list[str]] = {}
+    plain = []
+    for node in sorted(set(nodes), key=lambda name: (len(name), name)):
+        if (prefix := node.rstrip("0123456789")) in (node, ""):
+            plain.append(node)
+        else:
+            numbers.setdefault(prefix, []).append(node[len(prefix) :])
+    folded = [
+        f"{prefix}[{_ranges(ends)}]" if ends[1:] else prefix + ends[0] for prefix, ends in numbers.items()
+    ]
+    return ",".join(sorted(plain + folded))
+
+
+def _ranges(numbers: Sequence[str]) -> str:
+    runs: list[list[str]] = []
+    for number in numbers:
+        if runs and number == str(int(runs[-1][1]) + 1).zfill(len(runs[-1][0])):
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
 
 
 def unfold(nodes: str) -> list[str]:
@@ -54,21 +116,41 @@ def _minutes(seconds: float) -> int:
 
 
 def machines(commands: Commands) -> dict[str, Machine]:
-    listing = commands.call("sinfo", "-h", "-a", "-N", "-O", "nodelist:|,nodeaddr:|,gres:")
-    rows = (line.strip().split("|", 2) for line in listing.splitlines())
-    return {row[0]: Machine(row[1] or row[0], gpu_count(row[2])) for row in rows if len(row) == 3}
+    listing = commands.call("sinfo", "-h", "-a", "-N", "-O", "nodelist:|,nodeaddr:|,cpus:|,memory:|,gres:")
+    rows = (line.strip().split("|", 4) for line in listing.splitlines())
+    return {
+        name: Machine(address or name, gpu_count(gres), other_devices(gres), _count(cpus), _count(memory))
+        for name, address, cpus, memory, gres in (row for row in rows if len(row) == 5)
+    }
+
+
+def _count(text: str) -> int:
+    return int(text) if text.isdecimal() else 0
+
+
+def _gres_counts(gres: str) -> Counter[str]:
+    """Without amounts such as 4G, which are no devices."""
+    counts: Counter[str] = Counter()
+    for word in re.sub(r"\(.*?\)", "", gres).split(","):
+        counts[word.partition(":")[0]] += _count(word.rpartition(":")[2])
+    return counts
 
 
 def gpu_count(gres: str) -> int:
     """From a text such as gpu:h100:8(S:0,1),nic:4."""
-    return sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^,()]*:)?([0-9]+)(?=[(,]|$)", gres)))
+    return _gres_counts(gres)["gpu"]
+
+
+def other_devices(gres: str) -> dict[str, int]:
+    """A site may give its NICs any name, so this is all but the GPUs."""
+    return {name: n for name, n in _gres_counts(gres).items() if n and name not in ("gpu", *_GPU_SHARES)}
 
 
 def reserve(commands: Commands, name: str, nodes: Sequence[str], seconds: float | None = None) -> None:
     """Keeps all jobs but root's off the nodes. One with an end also goes once it has had no job for a minute."""
     flags = "flags=maint,ignore_jobs" + (",purge_comp=1:00" if seconds else "")
     when = ("starttime=now", f"duration={_minutes(seconds) if seconds else 'infinite'}")
-    who = (f"reservationname={name}", f"nodes={fold(nodes)}", "users=root")
+    who = (f"reservationname={name}", f"nodes={hostlist(nodes)}", "users=root")
     commands.call("scontrol", "create", "reservation", *who, *when, flags)
 
 
@@ -87,31 +169,63 @@ def cancel(commands: Commands, jobs: Sequence[str]) -> None:
     commands.call("scancel", "--quiet", *jobs)
 
 
+def fates(commands: Commands, name: str) -> list[Fate]:
+    """Root's jobs of this name that the controller still remembers, the oldest first."""
+    layout = "jobid:|,reqnodes:|,nodelist:|,preempttime:|,reason:"
+    listing = commands.call("squeue", "-h", "-a", "-t", "all", "--user=root", f"--name={name}", "-O", layout)
+    rows = (line.strip().split("|", 4) for line in listing.splitlines())
+    found = [
+        Fate(id, reason, asked_for, bool(nodes), _count(preempted) > 0)
+        for id, asked_for, nodes, preempted, reason in (row for row in rows if len(row) == 5)
+    ]
+    return sorted(found, key=lambda fate: _count(fate.id))
+
+
+def request_options(where: Placement, seconds: float) -> list[str]:
+    """What a job with whole nodes asks of the scheduler."""
+    count = len(where.nodes) or where.size
+    options = [f"--nodes={count}", f"--ntasks={count}", "--exclusive", where.memory]
+    options += [f"--partition={','.join(where.partitions)}", f"--time={_minutes(seconds)}"]
+    # An exclusive job has all devices anyway, but its steps get only those that it has asked for.
+    devices = {"gpu": where.gpus, **where.others}
+    optional = {
+        "nodelist": hostlist(where.nodes),
+        "exclude": hostlist(where.excluded),
+        "reservation": where.reservation,
+        "gres": ",".join(f"{name}:{count}" for name, count in devices.items() if count),
+        "account": where.account,
+        "qos": where.qos,
+        "segment": where.segment,
+    }
+    return options + [f"--{option}={value}" for option, value in optional.items() if value]
+
+
 def job_options(name: str, where: Placement, seconds: float, at_most: float, wait: float) -> list[str]:
     """A new job with whole nodes. Its own task gets one CPU of each, and later steps all of them.
 
     It leaves the queue by itself after wait seconds.
     """
-    count = len(where.nodes) or 1
-    options = [f"--job-name={name}", f"--nodes={count}", f"--ntasks={count}", "--exclusive", "--mpi=none"]
-    options += [f"--partition={','.join(where.partitions)}", f"--time={_minutes(at_most)}"]
+    options = [f"--job-name={name}", f"--comment={_COMMENT}", "--mpi=none", *request_options(where, at_most)]
     options.append(f"--immediate={max(math.ceil(wait), 2)}")  # 1 would mean "do not queue"
     if at_most > seconds:
         options.append(f"--time-min={_minutes(seconds)}")
-    optional = {
-        "nodelist": fold(where.nodes),
-        "exclude": fold(where.excluded),
-        "reservation": where.reservation,
-        # An exclusive job has all GPUs anyway, but its steps get only those that it has asked for.
-        "gres": where.gpus and f"gpu:{where.gpus}",
-    }
-    return options + [f"--{option}={value}" for option, value in optional.items() if value]
+    return options
+
+
+def rehearse(commands: Commands, options: Sequence[str]) -> Rehearsal:
+    """Puts a job to the controller without submitting it."""
+    argv = [commands.path("srun"), "--test-only", f"--comment={_COMMENT}", *options, "true"]
+    result = run(argv, commands.seconds_left(), environment())
+    if result.status is None:
+        raise SlurmError(result.errors)
+    lines = [line.strip() for line in result.errors.splitlines() if line.strip()]
+    return Rehearsal(result.status == 0, "Preempts:" in result.errors, "; ".join(lines[-3:])[:300])
 
 
 def step_options(job: str, nodes: Sequence[str], mpi: str | None = "none") -> list[str]:
     """One task on each node, ranked in this order, beside the job's other steps."""
     options = [f"--jobid={job}", "--overlap", f"--ntasks={len(nodes)}", f"--nodelist={','.join(nodes)}"]
-    options.append("--distribution=arbitrary" if len(nodes) > 1 else "--nodes=1")
+    options += ["--distribution=arbitrary" if len(nodes) > 1 else "--nodes=1", "--mem=0"]  # all of the job's
     return [*options, *([f"--mpi={mpi}"] if mpi else [])]
 
 

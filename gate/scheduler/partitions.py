@@ -1,0 +1,124 @@
+"""The controller's settings and partitions, as far as they decide what a job may ask for."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gate.scheduler.commands import Commands
+
+
+class MemoryLimit(NamedTuple):
+    megabytes: int
+    per_cpu: bool
+
+
+class Controller(NamedTuple):
+    release: str = ""
+    cluster: str = ""
+    preemption: str = ""  # partition_prio or qos; empty if it is off
+    gang: bool = False
+    has_database: bool = False
+    enforced: tuple[str, ...] = ()  # the words of AccountingStorageEnforce
+    memory: MemoryLimit | None = None
+    blocks: bool = False  # topology/block
+    preempts_within_qos: bool = False
+
+
+class Partition(NamedTuple):
+    """An empty list of what is allowed means all."""
+
+    name: str
+    state: str = "UP"
+    tier: int = 1
+    preemptable: bool = False
+    forces_sharing: bool = False
+    bars_root: bool = False
+    needs_reservation: bool = False
+    min_nodes: int = 0
+    max_nodes: float = math.inf
+    max_time: float = math.inf  # seconds
+    memory: MemoryLimit | None = None
+    alloc_nodes: str = ""
+    qos: str = ""
+    allow_accounts: tuple[str, ...] = ()
+    deny_accounts: tuple[str, ...] = ()
+    allow_qos: tuple[str, ...] = ()
+    deny_qos: tuple[str, ...] = ()
+
+
+def duration(text: str) -> float:
+    """Seconds, from a limit such as 1-12:00:00. Any other text means no limit."""
+    found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", text)
+    if not found:
+        return math.inf
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _memory(fields: Mapping[str, str]) -> MemoryLimit | None:
+    for key in ("MaxMemPerCPU", "MaxMemPerNode"):
+        if (value := fields.get(key, "")).isdecimal() and int(value):
+            return MemoryLimit(int(value), key == "MaxMemPerCPU")
+    return None
+
+
+def parse_controller(listing: str) -> Controller:
+    fields = dict(re.findall(r"^(\w+) *= *(.*?) *$", listing, re.MULTILINE))
+    kind, mode = fields.get("PreemptType", "").rpartition("/")[2], fields.get("PreemptMode", "").upper()
+    return Controller(
+        release=fields.get("SLURM_VERSION", ""),
+        cluster=fields.get("ClusterName", ""),
+        preemption="" if kind in ("none", "(null)") else kind,
+        gang="GANG" in mode,
+        has_database=fields.get("AccountingStorageType", "").endswith("slurmdbd"),
+        enforced=tuple(fields.get("AccountingStorageEnforce", "").split(",")),
+        memory=_memory(fields),
+        blocks=fields.get("TopologyPlugin", "").endswith("block"),
+        preempts_within_qos="WITHIN" in mode,
+    )
+
+
+def _partition(fields: Mapping[str, str]) -> Partition:
+    def text(key: str) -> str:
+        return "" if fields.get(key) in ("ALL", "N/A", "(null)") else fields.get(key, "")
+
+    def names(key: str) -> tuple[str, ...]:
+        return tuple(filter(None, text(key).lower().split(",")))
+
+    return Partition(
+        name=fields["PartitionName"],
+        state=text("State"),
+        tier=int(text("PriorityTier") or 1),
+        preemptable=text("PreemptMode") != "OFF",
+        forces_sharing=text("OverSubscribe").startswith("FORCE") and text("OverSubscribe") != "FORCE:1",
+        bars_root=text("DisableRootJobs") == "YES",
+        needs_reservation=text("ReqResv") == "YES",
+        min_nodes=int(text("MinNodes") or 0),
+        max_nodes=int(text("MaxNodes")) if text("MaxNodes").isdecimal() else math.inf,
+        max_time=duration(text("MaxTime")),
+        memory=_memory(fields),
+        alloc_nodes=text("AllocNodes"),
+        qos=text("QoS").lower(),
+        allow_accounts=names("AllowAccounts"),
+        deny_accounts=names("DenyAccounts"),
+        allow_qos=names("AllowQos"),
+        deny_qos=names("DenyQos"),
+    )
+
+
+def parse_partitions(listing: str) -> dict[str, Partition]:
+    lines = (line for line in listing.splitlines() if line.startswith("PartitionName="))
+    found = (_partition(dict(word.partition("=")[::2] for word in line.split())) for line in lines)
+    return {partition.name: partition for partition in found}
+
+
+def controller(commands: Commands) -> Controller:
+    return parse_controller(commands.call("scontrol", "-o", "show", "config"))
+
+
+def partitions(commands: Commands) -> dict[str, Partition]:
+    """Hidden ones too."""
+    return parse_partitions(commands.call("scontrol", "-o", "show", "partition", "--all"))
