@@ -22,7 +22,7 @@ from gate.scheduler import jobs
 from gate.scheduler.slurm import connect
 from gate.sweep.onsite import Site
 from gate.sweep.probes.records import MAX_TOOL_OUTPUT
-from gate.sweep.remote import PROTOCOL, SILENCE_SECONDS
+from gate.sweep.remote import PROTOCOL, SILENCE_SECONDS, TAKES_ERRORS
 
 _POLL_SECONDS = 0.02
 _NOT_FOUND = 127
@@ -50,8 +50,8 @@ class _Tool:
 
 
 class _Server:
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, site: Site, takes_errors: bool) -> None:
+        self.site, self.takes_errors = site, takes_errors
         self.tools: dict[int, _Tool] = {}
 
     def handle(self, id: int, op: str, arguments: list[Any]) -> None:
@@ -65,6 +65,19 @@ class _Server:
                 self.tools[arguments[0]].kill()
         elif op in ("look", "counters", "speeds", "close"):
             _answer(id, result=getattr(self.site, op)(*arguments))
+        else:
+            _answer(id, error=f"it knows no request {op!r}; its release of slurm-gate may be older")
+
+    def hear(self, line: bytes) -> None:
+        id, op = -1, "a request"
+        try:
+            id, op, arguments = json.loads(line)
+            self.handle(id, op, arguments)
+        except Exception as error:
+            # A sweep of the first release would wait in vain, but it reports an agent's last words.
+            if not self.takes_errors:
+                raise
+            _answer(id, error=f"{op} failed: {error if isinstance(error, GateError) else repr(error)}")
 
     def serve(self) -> bool:
         """Returns whether the input ended, and did not just fall silent."""
@@ -76,7 +89,7 @@ class _Server:
                     return True
                 *lines, pending = (pending + received).split(b"\n")
                 for line in filter(None, lines):
-                    self.handle(*json.loads(line))
+                    self.hear(line)
                 heard = time.monotonic()
             elif time.monotonic() - heard > SILENCE_SECONDS:
                 return False
@@ -87,7 +100,7 @@ class _Server:
 def main() -> int:
     setup, job = locate(), jobs.own_job()
     try:
-        server = _Server(Site(setup))
+        server = _Server(Site(setup), TAKES_ERRORS in sys.argv[1:])
     except GateError as error:
         print(error)
         return 2

@@ -6,7 +6,7 @@ import itertools
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -16,9 +16,11 @@ from gate.model.errors import GateError
 from gate.policy import markers
 from gate.policy.ownership import hands_off
 from gate.scheduler import jobs
-from gate.scheduler.jobs import Placement, Srun
+from gate.scheduler.jobs import Srun
 from gate.scheduler.slurm import Slurm
 from gate.sweep import plan
+from gate.sweep.admission import Admission, Ticket
+from gate.sweep.fates import Fates
 from gate.sweep.fence import Fence, delete_reservation
 from gate.sweep.history import History
 from gate.sweep.leftovers import new_name
@@ -27,7 +29,8 @@ from gate.sweep.look import Look
 from gate.sweep.probes.host import Outcome
 from gate.sweep.probes.nccl_tests import Launcher, Task
 from gate.sweep.probes.station import Station, survey
-from gate.sweep.remote import HOLDER, Agent
+from gate.sweep.remote import HOLDER, TAKES_ERRORS, Agent, AgentLost, Explain
+from gate.sweep.terms import Obstacle
 from gate.sweep.threads import Fresh, wait_until
 
 # A fenced node's job lasts through the tests with this many partners.
@@ -46,6 +49,22 @@ class Unavailable(GateError):
     """The node cannot be had now, which says nothing about its health."""
 
 
+class Refused(Unavailable):
+    """A setting of the site keeps the sweep's job out. The text names it, and how to lift it."""
+
+
+def _unavailable(cause: Obstacle | str | None) -> Unavailable | None:
+    if isinstance(cause, Obstacle):
+        return Refused(str(cause))
+    return Unavailable(cause) if cause else None
+
+
+def _granted(answer: Ticket | Obstacle) -> Ticket:
+    if isinstance(answer, Obstacle):
+        raise Refused(str(answer))
+    return answer
+
+
 class Seat:
     """A node in the sweep's hands."""
 
@@ -53,8 +72,8 @@ class Seat:
     look: Look
     station: Station
 
-    def __init__(self, node: str, fence: Fence | None = None) -> None:
-        self.node, self.fence = node, fence
+    def __init__(self, node: str, fence: Fence | None = None, may_reserve: bool = True) -> None:
+        self.node, self.fence, self.may_reserve = node, fence, may_reserve
         self.cleanup = ExitStack()
         self.job = ExitStack()  # ends its agent
 
@@ -72,14 +91,16 @@ class Bench:
         locks.take(self.name)
         self.nodes = Fresh(slurm.nodes)
         self.problems: list[str] = []  # what could not be given back
+        self.notes: list[str] = []  # what was left out
         self.stopping = threading.Event()
         self._reservations = Fresh(slurm.reservations)
         self._jobs = Fresh(partial(jobs.sweep_jobs, slurm.commands))
-        self._machines = jobs.machines(slurm.commands)
-        self._addresses = {node: machine.address for node, machine in self._machines.items()}
+        self._admission = Admission(slurm, rules, self.nodes)
+        self._fates = Fates(slurm.commands, self.name)
+        self._addresses = {node: machine.address for node, machine in self._admission.machines.items()}
         self._numbers = {node: number for number, node in enumerate(sorted(self._addresses))}
         self._agents: set[Agent] = set()
-        self._pairs = itertools.count(1)
+        self._serials = itertools.count(1)
 
     def base_port(self, node: str) -> int:
         return self.rules.base_port + self._numbers.get(node, 0) % _PORT_BLOCKS * _PORTS_A_NODE
@@ -121,42 +142,85 @@ class Bench:
         if whole_job and agent.job:
             wait_until(lambda: all(job.id != agent.job for job in self._jobs()), _EPILOG_SECONDS)
 
-    def _start(self, stack: ExitStack, options: Sequence[str], argv: Sequence[str], wait: float = 0) -> Agent:
+    def _start(
+        self, stack: ExitStack, options: Sequence[str], argv: Sequence[str], explain: Explain
+    ) -> Agent:
         if self.stopping.is_set():
             raise Unavailable("the sweep was stopped")
-        agent = Agent(Srun(self.slurm.commands, options, argv))
+        agent = Agent(Srun(self.slurm.commands, options, argv), explain)
         self._agents.add(agent)
         stack.callback(self._end, agent, argv is HOLDER)
         if self.stopping.is_set():
             agent.hang_up()
-        agent.arrive(wait + _PROLOG_SECONDS, self._addresses)
         return agent
 
-    def _start_job(self, stack: ExitStack, where: Placement, wait: float, at_most: float = 0) -> Agent:
+    def _start_job(self, stack: ExitStack, ticket: Ticket, wait: float, at_most: float = 0) -> Agent:
+        seconds, longest = self.rules.job_time, ticket.terms.longest
+        at_most = at_most or seconds
         options = jobs.job_options(
-            self.name, where, self.rules.job_time, at_most or self.rules.job_time, wait
+            self.name, ticket.where, min(seconds, longest), min(at_most, longest), wait
         )
-        return self._start(stack, [*options, *self.rules.job_options], HOLDER, wait)
+        options += self._admission.wishes.options
+        holder = self._start(
+            stack,
+            options,
+            HOLDER,
+            lambda job: _unavailable(self._fates.why_ended(job, ticket.terms, at_most)),
+        )
+        if refused := _unavailable(self._fates.watch(holder, ticket)):
+            raise refused
+        try:
+            holder.arrive(wait + _PROLOG_SECONDS, self._addresses)
+        except AgentLost as lost:
+            self._admission.forget()
+            cause = (
+                "the sweep was stopped"
+                if self.stopping.is_set()
+                else self._fates.why_absent(holder, ticket, lost)
+            )
+            raise _unavailable(cause) or lost from None
+        self._fates.note_start(holder.job)
+        return holder
 
-    def _start_agent(self, stack: ExitStack, job: str, node: str) -> Agent:
-        argv = [self.rules.python or sys.executable, "-m", _AGENT]
-        return self._start(stack, jobs.step_options(job, [node]), argv)
+    def _start_agent(self, stack: ExitStack, holder: Agent, node: str) -> Agent:
+        argv = [self.rules.python or sys.executable, "-m", _AGENT, TAKES_ERRORS]
+        agent = self._start(stack, jobs.step_options(holder.job, [node]), argv, holder.explain)
+        try:
+            agent.arrive(_PROLOG_SECONDS, self._addresses)
+        except AgentLost as lost:
+            raise holder.explain(holder.job) or lost from None
+        return agent
 
-    def _gpus(self, nodes: Iterable[str]) -> int:
-        return min((self._machines[node].gpus for node in nodes if node in self._machines), default=0)
+    def _reserve(self, stack: ExitStack, nodes: Sequence[str]) -> str:
+        """For the time of one job."""
+        name = f"{self.name}.{next(self._serials)}"
+        stack.callback(delete_reservation, self.slurm, name)
+        jobs.reserve(
+            self.slurm.commands, name, nodes, self.rules.job_time + _EPILOG_SECONDS + self.rules.start_wait
+        )
+        return name
 
-    def _occupy(self, seat: Seat) -> None:
-        rules, fence, nodes = self.rules, seat.fence, [seat.node]
-        where = Placement(self.nodes()[seat.node].partitions, nodes, gpus=self._gpus(nodes))
+    def _require_empty(self, nodes: Sequence[str]) -> None:
+        states = self.nodes()
+        if taken := [node for node in nodes if node not in states or states[node].base != "idle"]:
+            raise Unavailable(f"{jobs.fold(taken)} is no longer idle")
+
+    def _ticket(self, seat: Seat) -> Ticket:
+        return _granted(self._admission.for_nodes([seat.node], seat.may_reserve))
+
+    def _occupy(self, seat: Seat, ticket: Ticket) -> None:
+        rules, fence = self.rules, seat.fence
         if fence:
             longest = MOST_PARTNERS * (rules.job_time + rules.partner_wait)
             with fence.opened():
-                holder = self._start_job(
-                    seat.job, where._replace(reservation=fence.name), rules.start_wait, longest
-                )
+                holder = self._start_job(seat.job, ticket.inside(fence.name), rules.start_wait, longest)
         else:
-            holder = self._start_job(seat.job, where, rules.start_wait)
-        seat.agent = self._start_agent(seat.job, holder.job, seat.node)
+            if ticket.needs_reservation:
+                # Once the node is reserved and still empty, there is nobody to preempt.
+                ticket = ticket.inside(self._reserve(seat.job, [seat.node]))
+                self._require_empty([seat.node])
+            holder = self._start_job(seat.job, ticket, rules.start_wait)
+        seat.agent = self._start_agent(seat.job, holder, seat.node)
 
     def _equip(self, seat: Seat) -> Seat:
         gpus = [str(gpu.address) for gpu in seat.examine().profile.gpus]
@@ -184,24 +248,22 @@ class Bench:
         except GateError as error:
             self.problems.append(f"{seat.node}: {error}")
 
-    def take_idle(self, node: str) -> Seat:
-        with self._taking(Seat(node)) as seat:
+    def take_idle(self, node: str, may_reserve: bool = True) -> Seat:
+        with self._taking(Seat(node, may_reserve=may_reserve)) as seat:
             self._lock(seat)
             if why := self.obstacles([node], plan.not_idle).get(node):
                 raise Unavailable(why)
-            self._occupy(seat)
+            self._occupy(seat, self._ticket(seat))
             return self._equip(seat)
 
     def take_next_free(self, nodes: Collection[str]) -> Seat:
         """Queues a job for whichever of these busy nodes the scheduler can spare first."""
-        states, wait = self.nodes(), self.rules.partner_wait
-        partitions = sorted({partition for node in nodes for partition in states[node].partitions})
-        where = Placement(partitions, excluded=list(states.keys() - set(nodes)), gpus=self._gpus(nodes))
+        ticket = _granted(self._admission.for_any(nodes))
         with self._taking(Seat("a partner")) as seat:
-            holder = self._start_job(seat.job, where, wait)
+            holder = self._start_job(seat.job, ticket, self.rules.partner_wait)
             seat.node = holder.name
             self._lock(seat, seconds=5)  # the sweep whose job has just left it is about to let go
-            seat.agent = self._start_agent(seat.job, holder.job, seat.node)
+            seat.agent = self._start_agent(seat.job, holder, seat.node)
             return self._equip(seat)
 
     def take_drained(self, state: NodeState, check: str) -> Seat:
@@ -213,9 +275,10 @@ class Bench:
             self._lock(seat)
             if why := self.obstacles([node], partial(plan.not_as_planned, state)).get(node):
                 raise Unavailable(why)
+            ticket = self._ticket(seat)
             seat.cleanup.callback(fence.remove)
             fence.erect()
-            self._occupy(seat)
+            self._occupy(seat, ticket)
             return self._equip(seat)
 
     def _launch(self, job: str, tasks: Sequence[Task], seconds: float) -> Outcome:
@@ -226,33 +289,31 @@ class Bench:
 
     @contextmanager
     def in_one_job(self, seats: Sequence[Seat], staying: Collection[Seat]) -> Iterator[Launcher]:
-        """MPI cannot span two jobs, so the seats move into one, under a reservation that bridges the gap.
+        """MPI cannot span two jobs, so the seats move into one.
 
-        Afterwards those that are staying have a job of their own again, and the others none.
+        Afterwards those that are staying have a job of their own again, and the others none. A reservation
+        bridges the gap only where it must, since each one aborts the scheduler's backfill cycle.
         """
-        nodes, name = [seat.node for seat in seats], f"{self.name}.{next(self._pairs)}"
-        states, wait = self.nodes(), self.rules.start_wait
-        shared = [each for each in states[nodes[0]].partitions if each in states[nodes[1]].partitions]
-        if not shared:
-            raise Unavailable(f"{' and '.join(nodes)} share no partition")
+        nodes, fences = [seat.node for seat in seats], [seat.fence for seat in seats if seat.fence]
+        ticket = _granted(self._admission.for_nodes(nodes, all(seat.may_reserve for seat in seats)))
         try:
             with ExitStack() as stack:
-                stack.callback(delete_reservation, self.slurm, name)
-                jobs.reserve(self.slurm.commands, name, nodes, self.rules.job_time + _EPILOG_SECONDS + wait)
+                if fences or staying or ticket.needs_reservation:
+                    ticket = ticket.inside(self._reserve(stack, nodes))
                 for seat in seats:
                     seat.job.close()
-                where = Placement(shared, nodes, reservation=name, gpus=self._gpus(nodes))
+                self._require_empty(nodes)
                 with ExitStack() as windows:
-                    for fence in filter(None, (seat.fence for seat in seats)):
+                    for fence in fences:
                         windows.enter_context(fence.opened())
-                    job = self._start_job(stack, where, wait).job
+                    holder = self._start_job(stack, ticket, self.rules.start_wait)
                 for seat in seats:
-                    self._seat_agent(seat, self._start_agent(stack, job, seat.node))
-                yield partial(self._launch, job)
+                    self._seat_agent(seat, self._start_agent(stack, holder, seat.node))
+                yield partial(self._launch, holder.job)
         finally:
             for seat in staying:
                 if seat.agent.lost and not self.stopping.is_set():
-                    self._occupy(seat)
+                    self._occupy(seat, self._ticket(seat))
                     self._seat_agent(seat, seat.agent)
 
     @staticmethod

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from statistics import median_high
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from gate.model.topology import NEAR, PATH_CLASSES
 from gate.model.window import Window, between
 from gate.policy.proof import ALL_RAILS, BANDWIDTH, GPU_COPY, GPU_MEMORY, LATENCY, NCCL, PASSIVE, Trial
 from gate.sweep import expected
-from gate.sweep.bench import Bench, Seat, Unavailable
+from gate.sweep.bench import Bench, Refused, Seat, Unavailable
 from gate.sweep.blame.marks import PEER_SHARE
 from gate.sweep.probes import nccl_tests, nvbandwidth, perftest
 from gate.sweep.probes.records import Result, Status
@@ -278,7 +277,19 @@ class Ladder:
         spoilt = {trial.rail for trial in runs if trial.why}
         return [rail for rail in rails if rail not in spoilt and any(trial.rail == rail for trial in runs)]
 
-    def _higher(self, good: list[str], wanted: Callable[[str, str], bool], staying: Collection[Seat]) -> None:
+    def _try_nccl(self, rails: Sequence[str], staying: Collection[Seat]) -> None:
+        """No proof needs this step, so a pair that cannot have a job together goes without it."""
+        try:
+            self._nccl(rails, staying)
+        except Unavailable as error:
+            if any(seat.agent.lost for seat in staying):
+                raise
+            if isinstance(error, Refused) and (note := f"nccl was left out: {error}") not in self.bench.notes:
+                self.bench.notes.append(note)
+
+    def _higher(self, good: list[str], wanted: Callable[[str, str], bool]) -> list[str]:
+        """Those that run in the seats' own jobs. Returns the rails for nccl, if that is due."""
+
         def due(step: str, rails: list[str]) -> list[str]:
             return [rail for rail in rails if step in self.steps and wanted(step, rail)]
 
@@ -290,16 +301,18 @@ class Ladder:
         with_gpu = [rail for rail in good if all(seat.look.gpu(rail) for seat in self.seats)]
         for rail in due(GPU_MEMORY, with_gpu):
             self._both_ways(GPU_MEMORY, rail, self._gpu_mark(rail))
-        self._complete = len(self.trials)
-        if due(NCCL, with_gpu):
-            with suppress(Unavailable):
-                self._nccl(with_gpu, staying)
+        return with_gpu if due(NCCL, with_gpu) else []
 
     def climb(
-        self, rails: Iterable[str], wanted: Callable[[str, str], bool], staying: Collection[Seat] = ()
+        self,
+        rails: Iterable[str],
+        wanted: Callable[[str, str], bool],
+        staying: Collection[Seat] = (),
+        before_leaving: Callable[[], None] = lambda: None,
     ) -> None:
         """wanted says whether a higher step is still of use on a rail.
 
+        before_leaving is called ahead of nccl, the last step, which ends the jobs of seats that are not staying.
         Where a job is lost, all runs so far are on record, and half a test is not among the trials.
         """
         present = [rail for rail in rails if all(rail in seat.look.rails for seat in self.seats)]
@@ -308,7 +321,11 @@ class Ladder:
                 self._both_ways(BANDWIDTH, rail, self.marks.get(rail))
             self._compare_with_peers()
             self._complete = len(self.trials)
-            self._higher(self._good(present, BANDWIDTH), wanted, staying)
+            for_nccl = self._higher(self._good(present, BANDWIDTH), wanted)
+            self._complete = len(self.trials)
+            before_leaving()
+            if for_nccl:
+                self._try_nccl(for_nccl, staying)
             self._complete = len(self.trials)
         finally:
             self.bench.history.add_trials(self.trials)

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
+from statistics import median_low
 from typing import Any
 
 from gate import actions
 from gate.model.errors import GateError
 from gate.model.finding import DRAINING, Finding
-from gate.model.reason import Reason, encode, reason_for
-from gate.model.settings import Settings
-from gate.node.programs import run, site_environment
+from gate.model.reason import reason_for
 from gate.policy import proof
-from gate.policy.proof import BANDWIDTH, GPU_COPY, Trial
+from gate.policy.proof import BANDWIDTH, GPU_COPY, Case, Trial
 from gate.store.journal import new_id
 from gate.sweep import ladder
-from gate.sweep.bench import Seat
+from gate.sweep.bench import Seat, Unavailable
 from gate.sweep.blame import Accusation, Assessment, Measurement, assess
 from gate.sweep.history import Conclusion, RailVerdict
+from gate.sweep.on_drain import drain_record, tell_site
 from gate.sweep.rounds import Pairing, next_round
 from gate.sweep.team import Team
 from gate.sweep.threads import each
@@ -30,7 +30,6 @@ CHECK = "link.bandwidth"
 # Partners that are drawn in to decide about suspects; blame needs about seven nodes.
 _MOST_WITNESSES = 16
 _RETEST_SHARE = 0.2
-_ON_DRAIN_SECONDS = 10
 
 
 class Patrol:
@@ -48,6 +47,8 @@ class Patrol:
             tuple[str, str | None], Finding
         ] = {}  # names each rail's device, should it be blamed
         self._boots: dict[str, str | None] = {}
+        self._met: dict[tuple[str, str], int] = {}  # by node and fault: how many trials the node had by then
+        self._may_reserve = False
 
     def _is_over(self, deadline: float) -> bool:
         return time.monotonic() >= deadline or self.bench.stopping.is_set()
@@ -64,7 +65,7 @@ class Patrol:
 
     def _seat(self, node: str, stack: ExitStack) -> Seat | None:
         try:
-            seat = self.bench.take_idle(node)
+            seat = self.bench.take_idle(node, self._may_reserve)
             stack.callback(lambda: self._last_seen.update({node: time.time()}))
             stack.callback(self.bench.give_back, seat)
             alone, steps = [ladder.passive(seat)], ladder.steps_of(seat, self.bench.rules)
@@ -75,6 +76,8 @@ class Patrol:
             self._drop(node, "untested", str(error))
             return None
         self.bench.history.add_trials(alone)
+        for fault in seat.look.faults:
+            self._met.setdefault((node, fault.mark), len(self.trials.get(node, ())))
         self._note(alone)
         if alone[0].why:
             self._drop(node, "failed", f"fails {alone[0].why}")
@@ -100,6 +103,16 @@ class Patrol:
             if self._strikes[node] >= 2:
                 self._drop(node, "suspect", why)
 
+    def _close_faults(self, seat: Seat, latest: Sequence[Trial]) -> None:
+        """A pass settles the faults that the cap has put off. Tests from before a fault prove nothing."""
+        node, look = seat.node, seat.look
+        if not look.faults:
+            return
+        trials = [*self.trials[node][max(self._met[node, fault.mark] for fault in look.faults) :], *latest]
+        steps = ladder.steps_of(seat, self.bench.rules)
+        if not proof.gaps(Case(node, look.passive, None, look.faults, (), steps, trials)):
+            seat.agent.call("close", [fault.mark for fault in look.faults])
+
     def _test(self, pairing: Pairing, deadline: float) -> None:
         if self._is_over(deadline):
             return
@@ -111,12 +124,21 @@ class Patrol:
             if not a or not b:
                 return
             steps, why = self.team.ladder(a, b), "a rail could not be read"
+            ousted = []
+
+            def close_faults() -> None:
+                for seat in (a, b):
+                    self._close_faults(seat, steps.trials)
+
             try:
-                steps.climb(rails, lambda step, rail: self._lacks(nodes, step, rail))
+                steps.climb(rails, partial(self._lacks, nodes), before_leaving=close_faults)
             except GateError as error:
                 why = str(error)
+                ousted = [seat.node for seat in (a, b) if seat.agent.lost and isinstance(error, Unavailable)]
             self._note(steps.trials)
-        if self.bench.stopping.is_set():
+        for node in ousted:
+            self._drop(node, "untested", why)
+        if ousted or self.bench.stopping.is_set():
             return
         runs = [trial for trial in steps.trials if trial.step == BANDWIDTH]
         if set(rails) - {trial.rail for trial in runs if trial.status in ("ok", "failed")}:
@@ -148,6 +170,7 @@ class Patrol:
 
     def examine(self, nodes: Sequence[str], witnesses: Sequence[str], deadline: float) -> None:
         """Tests these nodes, and of the witnesses only as many as it takes to decide about them."""
+        self._may_reserve = True
         self.admitted.update(dict.fromkeys(nodes))
         self._rounds(deadline)
         for witness in witnesses[:_MOST_WITNESSES]:
@@ -158,23 +181,17 @@ class Patrol:
 
     def patrol(self, nodes: Sequence[str], deadline: float) -> None:
         """No pair starts after the deadline, and the end of the time is kept for retests."""
+        self._may_reserve = False  # each reservation aborts a backfill cycle, and these nodes are many
         last_call = deadline - _RETEST_SHARE * max(deadline - time.monotonic(), 0)
         self._rounds(deadline, [node for node in nodes if node not in self.admitted], last_call)
 
-    def _tell_site(self, node: str, settings: Settings, finding: Finding, reason: Reason) -> None:
-        record: dict[str, Any] = {
-            "id": reason.fields["id"],
-            "node": node,
-            "time": time.time(),
-            "hook": "sweep",
-            "job": None,
-        }
-        record.update(profile=self.team.profile.name, verdict="fail", action="drained", reason=encode(reason))
-        document = json.dumps({"schema": 1, **record, "findings": [finding.as_json()]})
-        result = run(settings.on_drain, _ON_DRAIN_SECONDS, site_environment(node), document)
-        if result.status != 0:
-            words = result.errors.strip()[-200:] or f"exit status {result.status}"
-            self.bench.problems.append(f"on_drain failed for {node}: {words}")
+    def _usual_figure(self, node: str, rail: str | None) -> float:
+        """The median over its partners, each in the slower direction."""
+        by_pair = defaultdict(list)
+        for each_way in self.measurements:
+            if node in each_way[:2] and each_way.rail == rail:
+                by_pair[frozenset(each_way[:2])].append(each_way.value or 0)
+        return median_low(map(min, by_pair.values()))
 
     def _drain(self, node: str, charges: Sequence[Accusation]) -> Conclusion:
         settings, rail = self.team.config.settings_for(node), charges[0].rail
@@ -182,8 +199,7 @@ class Patrol:
         if not settings.enforcing or settings.level(CHECK) not in DRAINING:
             cause = f"{CHECK} is set to {settings.level(CHECK)}" if settings.enforcing else "observe mode"
             return Conclusion(node, "suspect", f"{why}; not drained: {cause}")
-        figures = sorted(m.value or 0 for m in self.measurements if node in m[:2] and m.rail == rail)
-        usual = figures[len(figures) // 2]
+        usual = self._usual_figure(node, rail)
         finding = self._findings[node, rail]._replace(
             observed=f"{usual:.4g}Gb/s" if usual else "failed", expected=f"{self.marks.get(rail, 0):.4g}Gb/s"
         )
@@ -191,7 +207,8 @@ class Patrol:
         outcome = actions.drain(self.bench.slurm, node, settings, reason)
         if outcome.action == "drained":
             if settings.on_drain:
-                self._tell_site(node, settings, finding._replace(severity=settings.level(CHECK)), reason)
+                record = drain_record(node, settings, self._boots[node], finding, reason)
+                self.bench.problems += filter(None, [tell_site(settings, record)])
             return Conclusion(node, "drained", why)
         return Conclusion(
             node, "suspect", f"{why}; not drained: {outcome.why or 'the gate holds it already'}"

@@ -13,10 +13,13 @@ from gate.config.sweep import SweepSettings
 from gate.scheduler.library import connect
 from gate.store.fleet import open_database
 from gate.sweep import plan
+from gate.sweep.admission import Admission
+from gate.sweep.history import Conclusion
 from gate.sweep.leftovers import find_leftovers
-from gate.sweep.plan import PATROL, Order, Share
+from gate.sweep.plan import PATROL, Order, Plan, Share
 from gate.sweep.rounds import next_round
 from gate.sweep.run import require_known
+from gate.sweep.terms import Obstacle
 
 
 def describe(config: Config, name: str, share: Share, kind: str, night: int) -> dict[str, Any]:
@@ -43,6 +46,18 @@ def describe(config: Config, name: str, share: Share, kind: str, night: int) -> 
     }
 
 
+def _take_out_refused(planned: Plan, admission: Admission) -> list[Conclusion]:
+    """The drained and named nodes that Slurm's settings would keep the sweep from."""
+    refused = {}
+    for share in planned.profiles.values():
+        for node in (*(subject.state.name for subject in share.drained), *share.first):
+            if isinstance(answer := admission.for_nodes([node], may_reserve=True), Obstacle):
+                refused[node] = Conclusion(node, "untested", str(answer))
+        share.drained[:] = [subject for subject in share.drained if subject.state.name not in refused]
+        share.first[:] = [node for node in share.first if node not in refused]
+    return list(refused.values())
+
+
 def preview(setup: Setup, order: Order) -> dict[str, Any]:
     config = setup.load()
     slurm, path, now = connect(config.defaults), config.database(setup.state_dir), time.time()
@@ -52,6 +67,8 @@ def preview(setup: Setup, order: Order) -> dict[str, Any]:
         place = (path, False) if os.path.exists(path) else (os.path.join(empty, "fleet.db"), True)
         with open_database(*place) as database:
             planned = plan.make_plan(database, config, states, reservations, order.kind, order.nodes, now)
+    admission = Admission(slurm, SweepSettings(**config.sweep), lambda: states, rehearse=False)
+    refused = _take_out_refused(planned, admission)
     left = find_leftovers(slurm, path)
     return {
         "kind": order.kind,
@@ -62,7 +79,7 @@ def preview(setup: Setup, order: Order) -> dict[str, Any]:
         ],
         "nodes": [
             {"node": node, "result": result, "why": why}
-            for node, result, why, _ in planned.skipped + planned.waiting
+            for node, result, why, _ in planned.skipped + planned.waiting + refused
         ],
         "leftovers": [f"reservation {each.name}" for each in left.reservations]
         + [f"job {job.id}" for job in left.jobs],

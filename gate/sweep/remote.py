@@ -9,16 +9,18 @@ import select
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from contextlib import suppress
-from typing import Any
+from typing import Any, Optional
 
 from gate.model.errors import GateError
 from gate.scheduler.jobs import Srun
 from gate.sweep.probes.host import Outcome
 
 PROTOCOL = 1
+# By this argument an agent knows that the sweep understands an error for an answer. Older agents ignore it.
+TAKES_ERRORS = "--errors"
 # An agent that hears nothing for this long ends its job.
 SILENCE_SECONDS = 60
 _HEARTBEAT_SECONDS = 10
@@ -33,26 +35,39 @@ HOLDER = (
     json.dumps({"gate": PROTOCOL, "id": 0, "result": {"node": "%s", "job": "%s"}}) + "\\n",
 )
 
+Explain = Callable[[str], Optional[GateError]]
+
 
 class AgentLost(GateError):
     """Its job did not start, or ended early."""
 
 
+class AgentError(GateError):
+    """The agent did not know a request, or failed at it."""
+
+
 class Agent:
+    """explain may know a better cause for a job that ends early. It gets the job's id."""
+
     name = address = job = ""  # known once it has arrived
 
-    def __init__(self, srun: Srun) -> None:
+    def __init__(self, srun: Srun, explain: Explain = lambda job: None) -> None:
+        self.explain, self._hung_up = explain, False
         self._srun, self._ids, self._turn = srun, itertools.count(1), threading.Lock()
         self._hello: futures.Future[Any] = futures.Future()
         self._waiting = {0: self._hello}
         self._remarks: deque[str] = deque(maxlen=3)  # srun's, or the end of a traceback
-        self._lost: AgentLost | None = None
+        self._lost: GateError | None = None
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
     @property
     def lost(self) -> bool:
         return self._lost is not None
+
+    @property
+    def remarks(self) -> str:
+        return "; ".join(self._remarks) or "srun said nothing"
 
     def _write(self, line: str) -> None:
         stdin = self._srun.process.stdin
@@ -70,6 +85,10 @@ class Agent:
         if version != PROTOCOL:
             self._remarks.append("the node has another release of slurm-gate")
             self.hang_up()
+        elif id in self._waiting and "result" not in answer:
+            self._waiting.pop(id).set_exception(
+                AgentError(f"the agent on {self.name}: {answer.get('error')}")
+            )
         elif id in self._waiting:
             self._waiting.pop(id).set_result(answer["result"])
 
@@ -91,8 +110,9 @@ class Agent:
                 self._write("")
         stdout.close()
         what = f"the job on {self.name} ended early" if self._hello.done() else "its job did not start"
+        cause = self.explain(self.job) if self.job and not self._hung_up else None
         with self._turn:
-            self._lost = AgentLost(f"{what}: {'; '.join(self._remarks) or 'srun said nothing'}")
+            self._lost = cause or AgentLost(f"{what}: {self.remarks}")
             while self._waiting:
                 self._waiting.popitem()[1].set_exception(self._lost)
 
@@ -105,6 +125,10 @@ class Agent:
             self._waiting[id] = answer
         self._write(json.dumps([id, op, arguments]))
         return id, answer
+
+    def is_awaited(self, seconds: float) -> bool:
+        """Whether, after so long, it has neither arrived nor been lost."""
+        return not futures.wait([self._hello], seconds).done
 
     def arrive(self, seconds: float, addresses: Mapping[str, str]) -> None:
         try:
@@ -129,6 +153,7 @@ class Agent:
 
     def hang_up(self) -> None:
         """The agent then ends. A job that has not started is withdrawn."""
+        self._hung_up = True
         with self._turn, suppress(OSError):
             if self._srun.process.stdin:
                 self._srun.process.stdin.close()

@@ -3,9 +3,12 @@
 import json
 import math
 import time
+from unittest.mock import MagicMock
 
 import pytest
 
+from gate.hooks.visit import Visit
+from gate.model.reason import decode
 from tests.sweep.simulated import SimulatedPatrol
 
 
@@ -80,3 +83,17 @@ def test_the_site_hears_of_a_drain(tmp_path):
     swept(16, slow_nodes("n2"), settings=f'mode = "enforce"\non_drain = ["/usr/bin/tee", "{tmp_path}/heard"]')
     heard = json.loads((tmp_path / "heard").read_text())
     assert (heard["node"], heard["findings"][0]["check"]) == ("n2", "link.bandwidth")
+    hooks = Visit.record(MagicMock(findings=[], unknown=[], due=[]))
+    assert heard.keys() == {"schema", "log_sequence", *hooks}
+
+
+def test_the_reason_has_the_figure_of_the_slow_direction():
+    class BothWays(SimulatedPatrol):
+        def _test(self, pairing, deadline):
+            super()._test(pairing, deadline)
+            super()._test(pairing._replace(a=pairing.b, b=pairing.a), deadline)
+
+    patrol = BothWays(16, lambda a, b, rail: 13 if (a, rail) == ("n2", "1") else 392)
+    patrol.patrol(patrol.nodes, time.monotonic() + 3600)
+    patrol.conclude()
+    assert decode(patrol.slurm.drained()["n2"]).fields["got"] == "13Gb/s"

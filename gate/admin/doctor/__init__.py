@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gate.admin.doctor import controller, hooks, limits, permissions, storage, sweeping
+from gate.admin.doctor import admission, controller, hooks, limits, permissions, storage, sweeping
 from gate.admin.doctor.patient import SEVERITIES, Advice, Patient
 from gate.config.setup import Setup
 
@@ -15,6 +15,7 @@ _EXAMINATIONS = (
     limits.time_limits,
     permissions.writers,
     storage.state,
+    admission.jobs,
     sweeping.tools,
     sweeping.memlock,
     sweeping.last_sweeps,

@@ -1,0 +1,62 @@
+"""Whether Slurm lets the sweep's jobs onto the profiles' nodes."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from gate.admin.doctor.patient import UNKNOWN, WARN, Advice, Patient
+from gate.config.sweep import SweepSettings
+from gate.scheduler.commands import SlurmError
+from gate.scheduler.jobs import fold
+from gate.scheduler.partitions import partitions
+from gate.sweep.admission import Admission
+from gate.sweep.terms import Obstacle
+
+
+def _alike(patient: Patient, admission: Admission) -> list[list[str]]:
+    """The nodes in groups that Slurm cannot tell apart, so that one trial does for each."""
+    groups = defaultdict(list)
+    for node, state in patient.fleet.nodes.items():
+        if patient.config.profile_for(node) and node in admission.machines:
+            groups[state.partitions, repr(admission.machines[node]._replace(address=""))].append(node)
+    return list(groups.values())
+
+
+def _of_group(patient: Patient, admission: Admission, nodes: Sequence[str]) -> Iterator[Advice]:
+    ticket, which = admission.for_nodes(nodes[:1], may_reserve=True), fold(nodes)
+    if isinstance(ticket, Obstacle):
+        what = f"the sweep can test and resume none of {which}: {ticket.what}"
+        if ticket.of_this_host and patient.is_compute_node:
+            what = f"{ticket.what}, which must include the sweep's host"
+            yield Advice(UNKNOWN, "sweep.refused", what, "run gate doctor on that host too")
+        else:
+            yield Advice(patient.if_enforcing, "sweep.refused", what, ticket.fix)
+        return
+    if risk := ticket.needs_reservation:
+        what = f"the patrol leaves {which} out, and no partner's job queues for them: {risk.what}"
+        yield Advice(WARN, "sweep.preempts", what, risk.fix)
+    if (terms := ticket.terms).longest < admission.rules.job_time:
+        what = f"{terms.time_limit} ends a test of {which} after {terms.longest / 60:g} min"
+        fix = f"raise it to {admission.rules.job_time / 60:g} min, or under [sweep]: job_time = {terms.longest:g}"
+        yield Advice(WARN, "sweep.time", what, fix)
+
+
+def jobs(patient: Patient) -> Iterator[Advice]:
+    if not patient.fleet.nodes or not patient.config.profiles:
+        return
+    rules, is_root = SweepSettings(**patient.config.sweep), os.geteuid() == 0
+    try:
+        if not partitions(patient.slurm.commands):
+            return
+        admission = Admission(patient.slurm, rules, lambda: patient.fleet.nodes, rehearse=is_root)
+        for nodes in _alike(patient, admission):
+            yield from _of_group(patient, admission, nodes)
+    except SlurmError as error:
+        what = f"whether Slurm takes the sweep's jobs is unchecked: {error}"
+        yield Advice(UNKNOWN, "sweep.refused", what, "run gate doctor where srun --test-only works")
+        return
+    if not is_root:
+        what = "whether Slurm takes the sweep's jobs is judged by its settings alone"
+        yield Advice(UNKNOWN, "sweep.refused", what, "run gate doctor as root")

@@ -1,0 +1,85 @@
+"""The sweep under slurmdbd: enforced associations, the limits of a QOS, and preemption by QOS."""
+
+import re
+from contextlib import contextmanager
+
+import pytest
+
+from gate.scheduler.accounting import accounting
+from gate.scheduler.commands import Commands
+from tests.lab.accounted import AccountedCluster
+from tests.lab.swept import cluster_fixture
+
+pytestmark = [pytest.mark.slurm, pytest.mark.system]
+shared_lab = cluster_fixture(2, AccountedCluster)
+
+QUICK = '[sweep]\nskip = ["latency", "all-rails"]\n'
+
+
+@contextmanager
+def normal_qos(lab, **limits):
+    lab.manage("modify qos normal set " + " ".join(f"{key}={value}" for key, value in limits.items()))
+    try:
+        yield
+    finally:
+        lifted = {
+            key: "" if key == "Preempt" else "".join(str(value).rpartition("=")[:2]) + "-1"
+            for key, value in limits.items()
+        }
+        lab.manage("modify qos normal set " + " ".join(f"{key}={value}" for key, value in lifted.items()))
+
+
+def test_a_partner_preempts_nobody_by_its_qos(lab):
+    reason = lab.drain_by_fault("n1")
+    job = lab.occupy(["n2"], "--qos=scavenger")
+    with normal_qos(lab, Preempt="scavenger"):
+        lab.configure(QUICK + "partner_wait = 2")
+        result, why = lab.sweep("--drained")["n1"]
+        assert (result, lab.job(job)) == ("untested", "RUNNING")
+        assert "a job of qos normal could preempt" in why
+        assert "qos normal" in lab.doctor()["sweep.preempts"]
+
+        lab.manage(re.search(r"sacctmgr (.*?)\)", why)[1])
+        assert (lab.sweep("--drained")["n1"][0], lab.job(job)) == ("untested", "RUNNING")
+        assert sorted(lab.sweep_jobs("qos")) == [("normal",), ("scavenger",), ("scavenger",)]
+        lab.manage("modify user root set QOS-=scavenger")
+    assert (lab.drained(), lab.leftovers()) == ({"n1": reason}, [])
+
+
+def test_a_limit_that_leaves_no_way_is_named_before_any_fence(lab):
+    lab.drain_by_fault("n1")
+    for key, value in (("MaxTRES", "gres/gpu=1"), ("MaxJobsPerUser", 0)):
+        with normal_qos(lab, **{key: value}):
+            result, why = lab.sweep("--drained")["n1"]
+            assert (result, f"qos normal has {key}={value}" in why, lab.changes()) == ("untested", True, [])
+            assert key in lab.doctor()["sweep.refused"]
+
+
+def test_a_limit_that_shows_only_in_the_queue_is_named_without_the_wait(lab):
+    reason = lab.drain_by_fault("n1")
+    with normal_qos(lab, MinTRES="node=2"):
+        result, why = lab.sweep("--drained")["n1"]
+    assert (result, "QOSMinNode" in why, lab.drained(), lab.leftovers()) == (
+        "untested",
+        True,
+        {"n1": reason},
+        [],
+    )
+
+
+def test_the_sweep_takes_the_account_that_the_partition_allows_and_keeps_to_the_qos(lab, monkeypatch):
+    lab.configure(QUICK)
+    lab.drain_by_fault("n1")
+    lab.set_partition("main", "AllowAccounts=science")
+    result, why = lab.sweep("--drained")["n1"]
+    assert (result, "AllowAccounts=science" in why, lab.changes()) == ("untested", True, [])
+
+    lab.manage("add user root account=science")  # as the sweep has advised
+    with normal_qos(lab, MaxWall=10, MaxTRESPerNode="mem=1G"):
+        assert lab.sweep("--drained")["n1"][0] == "resumed"
+    assert lab.sweep_jobs("account", "timelimit", "minmemory") == [("science", "10:00", "1G")] * 2
+
+    monkeypatch.setenv("SLURM_CONF", lab.env["SLURM_CONF"])
+    found = accounting(Commands(None, 40), "lab").associations
+    assert [(each.account, each.parents) for each in found] == [("root", ()), ("science", ("root",))]
+    lab.set_partition("main", "AllowAccounts=ALL")
