@@ -221,7 +221,7 @@ class _Sweep:
             **self.fabric,
             "unreachable": [{"node": node, "why": why} for node, why in unreachable.items()],
             "cleared": cleared,
-            "notes": self.notes,
+            "notes": self.notes + self.bench.notes,
             "problems": self.bench.problems,
         }
         self.history.end({"version": _BODY_VERSION, "night": self.night, **summary})

@@ -12,9 +12,9 @@ from gate.policy import markers, proof
 from gate.policy.proof import ALL_RAILS, BANDWIDTH, GPU_COPY, NCCL, Case, Trial
 from gate.scheduler.commands import SlurmError
 from gate.sweep import holds, ladder, plan
-from gate.sweep.bench import MOST_PARTNERS, Seat, Unavailable
+from gate.sweep.bench import MOST_PARTNERS, Refused, Seat, Unavailable
 from gate.sweep.fence import BY_A_PERSON, Overruled
-from gate.sweep.history import REPEAT, Conclusion, RailVerdict
+from gate.sweep.history import OBSTACLE, REPEAT, Conclusion, RailVerdict
 from gate.sweep.look import open_fault
 from gate.sweep.plan import Order, Subject
 from gate.sweep.probes.host import Run
@@ -40,6 +40,7 @@ class Candidate:
         self.met: set[str] = set()  # also those that were then of no use
         self.remarks: list[str] = []
         self.lonely = False  # it needed another partner, and none could be had
+        self.obstacle: str | None = None  # the site's setting that kept a partner's job out
         self.done = False
 
     @property
@@ -175,6 +176,8 @@ class Verification:
 
     def _mishap(self, node: str, error: GateError) -> Conclusion:
         """Only what would go wrong again makes the timer back off."""
+        if isinstance(error, Refused):
+            self.bench.history.remark(node, OBSTACLE, str(error))
         passing = isinstance(error, (Unavailable, Overruled, SlurmError)) or self.bench.stopping.is_set()
         return Conclusion(node, "untested" if passing else "failed", str(error))
 
@@ -225,6 +228,8 @@ class Verification:
             more = [f"and {len(gaps) - _GAPS_SHOWN} more"] * (len(gaps) > _GAPS_SHOWN)
             unblemished = candidate.lonely and not any(trial.complaint(node) for trial in candidate.trials)
             why = "; ".join([*gaps[:_GAPS_SHOWN], *more, *candidate.remarks])
+            if unblemished and candidate.obstacle:
+                self.bench.history.remark(node, OBSTACLE, candidate.obstacle)
             return Conclusion(node, "untested" if unblemished else "failed", why)
         if not candidate.reason:
             return self._close_faults(seat) or Conclusion(
@@ -283,6 +288,8 @@ class Verification:
             seat = self.bench.take_idle(node) if node else self._queue_for_partner(candidate)
         except GateError as error:
             candidate.lonely |= not node
+            if isinstance(error, Refused):
+                candidate.obstacle = f"no partner can be had: {error}"
             candidate.missed.update([node] if node else [])
             if not node or not isinstance(error, Unavailable):
                 candidate.remarks.append(f"{node or 'no healthy partner'}: {error}")
