@@ -1,32 +1,79 @@
-"""Released names that have moved or that the gate no longer uses. They stay importable at their old paths."""
+"""Released names that have moved, been renamed or are no longer used. They stay importable at their old paths.
+
+A module that names have left calls keep_old_names. Nothing else in the package imports this file.
+"""
 
 from __future__ import annotations
 
-from gate.model.ledger import PATH, Fault, Ledger
-from gate.policy.flaps import count_flaps
+from importlib import import_module
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
 
-_RACE_SECONDS = 60
+from gate import keep_old_names
 
+# Each old module, with the modules that now have its names. A package's modules follow it unless they are listed.
+MODULES: dict[str, tuple[str, ...]] = {
+    # The node's side
+    # The store and the report
+    # The sweep
+}
 
-def _just_drained_for(ledger: Ledger, now: float) -> list[Fault]:
-    recent = abs(now - ledger.drained_at) < _RACE_SECONDS
-    return [fault for fault in ledger.faults if recent and fault.acted and fault.origin != PATH]
-
-
-def _note_job_start(ledger: Ledger, now: float) -> None:
-    """Changes nothing: only Slurm can say that a node has been resumed."""
-
-
-OLD_NAMES: dict[str, object] = {
-    "gate.policy.memory.RACE_SECONDS": _RACE_SECONDS,
-    "gate.policy.memory.count_flaps": count_flaps,
-    "gate.policy.memory.just_drained_for": _just_drained_for,
-    "gate.policy.memory.note_job_start": _note_job_start,
+# Each old name, with its new place as "module:name". A name alone is of this file.
+NAMES: dict[str, str] = {
+    # The node's side
+    "gate.policy.memory.RACE_SECONDS": "RACE_SECONDS",
+    "gate.policy.memory.count_flaps": "gate.policy.flaps:count_flaps",
+    "gate.policy.memory.just_drained_for": "just_drained_for",
+    "gate.policy.memory.note_job_start": "note_job_start",
+    # The store and the report
+    # The sweep
 }
 
 
-def find(module: str, name: str) -> object:
-    try:
-        return OLD_NAMES[f"{module}.{name}"]
-    except KeyError:
-        raise AttributeError(f"module {module!r} has no attribute {name!r}") from None
+def _homes(module: str) -> tuple[str, ...]:
+    package, _, last = module.rpartition(".")
+    return MODULES.get(module) or tuple(f"{home}.{last}" for home in MODULES.get(package, ())[:1])
+
+
+def find_name(module: str, name: str) -> object:
+    if place := NAMES.get(f"{module}.{name}"):
+        home, _, new_name = place.rpartition(":")
+        return getattr(import_module(home or __name__), new_name)
+    for heir in map(import_module, _homes(module)):
+        if hasattr(heir, name):
+            return getattr(heir, name)
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+
+class _OldModule(Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        homes = list(map(import_module, _homes(module.__name__)))
+        own = [name.rpartition(".")[2] for name in NAMES if name.rpartition(".")[0] == module.__name__]
+        vars(module)["__all__"] = [*own, *(name for home in homes for name in vars(home) if name[0] != "_")]
+        keep_old_names(module.__name__)
+
+
+def find_module(name: str) -> ModuleSpec | None:
+    return ModuleSpec(name, _OldModule(), is_package=True) if _homes(name) else None
+
+
+# The node's side
+
+RACE_SECONDS = 60
+
+
+def just_drained_for(ledger: Any, now: float) -> list[Any]:
+    recent = abs(now - ledger.drained_at) < RACE_SECONDS
+    return [fault for fault in ledger.faults if recent and fault.acted and fault.origin != "path"]
+
+
+def note_job_start(ledger: Any, now: float) -> None:
+    """Changes nothing: only Slurm can say that a node has been resumed."""
+
+
+# The store and the report
+
+
+# The sweep

@@ -6,7 +6,7 @@ The real module, and its checks of each field of a NamedTuple, would be a sevent
 from collections import namedtuple
 from collections.abc import Callable
 
-__all__ = ["TYPE_CHECKING", "Any", "Callable", "NamedTuple", "TypeVar", "old_names"]
+__all__ = ["TYPE_CHECKING", "Any", "Callable", "NamedTuple", "TypeVar"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,14 +26,3 @@ else:
 
     class NamedTuple(metaclass=_Record):
         pass
-
-
-def old_names(module: str) -> Callable[[str], object]:
-    """A __getattr__ for a module that names have left. Their table is loaded only when one is asked for."""
-
-    def find(name: str) -> object:
-        if name.startswith("_"):  # the import system asks for __path__
-            raise AttributeError(name)
-        return __import__("gate.old_names", fromlist=["find"]).find(module, name)
-
-    return find

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from gate import keep_old_names
 from gate.model.facts import Facts, LogEvent
 from gate.model.finding import DRAINING, Finding
 from gate.model.ledger import EVENT, Fault, Ledger
-from gate.typed import TYPE_CHECKING, old_names
 
 _LINK_CHECKS = ("link.state", "roce.gid")
 # Drivers, addresses and services come up in their own time after a boot.
@@ -157,5 +157,4 @@ def forget_pending(ledger: Ledger, checks: Collection[str] | None = None, since:
     ]
 
 
-if not TYPE_CHECKING:
-    __getattr__ = old_names(__name__)
+keep_old_names(__name__)

@@ -1,0 +1,43 @@
+"""Each public name of release 5080e20 is still at its path, and takes the arguments that it took.
+
+names.json lists them by module, each with its parameters; one that ends in "=" has a default.
+"""
+
+import inspect
+import json
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+RELEASED = json.loads((Path(__file__).with_name("5080e20") / "names.json").read_text())
+
+
+def mismatch(found, released):
+    signature = inspect.signature(found)
+    words = [word for word in released.split() if not word.startswith("*")]
+    names = [word.rstrip("=") for word in words]
+    try:
+        signature.bind(**{word: None for word in words if not word.endswith("=")})
+        signature.bind(**dict.fromkeys(names))
+    except TypeError as error:
+        return str(error)
+    present = [each.name for each in signature.parameters.values() if each.kind < each.VAR_POSITIONAL]
+    return present[: len(names)] != names[: len(present)] and f"its parameters are now {present}"
+
+
+@pytest.mark.parametrize("module", RELEASED)
+def test_released_names(module):
+    problems = {}
+    for name, parameters in RELEASED[module].items():
+        found = reduce(getattr, name.split("."), import_module(module))
+        problems[name] = parameters is not None and mismatch(found, parameters)
+    assert {name: problem for name, problem in problems.items() if problem} == {}
+
+
+def test_a_name_that_never_was_is_still_an_error():
+    with pytest.raises(ImportError):
+        from gate.policy.memory import no_such_name  # noqa: F401
+    with pytest.raises(ModuleNotFoundError):
+        import_module("gate.sweep.no_such_module")
