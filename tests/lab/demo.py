@@ -2,33 +2,15 @@
 
 from __future__ import annotations
 
-import shlex
-import shutil
 import sys
-import textwrap
 
-from tests.lab import faults
-from tests.lab.gated import BIN, OTHER_RAIL, RAIL
+from tests.lab import faults, repair_loop
+from tests.lab.gated import OTHER_RAIL, RAIL
+from tests.lab.narration import say, show
 from tests.lab.slurm import USER, wait_for
-from tests.lab.swept import HEAD, SweptCluster
+from tests.lab.swept import SweptCluster
 
 JOB = 'echo "the script ran on $SLURM_JOB_NODELIST"'
-
-
-def say(text):
-    print(f"\n{textwrap.fill(text, 100)}", flush=True)
-
-
-def show(lab, name, *argv, node="n1"):
-    """Runs a command of Slurm or of the gate, and prints it as typed, with its output."""
-    ours = name.startswith("gate")
-    node = node if name == "gate" else HEAD
-    print(f"\n{node}$ {shlex.join([name, *argv])}")
-    env = {**lab.sweep_env, "SLURMD_NODENAME": node, "COLUMNS": str(shutil.get_terminal_size((120, 24))[0])}
-    done = lab.run(BIN / name if ours else name, *argv, env=env, check=not ours)
-    print(textwrap.indent((done.stdout + done.stderr).rstrip(), "  "), flush=True)
-    if done.returncode > 1:
-        sys.exit(f"{name} could not run")
 
 
 def submit(lab, *options):
@@ -91,7 +73,7 @@ def repair_and_resume(lab):
 CHAPTERS = [healthy_cluster, bad_node_at_job_start, errors_during_a_job, report, repair_and_resume]
 
 
-def main():
+def small_cluster():
     say(
         "Starting munged, slurmctld and four slurmd. The daemons are real; the hardware is constructed files."
     )
@@ -99,8 +81,16 @@ def main():
         for number, chapter in enumerate(CHAPTERS, 1):
             say(f"=== {number}. {chapter.__name__.replace('_', ' ').capitalize()} ===")
             chapter(lab)
-    say("The cluster is stopped and its files are removed.")
+
+
+def main():
+    small_cluster()
+    say(f"=== {len(CHAPTERS) + 1}. A repair on a busy cluster ===")
+    with repair_loop.cluster() as lab:
+        problems = repair_loop.play(lab)
+    say("The clusters are stopped and their files are removed.")
+    return "\n".join(problems) or 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

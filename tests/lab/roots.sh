@@ -21,7 +21,8 @@ bootstrap() {
     touch "$root/.bootstrapped"
 }
 
-# Runs a command in the root, with the checkout at /checkout. Its mounts and processes end with it.
+# Runs a command in the root, with the checkout at /checkout and ../shared beside it.
+# Its mounts and processes end with it.
 inside() {
     local root=$1
     shift
@@ -38,6 +39,10 @@ inside() {
         mount --rbind /sys "$root/sys"
         mount -t proc proc "$root/proc"
         mount --bind "$checkout" "$root/checkout"
+        if [ -d "$checkout/../shared" ]; then
+            mkdir -p "$root/shared"
+            mount --bind -o ro "$checkout/../shared" "$root/shared"
+        fi
         # This shell stays as process 1, which has to reap the orphans of Slurm.
         chroot "$root" env -C /checkout -u TMPDIR -u PIP_FIND_LINKS LC_ALL=C.UTF-8 PATH=/usr/sbin:/usr/bin:/sbin:/bin "$@"
         exit' - "$root" "$checkout" "$@"

@@ -6,7 +6,8 @@ pytestmark = pytest.mark.slurm
 
 
 def test_the_demo_shows_what_it_tells(capsys):
-    demo.main()
+    """Its last chapter is test_repair_loop."""
+    demo.small_cluster()
     rest = capsys.readouterr().out
     for text in [
         "the script ran on n[1-2]",
