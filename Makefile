@@ -9,12 +9,12 @@ INSTALL := $(if $(shell command -v apt-get),tests/lab/apt-install.sh,true)
 PACKAGES := $(shell sed 's/\#.*//' tests/apt-packages.txt)
 # Slurm's daemons need root. Under sudo, nothing is cached in the checkout, which stays the user's.
 ifneq ($(shell id -u),0)
-AS_ROOT := sudo --preserve-env=CI,MIRROR,PYTEST_ADDOPTS env PYTHONDONTWRITEBYTECODE=1 \
+AS_ROOT := sudo --preserve-env=CI,MIRROR,PYTEST_ADDOPTS,WORKERS env PYTHONDONTWRITEBYTECODE=1 \
 	HYPOTHESIS_STORAGE_DIRECTORY=/var/cache/slurm-gate-hypothesis
 NO_CACHE := -p no:cacheprovider
 endif
 
-.PHONY: help setup demo test test-unit test-matrix test-install lint deb rpm bench soak
+.PHONY: help setup demo test test-unit debootstrap roots test-matrix test-install lint deb rpm bench soak
 
 help:
 	@echo "make demo         break a node of a private Slurm cluster and watch the gate"
@@ -25,14 +25,15 @@ help:
 	@echo "make deb          build dist/slurm-gate_*.deb"
 	@echo "make rpm          build dist/slurm-gate-*.rpm, for RHEL 9"
 	@echo "make bench        the benchmarks of docs/performance.md (or those in BENCHES)"
-	@echo "make soak         10 minutes of jobs, faults and sweeps on real Slurm"
+	@echo "make soak         10 minutes of jobs, faults and sweeps on real Slurm (RELEASE, MINUTES, SEED)"
 	@echo "make lint         ruff and mypy"
 
+# Each editable install writes metadata into the checkout, so they take turns.
 $(VENV)/installed: pyproject.toml
 	$(INSTALL) python3 python3-venv
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --upgrade 'pip>=21.3'
-	$(BIN)/pip install --quiet --editable '.[test,lint,package]'
+	flock pyproject.toml $(BIN)/pip install --quiet --editable '.[test,lint,package]'
 	touch $@
 
 setup: $(VENV)/installed
@@ -48,14 +49,17 @@ test: setup
 test-unit: $(VENV)/installed
 	$(BIN)/pytest -n 4 --dist loadfile -m 'not slurm and not qemu and not system' $(ARGS)
 
-test-matrix:
+debootstrap:
 	@$(INSTALL) ca-certificates debian-archive-keyring debootstrap
 	@mkdir -p build
+
+roots: debootstrap
+	$(AS_ROOT) tests/lab/matrix.sh $(RELEASES) -- true
+
+test-matrix: debootstrap
 	$(AS_ROOT) tests/lab/matrix.sh $(RELEASES)
 
-test-install: $(VENV)/installed
-	@$(INSTALL) ca-certificates debian-archive-keyring debootstrap
-	@mkdir -p build
+test-install: $(VENV)/installed debootstrap
 	$(BIN)/python packaging/build.py deb --to build/install --release 1
 	$(BIN)/python packaging/build.py deb --to build/install --release 2
 	$(AS_ROOT) tests/lab/install.sh
@@ -77,5 +81,12 @@ bench: setup
 	@$(INSTALL) time
 	$(foreach name,$(BENCHES),$(AS_ROOT) $(BIN)/python -m tests.bench.$(name) &&) true
 
+MINUTES ?= 10
+SEED ?= 1
+ifdef RELEASE
+soak: debootstrap
+	$(AS_ROOT) tests/lab/matrix.sh $(RELEASE) -- /venv/bin/python -m tests.bench.soak $(MINUTES) $(SEED)
+else
 soak: setup
-	$(AS_ROOT) $(BIN)/python -m tests.bench.soak
+	$(AS_ROOT) $(BIN)/python -m tests.bench.soak $(MINUTES) $(SEED)
+endif

@@ -1,10 +1,38 @@
 """Rules for the whole suite."""
 
 import os
+from collections import Counter
 
 import pytest
 
 from tests.lab.captures import CAPTURES
+
+# The longest files, which would leave the other workers idle if they started last.
+LONG_FIRST = (
+    "tests/qemu/",
+    "tests/test_promises",
+    "tests/slurm/test_sweep_",
+    "tests/slurm/test_repair_loop",
+    "tests/slurm/test_demo",
+    "tests/slurm/",
+)
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would go by the count of tests alone
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    def file(item):
+        return item.nodeid.partition("::")[0]
+
+    def rank(item):
+        return [not file(item).startswith(start) for start in LONG_FIRST], -sizes[file(item)], file(item)
+
+    if hasattr(config, "workerinput"):
+        sizes = Counter(map(file, items))
+        items.sort(key=rank)
 
 
 def excused(cause):

@@ -1,9 +1,11 @@
 #!/bin/bash
 # Runs the tests marked "slurm" against several Slurm releases, each in the Debian root that ships it.
 #
-#   tests/lab/matrix.sh [RELEASE...]      as root; default: all of them
+#   tests/lab/matrix.sh [RELEASE...]                  as root; default: all of them
+#   tests/lab/matrix.sh [RELEASE...] -- COMMAND...    runs that instead; "true" only builds the roots
 #
-# The roots are kept under build/matrix. MIRROR overrides the Debian mirror; PYTEST_ADDOPTS reaches pytest.
+# The roots are kept under build/matrix. MIRROR overrides the Debian mirror.
+# PYTEST_ADDOPTS reaches pytest, and WORKERS is its count of processes.
 set -euo pipefail
 
 declare -A suites=([22.05]=bookworm [24.11]=trixie [26.05]=forky)
@@ -15,12 +17,20 @@ install_gate() {
     inside "$root" tests/lab/apt-install.sh openssh-client openssh-server >>"$root.log"
     cmp -s "$checkout/pyproject.toml" "$root/venv/pyproject.toml" && return
     inside "$root" python3 -m venv /venv
-    inside "$root" /venv/bin/pip install --quiet --editable '.[test]'
+    inside "$root" flock pyproject.toml /venv/bin/pip install --quiet --editable '.[test]'
     cp "$checkout/pyproject.toml" "$root/venv/"
 }
 
-releases=("$@")
-[ $# -gt 0 ] || mapfile -t releases < <(printf '%s\n' "${!suites[@]}" | sort)
+releases=()
+while [ $# -gt 0 ] && [ "$1" != -- ]; do
+    releases+=("$1")
+    shift
+done
+[ ${#releases[@]} -gt 0 ] || mapfile -t releases < <(printf '%s\n' "${!suites[@]}" | sort)
+command=("${@:2}")
+[ $# -gt 1 ] || command=(/venv/bin/pytest -p no:cacheprovider -n "${WORKERS:-4}" --dist loadfile
+    -m 'slurm and not qemu and not system')
+
 status=0 results=()
 for release in "${releases[@]}"; do
     suite=${suites[$release]:?"no Debian suite is known for Slurm $release"}
@@ -28,10 +38,10 @@ for release in "${releases[@]}"; do
     echo "== Slurm $release (Debian $suite)"
     bootstrap "$suite" "$root" slurmctld,slurmd,slurm-client,munge,python3,python3-venv
     install_gate "$root"
-    found=$(inside "$root" slurmd -V)
+    found=$(inside "$root" SLURM_CONF=/dev/null slurmd -V)
     if [[ $found != *" $release."* ]]; then
         results+=("$release: not tested, Debian $suite now has $found") status=1
-    elif inside "$root" /venv/bin/pytest -p no:cacheprovider -n 4 --dist loadfile -m 'slurm and not qemu and not system'; then
+    elif inside "$root" "${command[@]}"; then
         results+=("$found: passed")
     else
         results+=("$found: FAILED") status=1
