@@ -17,6 +17,11 @@ from gate import keep_old_names
 MODULES: dict[str, tuple[str, ...]] = {
     # The node's side
     # The store and the report
+    "gate.fleet.drains": ("gate.store.fleet.drains",),
+    "gate.sweep.history": tuple(
+        f"gate.store.fleet.{name}" for name in ("sweeps", "outcomes", "nodes", "records")
+    ),
+    "gate.sweep.holds": ("gate.store.fleet.holds",),
     # The sweep
 }
 
@@ -28,6 +33,8 @@ NAMES: dict[str, str] = {
     "gate.policy.memory.just_drained_for": "just_drained_for",
     "gate.policy.memory.note_job_start": "note_job_start",
     # The store and the report
+    "gate.fleet.cables.note": "gate.store.fleet.cables:note",
+    "gate.fleet.ssh.keep_patterns": "keep_patterns",
     # The sweep
 }
 
@@ -74,6 +81,10 @@ def note_job_start(ledger: Any, now: float) -> None:
 
 
 # The store and the report
+
+
+def keep_patterns(arguments: Any) -> None:
+    """Changes nothing: a Setup carries its paths as they were given."""
 
 
 # The sweep

@@ -69,9 +69,7 @@ def _preview_lines(document: dict[str, Any]) -> Iterator[str]:
 def _preview(arguments: argparse.Namespace, setup: Setup) -> int:
     from gate.config.values import parse_nodes
     from gate.fleet.preview import preview
-    from gate.fleet.ssh import keep_patterns
 
-    keep_patterns(arguments)
     document = preview(setup, list(parse_nodes(arguments.nodes)), arguments.full)
     if arguments.json:
         print_json(document)

@@ -38,9 +38,7 @@ def _print(document: dict[str, Any], one_node: bool) -> None:
 def run(arguments: argparse.Namespace, setup: Setup) -> int:
     from gate.admin.diff import diff_document
     from gate.config.values import parse_duration
-    from gate.fleet.ssh import keep_patterns
 
-    keep_patterns(arguments)
     if arguments.ago and arguments.suspect:
         raise GateError("--ago is for one node, then and now")
     document = diff_document(setup, arguments.good, arguments.suspect, parse_duration(arguments.ago or "0s"))

@@ -109,10 +109,6 @@ def _run(arguments: argparse.Namespace) -> int:
         if len(nodes) != 1:
             raise GateError("--bundle is for one node, as in gate-report NODE --bundle FILE")
         return bundle.run(arguments, setup, nodes[0])
-    if any("%n" in getattr(arguments, place, "") for place in ("config", "root", "state_dir")):
-        from gate.fleet.ssh import keep_patterns
-
-        keep_patterns(arguments)
     with ExitStack() as stack:
         inquiry = Inquiry(arguments, setup, stack)
         if arguments.html is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import signal
 import sys
 from collections import Counter
@@ -22,13 +21,11 @@ from gate.config.values import parse_nodes
 from gate.model.text import printable
 from gate.scheduler.jobs import fold
 from gate.store import syslog
-from gate.sweep.history import Conclusion
+from gate.store.fleet.outcomes import Conclusion
 from gate.sweep.plan import DRAINED, NODES, PATROL, Order
 from gate.sweep.preview import preview
 from gate.sweep.rescue import despite_damage
 from gate.sweep.run import Progress, release, sweep
-
-_VARIABLES = {"config": "GATE_CONFIG", "root": "GATE_ROOT", "state_dir": "GATE_STATE_DIR"}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -68,21 +65,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 @contextmanager
-def _handed_on(arguments: argparse.Namespace) -> Iterator[None]:
-    """Jobs and ssh take the settings from the environment, where each node still has to fill in %n."""
-    before = dict(os.environ)
-    for flag, variable in _VARIABLES.items():
-        if path := getattr(arguments, flag, None) or os.environ.get(variable):
-            os.environ[variable] = os.path.abspath(path)
-    if "node" in arguments:
-        os.environ["SLURMD_NODENAME"] = arguments.node
+def _stopped_as_by_ctrl_c() -> Iterator[None]:
+    """Lets SIGTERM raise KeyboardInterrupt, so that the sweep gives its nodes back."""
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, usual)
-        os.environ.clear()
-        os.environ.update(before)
 
 
 class _Terminal(Progress):
@@ -170,7 +159,7 @@ def _run(arguments: argparse.Namespace) -> int:
         document, lines = preview(setup, order), plan_lines
     else:
         progress, lines = _Terminal(), result_lines
-        with _handed_on(arguments), progress.display:
+        with _stopped_as_by_ctrl_c(), progress.display:
             document = despite_damage(
                 setup, order, lambda each: sweep(setup, each, progress), _alarm, arguments.check_database
             )

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 DEFAULT_CONFIG = "/etc/slurm-gate/gate.toml"
 DEFAULT_STATE_DIR = "/var/lib/slurm-gate"
 DISKLESS_STATE_DIR = "/run/slurm-gate"
+VARIABLES = {"config": "GATE_CONFIG", "root": "GATE_ROOT", "state_dir": "GATE_STATE_DIR"}
 MOUNTS = "/proc/self/mounts"
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "wekafs", "panfs")
 
@@ -23,6 +24,8 @@ class Setup(NamedTuple):
     root: str
     state_dir: str
     node: str
+    # The paths that a flag or a variable named, by variable and with %n still in them: what other nodes are told.
+    given: tuple[tuple[str, str], ...] = ()
 
     def load(self) -> Config:
         """The whole cluster's config. The hooks avoid this: its imports cost more than all their reads."""
@@ -56,9 +59,9 @@ def locate(
     """Each from its flag, else the environment, else the default."""
     environment = os.environ.get
     node = node or environment("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
-    state_dir = state_dir or environment("GATE_STATE_DIR")
+    named = [flag or environment(name) for flag, name in zip((config, root, state_dir), VARIABLES.values())]
+    given = tuple((name, os.path.abspath(path)) for name, path in zip(VARIABLES.values(), named) if path)
+    config, root, state_dir = (path and os.path.abspath(path.replace("%n", node)) for path in named)
     if not state_dir:
         state_dir = DISKLESS_STATE_DIR if on_network_file_system(DEFAULT_STATE_DIR) else DEFAULT_STATE_DIR
-    paths = (config or environment("GATE_CONFIG") or DEFAULT_CONFIG, root or environment("GATE_ROOT") or "/")
-    config, root, state_dir = (os.path.abspath(path.replace("%n", node)) for path in (*paths, state_dir))
-    return Setup(config, root, state_dir, node)
+    return Setup(config or DEFAULT_CONFIG, root or "/", state_dir, node, given)

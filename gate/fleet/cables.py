@@ -1,6 +1,6 @@
 """The switch port at the far end of each InfiniBand cable, and its counters, through infiniband-diags.
 
-The sweep calls trace() on a node whose rails are healthy, and note() with the result. far_ends() is for reports.
+The sweep calls trace() on a node whose rails are healthy. far_ends() is for reports.
 """
 
 from __future__ import annotations
@@ -11,11 +11,13 @@ import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Callable, NamedTuple
 
+from gate import keep_old_names
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet.commands import run_on
 from gate.model.errors import GateError
 from gate.model.text import printable
+from gate.store.fleet.cables import Cable, noted
 
 # Runs a command on the node for at most that many seconds, and gives its output.
 Runner = Callable[[Sequence[str], float], str]
@@ -50,13 +52,6 @@ done
 """
 
 
-class Cable(NamedTuple):
-    switch_guid: str
-    switch_name: str | None
-    switch_lid: int | None
-    switch_port: int
-
-
 class FarEnd(NamedTuple):
     through: str  # the adapter that reached the switch
     state: str | None
@@ -89,20 +84,6 @@ def trace(run: Runner, rails: Mapping[str, End]) -> dict[str, Cable]:
             name = printable(fields.get("Node Description", "").strip()[:64])
             cables[rail] = Cable(guid, name or None, _number(fields.get("Lid")), port)
     return cables
-
-
-def note(database: sqlite3.Connection, node: str, cables: Mapping[str, Cable], now: float) -> None:
-    """A rail that is not given keeps its last far end: that is what a dead link is known by. Commits."""
-    with database:
-        database.executemany(
-            "INSERT OR REPLACE INTO cables VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [(node, rail, now, *cable) for rail, cable in cables.items()],
-        )
-
-
-def noted(database: sqlite3.Connection, node: str) -> dict[str, Cable]:
-    rows = database.execute(f"SELECT rail, {', '.join(Cable._fields)} FROM cables WHERE node = ?", (node,))
-    return {rail: Cable(*fields) for rail, *fields in rows}
 
 
 def read_far_end(run: Runner, cable: Cable, ways: Sequence[End]) -> FarEnd | None:
@@ -154,3 +135,6 @@ def far_ends(
                 found[rail] = end._replace(through=f"{helper} {end.through}")
                 break
     return found
+
+
+keep_old_names(__name__)

@@ -15,11 +15,11 @@ from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet import captures, shapes, upkeep
 from gate.fleet.cursor import RECORD_LIMIT
-from gate.fleet.drains import note_recorded_drain
 from gate.fleet.ssh import ask
 from gate.fleet.wire import parse_json
 from gate.model.errors import GateError
 from gate.model.text import printable
+from gate.store.fleet.drains import note_recorded_drain
 
 # A journal that is larger than this many batches is caught up with at the next fetch.
 _MOST_BATCHES = 4

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
-import os
 import shlex
 import sysconfig
 import tempfile
@@ -14,8 +12,9 @@ from ClusterShell.Event import EventHandler
 from ClusterShell.Task import task_self
 from ClusterShell.Worker.Ssh import SshClient, WorkerSsh
 
+from gate import keep_old_names
 from gate.config.cluster import Config
-from gate.config.setup import Setup, locate
+from gate.config.setup import VARIABLES, Setup, locate
 from gate.fleet import wire
 from gate.model.errors import GateError
 from gate.model.text import printable
@@ -23,7 +22,6 @@ from gate.node.programs import SYSTEM_PATH
 
 _CONNECT_SECONDS = 10
 _ERROR_LENGTH = 500
-_VARIABLES = {"config": "GATE_CONFIG", "root": "GATE_ROOT", "state_dir": "GATE_STATE_DIR"}
 
 
 class _Call(EventHandler):  # type: ignore[misc]
@@ -77,22 +75,16 @@ class _Worker(WorkerSsh):  # type: ignore[misc]
     SHELL_CLASS = _Client
 
 
-def keep_patterns(arguments: argparse.Namespace) -> None:
-    """A Setup has this host's name in place of %n, so a flag with one travels in the environment."""
-    for field, variable in _VARIABLES.items():
-        if "%n" in getattr(arguments, field, ""):
-            os.environ[variable] = getattr(arguments, field)
-
-
 def handed_on(setup: Setup) -> dict[str, str]:
     """This host's GATE_* settings for a node, where %n is still to be filled in."""
-    usual = locate(node=setup.node)
-    settings = {}
-    for field, variable in _VARIABLES.items():
-        if getattr(setup, field) != getattr(usual, field):
-            settings[variable] = getattr(setup, field)
-        elif os.environ.get(variable):
-            settings[variable] = os.path.abspath(os.environ[variable])
+    usual, settings = locate(node=setup.node), {}
+    given = dict(usual.given + setup.given)
+    for field, variable in VARIABLES.items():
+        path, pattern = getattr(setup, field), given.get(variable, "")
+        if "%n" in pattern and pattern.replace("%n", setup.node) == path:
+            settings[variable] = pattern
+        elif path != getattr(usual, field) or variable in dict(usual.given):
+            settings[variable] = path
     return settings
 
 
@@ -146,3 +138,6 @@ def ask_one(
     if isinstance(answer, str):
         raise GateError(f"{node}: {answer}")
     return answer
+
+
+keep_old_names(__name__)

@@ -1,8 +1,10 @@
-"""Times and foreign text, as they are shown."""
+"""Times, sizes, names and foreign text, as they are shown."""
 
 from __future__ import annotations
 
+import re
 import time
+from functools import lru_cache
 
 
 def iso_time(seconds: float) -> str:
@@ -12,6 +14,12 @@ def iso_time(seconds: float) -> str:
 def printable(text: str) -> str:
     """Text from a node, job or reason, unable to steer a terminal or start a line of a log."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+@lru_cache(maxsize=2**16)
+def name_order(name: str | None) -> tuple[str, str]:
+    """A sort key that puts node9 before node10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name or ""), name or ""
 
 
 def size(amount: float | None) -> str:

@@ -6,13 +6,13 @@ import copy
 import os
 from collections.abc import Collection
 
-from gate.fleet.drains import note_drains
 from gate.model.errors import GateError
 from gate.policy.ownership import in_slurms_words, our_reason
 from gate.report.page import Document, counted, fold, span
 from gate.report.sources import Sources
 from gate.scheduler.jobs import unfold
 from gate.store.fleet import open_database
+from gate.store.fleet.drains import note_drains
 
 _BUSY_MILLISECONDS = 2000
 _FRESH_SECONDS = 3600

@@ -61,8 +61,10 @@ def environment() -> dict[str, str]:
 
 
 class Commands:
-    def __init__(self, folder: str | None, timeout: float) -> None:
-        self.folder, self.timeout = folder, timeout
+    """exported is added to the environment of the jobs that these commands start."""
+
+    def __init__(self, folder: str | None, timeout: float, exported: dict[str, str] | None = None) -> None:
+        self.folder, self.timeout, self.exported = folder, timeout, exported or {}
         self._ends: float | None = None
 
     def start_budget(self, times: float = 1) -> None:

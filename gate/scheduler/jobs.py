@@ -246,7 +246,7 @@ class Srun:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=environment(),
+                env={**environment(), **commands.exported},
                 cwd="/",
                 start_new_session=True,
                 bufsize=0,

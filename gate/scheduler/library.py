@@ -54,5 +54,5 @@ class LibrarySlurm(Slurm):
         return self._load() or survey.fleet(self)
 
 
-def connect(settings: Settings) -> LibrarySlurm:
-    return LibrarySlurm(Commands(settings.slurm_bin, settings.slurm_timeout))
+def connect(settings: Settings, exported: dict[str, str] | None = None) -> LibrarySlurm:
+    return LibrarySlurm(Commands(settings.slurm_bin, settings.slurm_timeout, exported))

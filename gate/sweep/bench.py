@@ -18,11 +18,11 @@ from gate.policy.ownership import hands_off
 from gate.scheduler import jobs
 from gate.scheduler.jobs import Srun
 from gate.scheduler.slurm import Slurm
+from gate.store.fleet.sweeps import History
 from gate.sweep import plan
 from gate.sweep.admission import Admission, Ticket
 from gate.sweep.fates import Fates
 from gate.sweep.fence import Fence, delete_reservation
-from gate.sweep.history import History
 from gate.sweep.leftovers import new_name
 from gate.sweep.locks import Locks
 from gate.sweep.look import Look

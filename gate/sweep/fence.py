@@ -6,12 +6,10 @@ reason first, and says "open" for as long as the drain may be missing through th
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gate.fleet.drains import last_seen
 from gate.model.cluster import NodeState
 from gate.model.errors import GateError
 from gate.model.reason import SLURMS_ADDITIONS, VERSION, Reason, encode, without_additions
@@ -20,15 +18,17 @@ from gate.policy.ownership import hands_off, in_slurms_words
 from gate.scheduler import jobs
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
+from gate.store.fleet import fences
+from gate.store.fleet.drains import last_seen
+from gate.store.fleet.outcomes import resumes
+from gate.store.fleet.sweeps import History
 from gate.store.journal import new_id
-from gate.sweep.history import History, resumes
 from gate.sweep.leftovers import find_leftovers
 from gate.sweep.locks import Locks
 from gate.sweep.threads import Fresh, wait_until
 
 # In place of a check in a fence's name. Having no dot, it takes no room under the cap.
 BY_A_PERSON = "manual"
-_BODY_VERSION = 1
 # Slurm refuses to delete a reservation until its jobs have ended.
 _JOB_END_SECONDS = 60
 
@@ -70,13 +70,9 @@ class Fence:
         self._in_doubt = False  # an undrain has timed out, and may land at any time
 
     def _save(self, is_open: bool) -> None:
-        body = json.dumps({"version": _BODY_VERSION, "open": is_open, "proven": self.proven})
+        row = fences.SavedFence(self.node, self.name, self.reason, self.since, is_open, self.proven)
         with self.history.database() as database:
-            database.execute(
-                "INSERT INTO fences VALUES (?, ?, ?, ?, ?)"
-                " ON CONFLICT (node) DO UPDATE SET reason = excluded.reason, body = excluded.body",
-                (self.node, self.name, self.reason, self.since, body),
-            )
+            fences.save(database, row)
         self.is_open = is_open
 
     def _state(self) -> NodeState:
@@ -158,7 +154,7 @@ class Fence:
             raise SlurmError(f"an undrain may still land, so {self.name} stays until the next sweep")
         delete_reservation(self.slurm, self.name)
         with self.history.database() as database:
-            database.execute("DELETE FROM fences WHERE node = ?", (self.node,))
+            fences.remove(database, self.node)
 
 
 def forgotten_reason(check: str) -> str:
@@ -171,16 +167,11 @@ def _abandoned(
 ) -> Fence | None:
     """Call it with the node's lock, since its sweep may have ended well in the meantime."""
     with history.database() as database:
-        row = database.execute("SELECT * FROM fences WHERE node = ?", (node,)).fetchone()
+        row = fences.saved(database, node)
         resumed, reason = max(resumes(database, node), default=0), last_seen(database, node)
     if row:
-        fence = Fence(slurm, nodes, history, node, row["reservation"], row["reason"])
-        body = json.loads(row["body"] or "{}")
-        fence.is_open, fence.proven, fence.since = (
-            body.get("open", True),
-            body.get("proven", True),
-            row["since"],
-        )
+        fence = Fence(slurm, nodes, history, node, row.reservation, row.reason)
+        fence.is_open, fence.proven, fence.since = row.is_open, row.proven, row.since
         return fence
     if not seen or all(each.name != seen.name for each in slurm.reservations()):
         return None
@@ -207,7 +198,7 @@ def recover(
             jobs.cancel(slurm.commands, [job.id for job in left.jobs])
     fenced = {fence.node: fence for fence in markers.fences(left.reservations)}
     with history.database() as database:
-        saved = [node for (node,) in database.execute("SELECT node FROM fences")]
+        saved = fences.fenced_nodes(database)
     for node in filter(locks.take, dict.fromkeys([*saved, *fenced])):
         try:
             if fence := _abandoned(slurm, nodes, history, node, fenced.get(node)):

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections import Counter, defaultdict
 
 from gate.config.cluster import Config
 from gate.model.cluster import NodeState
 from gate.policy.cap import cap_for, held_nodes, pool_size
 from gate.scheduler.slurm import Slurm
+from gate.store.fleet import Database, holds, sweeps
 from gate.store.metrics import Metric
-from gate.sweep import holds
 from gate.sweep.leftovers import find_leftovers
 
 
-def sweep_metrics(
-    database: sqlite3.Connection, database_path: str, config: Config, slurm: Slurm
-) -> list[Metric]:
+def sweep_metrics(database: Database, database_path: str, config: Config, slurm: Slurm) -> list[Metric]:
     reservations = slurm.reservations()
     profiles: dict[str, dict[str, NodeState]] = defaultdict(dict)
     for node, state in slurm.nodes().items():
@@ -31,13 +28,12 @@ def sweep_metrics(
             labels = {"profile": name, "check": check}
             drained.samples.append((labels, count))
             full.samples.append((labels, int(not cap.has_room(held, check))))
-    ends = database.execute("SELECT kind, max(ended) FROM sweeps WHERE ended IS NOT NULL GROUP BY kind")
     left = find_leftovers(slurm, database_path)
     return [
         Metric(
             "sweep_last_run_timestamp_seconds",
             "When the last sweep of each kind ended.",
-            [({"kind": kind}, round(ended, 3)) for kind, ended in ends],
+            [({"kind": kind}, round(ended, 3)) for kind, ended in sweeps.last_ends(database).items()],
         ),
         drained,
         full,

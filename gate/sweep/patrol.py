@@ -16,11 +16,11 @@ from gate.model.finding import DRAINING, Finding
 from gate.model.reason import reason_for
 from gate.policy import proof
 from gate.policy.proof import BANDWIDTH, GPU_COPY, Case, Trial
+from gate.store.fleet.outcomes import Conclusion, RailVerdict
 from gate.store.journal import new_id
 from gate.sweep import ladder
 from gate.sweep.bench import Seat, Unavailable
 from gate.sweep.blame import Accusation, Assessment, Measurement, assess
-from gate.sweep.history import Conclusion, RailVerdict
 from gate.sweep.on_drain import drain_record, tell_site
 from gate.sweep.rounds import Pairing, next_round
 from gate.sweep.team import Team

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from gate.config.cluster import Config
 from gate.config.sweep import SweepSettings
-from gate.fleet import drains
 from gate.model.cluster import NodeState, Reservation
 from gate.model.job import FENCE_PREFIX
 from gate.model.reason import Reason, decode, without_additions
@@ -18,9 +16,12 @@ from gate.policy import markers
 from gate.policy.ownership import failed_hook, hands_off, our_reason, reason_replaced
 from gate.policy.proof import LIFTING_DOWN
 from gate.scheduler.jobs import unfold
-from gate.sweep import history, holds
+from gate.store.fleet import Database, drains, holds, outcomes
+from gate.store.fleet.nodes import Status, status
+from gate.store.fleet.outcomes import Conclusion, Failures, LastTest
+from gate.store.fleet.records import last_doubted, recorded_drains
+from gate.store.fleet.sweeps import next_night
 from gate.sweep.blame.records import name_order
-from gate.sweep.history import Conclusion, LastTest
 from gate.sweep.rounds import next_round
 
 PATROL, DRAINED, NODES = "patrol", "drained", "nodes"
@@ -147,7 +148,7 @@ def hook_failure(
     return None
 
 
-def back_off(failed: history.Failures | None, said: history.Status | None, rules: SweepSettings) -> float:
+def back_off(failed: Failures | None, said: Status | None, rules: SweepSettings) -> float:
     """Until when the timer leaves a node alone. A sign of a repair ends the wait."""
     if not failed:
         return 0
@@ -161,7 +162,7 @@ def back_off(failed: history.Failures | None, said: history.Status | None, rules
 class _Planner:
     def __init__(
         self,
-        database: sqlite3.Connection,
+        database: Database,
         config: Config,
         reservations: list[Reservation],
         kind: str,
@@ -173,9 +174,9 @@ class _Planner:
         self.rules = SweepSettings(**config.sweep)
         self.reserved = reserved(reservations, now + self.rules.job_time)
         self.claimed = {claim.node for claim in markers.claims(reservations)}
-        self.tested, self.doubted = history.last_tested(database, now), history.last_doubted(database, now)
-        self.tried = history.last_tried(database, now)
-        self.plan = Plan(kind, history.next_night(database), {}, [], [], self.obstacles)
+        self.tested, self.doubted = outcomes.last_tested(database, now), last_doubted(database, now)
+        self.tried = outcomes.last_tried(database, now)
+        self.plan = Plan(kind, next_night(database), {}, [], [], self.obstacles)
 
     def _worth_asking(self, state: NodeState) -> bool:
         """Whether the node itself may know that the drain is the gate's."""
@@ -196,15 +197,15 @@ class _Planner:
         """Only a hint: the node is asked before anything is resumed."""
         if not failed_hook(state) and not reason_replaced(state):
             return False
-        resumed = max(history.resumes(self.database, state.name, now=self.now), default=0)
+        resumed = max(outcomes.resumes(self.database, state.name, now=self.now), default=0)
         return bool(
             drains.gates_reason(self.database, state)
-            or hook_failure(state, history.recorded_drains(self.database, state.name), resumed)
+            or hook_failure(state, recorded_drains(self.database, state.name), resumed)
             or self._worth_asking(state)
         )
 
     def _worth_a_test(self, state: NodeState, reason: Reason) -> bool:
-        node, said = state.name, history.status(self.database, state.name, self.now)
+        node, said = state.name, status(self.database, state.name, self.now)
         if why := holds.why_held(self.database, state, reason, self.rules, self.now):
             self.plan.skipped.append(Conclusion(node, "held", why))
             return False
@@ -212,7 +213,7 @@ class _Planner:
             self.plan.skipped.append(Conclusion(node, "untested", f"still fails {stuck[0].line()}"))
             return False
         since = holds.drained_since(self.database, state, reason, self.now)
-        failed = history.failures(self.database, node, since, self.now)
+        failed = outcomes.failures(self.database, node, since, self.now)
         if self.kind == DRAINED and (until := back_off(failed, said, self.rules)) > self.now:
             why = f"its last test failed, so it waits until {iso_time(until)}; or: gate-sweep --nodes {node}"
             self.plan.waiting.append(Conclusion(node, "untested", why))
@@ -271,7 +272,7 @@ class _Planner:
 
 
 def make_plan(
-    database: sqlite3.Connection,
+    database: Database,
     config: Config,
     states: Mapping[str, NodeState],
     reservations: list[Reservation],

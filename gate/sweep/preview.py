@@ -12,9 +12,9 @@ from gate.config.setup import Setup
 from gate.config.sweep import SweepSettings
 from gate.scheduler.library import connect
 from gate.store.fleet import open_database
+from gate.store.fleet.outcomes import Conclusion
 from gate.sweep import plan
 from gate.sweep.admission import Admission
-from gate.sweep.history import Conclusion
 from gate.sweep.leftovers import find_leftovers
 from gate.sweep.plan import PATROL, Order, Plan, Share
 from gate.sweep.rounds import next_round

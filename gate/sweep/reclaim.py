@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from gate.fleet import drains
 from gate.model.cluster import NodeState
 from gate.model.reason import Reason, decode
 from gate.policy import markers
 from gate.policy.ownership import failed_hook, in_slurms_words
-from gate.sweep import history, plan
+from gate.store.fleet import drains, outcomes
+from gate.sweep import plan
 from gate.sweep.fence import Fence, forgotten_reason
 from gate.sweep.look import Look
 
@@ -21,7 +21,7 @@ def reclaim(fence: Fence, state: NodeState, look: Look) -> Reason | None:
         if not in_slurms_words(state):
             return None
         meant = drains.gates_reason(database, state, look.account)
-        resumed = max(history.resumes(database, node), default=0)
+        resumed = max(outcomes.resumes(database, node), default=0)
     claims = [claim for claim in markers.claims(fence.slurm.reservations()) if claim.node == node]
     meant = meant or plan.hook_failure(state, records, resumed, bool(claims))
     if not meant and claims and not records and failed_hook(state) == "epilog":

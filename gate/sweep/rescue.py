@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import os
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Callable
@@ -12,8 +11,9 @@ from typing import Any, Callable
 from gate import files
 from gate.config.setup import Setup
 from gate.model.errors import GateError
-from gate.store.damage import DamagedDatabase, flag_path
-from gate.store.replacement import find_damage, replace
+from gate.store.fleet import DatabaseError
+from gate.store.fleet.damage import DamagedDatabase, flag_path
+from gate.store.fleet.replacement import find_damage, replace
 from gate.sweep.plan import DRAINED, PATROL, Order
 from gate.sweep.threads import wait_until
 
@@ -70,7 +70,7 @@ class _Rescue:
     def _replace(self, damage: DamagedDatabase) -> bool:
         try:
             self.set_aside = replace(self.path)
-        except (GateError, OSError, sqlite3.Error) as error:
+        except (GateError, OSError, DatabaseError) as error:
             self.alarm(f"{damage.fact}, and cannot be set aside: {error}")
             return False
         self.alarm(f"{damage.fact}; it is kept as {self.set_aside}, and the sweep goes on with a new one")

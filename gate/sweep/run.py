@@ -17,7 +17,6 @@ from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.config.sweep import SweepSettings
 from gate.fleet.collect import fetch
-from gate.fleet.drains import note_drains
 from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
 from gate.model.job import ADMIN_COMMENT
@@ -27,13 +26,15 @@ from gate.policy.ownership import failed_hook, hands_off, in_slurms_words, our_r
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.jobs import fold, unfold
 from gate.scheduler.library import connect
-from gate.store.fleet import open_database
+from gate.store.fleet import holds, open_database
+from gate.store.fleet.drains import note_drains
+from gate.store.fleet.outcomes import Conclusion
+from gate.store.fleet.sweeps import History
 from gate.store.metrics import write_metrics
-from gate.sweep import holds, plan
+from gate.sweep import plan
 from gate.sweep.bench import MOST_PARTNERS, Bench
 from gate.sweep.blame.records import name_order
 from gate.sweep.fence import recover
-from gate.sweep.history import Conclusion, History
 from gate.sweep.locks import Locks
 from gate.sweep.metrics import sweep_metrics
 from gate.sweep.patrol import Patrol
@@ -67,7 +68,7 @@ def require_known(nodes: Sequence[str], states: Mapping[str, NodeState]) -> None
 class _Sweep:
     def __init__(self, setup: Setup, config: Config, order: Order, locks: Locks, progress: Progress) -> None:
         self.setup, self.config, self.order, self.progress = setup, config, order, progress
-        self.rules, self.slurm = SweepSettings(**config.sweep), connect(config.defaults)
+        self.rules, self.slurm = SweepSettings(**config.sweep), connect(config.defaults, dict(setup.given))
         require_known(order.nodes, self.slurm.nodes())
         self.history = History(config.database(setup.state_dir), order.kind)
         self.bench = Bench(self.slurm, self.rules, self.history, locks, progress.doing)

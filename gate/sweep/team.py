@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from gate.config.cluster import Config
 from gate.fleet import cables
 from gate.scheduler.jobs import unfold
-from gate.sweep import history
+from gate.store.fleet.cables import note
+from gate.store.fleet.outcomes import Conclusion, RailVerdict, fleet_levels
 from gate.sweep.bench import Bench, Seat
-from gate.sweep.history import Conclusion, RailVerdict
 from gate.sweep.ladder import Ladder
 from gate.sweep.probes.host import Run
 
@@ -23,7 +23,7 @@ class Team:
         self.members = unfold(self.profile.nodes)
         self._concluded = concluded
         with bench.history.database() as database:
-            self._fleet = history.fleet_levels(database, self.members, time.time())
+            self._fleet = fleet_levels(database, self.members, time.time())
 
     def ladder(self, a: Seat, b: Seat) -> Ladder:
         return Ladder(self.bench, a, b, self.config.defaults.thresholds["retries"][0], self._fleet)
@@ -41,7 +41,7 @@ class Team:
         }
         if found := cables.trace(run, {label: (end.device, end.port) for label, end in ends.items()}):
             with self.bench.history.database() as database:
-                cables.note(database, seat.node, found, time.time())
+                note(database, seat.node, found, time.time())
 
     def conclude(self, conclusions: Sequence[Conclusion], rails: Sequence[RailVerdict] = ()) -> None:
         self.bench.history.conclude(conclusions, rails)

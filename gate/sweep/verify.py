@@ -11,10 +11,11 @@ from gate.model.errors import GateError
 from gate.policy import markers, proof
 from gate.policy.proof import ALL_RAILS, BANDWIDTH, GPU_COPY, NCCL, Case, Trial
 from gate.scheduler.commands import SlurmError
-from gate.sweep import holds, ladder, plan
+from gate.store.fleet import holds
+from gate.store.fleet.outcomes import OBSTACLE, REPEAT, Conclusion, RailVerdict
+from gate.sweep import ladder, plan
 from gate.sweep.bench import MOST_PARTNERS, Refused, Seat, Unavailable
 from gate.sweep.fence import BY_A_PERSON, Overruled
-from gate.sweep.history import OBSTACLE, REPEAT, Conclusion, RailVerdict
 from gate.sweep.look import open_fault
 from gate.sweep.plan import Order, Subject
 from gate.sweep.probes.host import Run

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gate.config import setup
-from gate.store.replacement import replace
+from gate.store.fleet.replacement import replace
 from tests.lab.slurm import write_script
 
 

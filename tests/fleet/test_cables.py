@@ -1,8 +1,8 @@
 import pytest
 
 from gate.fleet import cables
-from gate.fleet.cables import Cable
 from gate.node.programs import run
+from gate.store.fleet.cables import Cable, note, noted
 from tests.lab.ibsim import Subnet
 
 RAILS = {"0": ("mlx5_0", 1), "1": ("mlx5_1", 1)}
@@ -21,17 +21,17 @@ def far(found):
 @pytest.mark.system
 def test_a_dead_link_keeps_its_far_end_which_answers_through_another_rail(subnet, database):
     n1 = subnet.runner("n1")
-    cables.note(database, "n1", cables.trace(n1, RAILS), 100)
-    assert far(cables.noted(database, "n1")) == {"0": ("leaf-a", 3), "1": ("leaf-b", 5)}
-    assert all(cable.switch_lid for cable in cables.noted(database, "n1").values())
+    note(database, "n1", cables.trace(n1, RAILS), 100)
+    assert far(noted(database, "n1")) == {"0": ("leaf-a", 3), "1": ("leaf-b", 5)}
+    assert all(cable.switch_lid for cable in noted(database, "n1").values())
 
     subnet.tell('PerformanceSet "leaf-b"[5] PortCounters.SymbolErrorCounter=123')
     subnet.unplug("n1-mlx5_1")
     traced = cables.trace(n1, RAILS)
-    cables.note(database, "n1", traced, 200)
+    note(database, "n1", traced, 200)
 
     assert list(traced) == ["0"]
-    dead = cables.noted(database, "n1")["1"]
+    dead = noted(database, "n1")["1"]
     assert cables.read_far_end(n1, dead, [RAILS["1"]]) is None
     end = cables.read_far_end(n1, dead, [RAILS["1"], RAILS["0"]])
     assert (end.through, end.state, end.counters["SymbolErrorCounter"]) == ("mlx5_0", "Down/Polling", 123)
@@ -43,7 +43,7 @@ def test_a_node_that_is_out_of_reach_is_read_through_its_neighbour(subnet, fleet
     fleet.fetch("n1", "n2")
     with fleet.database() as database:
         for node in ("n1", "n2"):
-            cables.note(database, node, cables.trace(subnet.runner(node), RAILS), 100)
+            note(database, node, cables.trace(subnet.runner(node), RAILS), 100)
         subnet.tell('PerformanceSet "leaf-a"[3] PortCounters.LinkDownedCounter=7')
         subnet.unplug("n1-mlx5_0")
         fleet.sshd.refuse("n1")

@@ -1,7 +1,7 @@
 import json
 
-from gate.fleet.drains import note_drains, note_recorded_drain
 from gate.model.cluster import NodeState
+from gate.store.fleet.drains import note_drains, note_recorded_drain
 
 IN_SERVICE = {"n1": NodeState("n1", "idle")}
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 from gate.config.sweep import SweepSettings
-from gate.fleet.drains import note_drains
 from gate.fleet.status import node_status
 from gate.model.errors import GateError
 from gate.policy import markers, proof
+from gate.store.fleet.drains import note_drains
+from gate.store.fleet.sweeps import History
 from gate.sweep import fence, plan, verify
 from gate.sweep.bench import Seat
-from gate.sweep.history import History
 from gate.sweep.locks import Locks
 from gate.sweep.onsite import Site
 from gate.sweep.threads import Fresh

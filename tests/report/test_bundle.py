@@ -9,7 +9,8 @@ import pytest
 from gate.cli.report import main
 from gate.fleet import cables, commands
 from gate.policy.proof import Trial
-from gate.sweep.history import History
+from gate.store.fleet.cables import note
+from gate.store.fleet.sweeps import History
 from gate.sweep.probes.records import Invocation, Result, Status
 from tests.lab import faults
 from tests.lab.fleet import Fleet
@@ -86,7 +87,7 @@ def test_a_dead_cable_with_all_that_a_vendor_asks_for(fleet, tmp_path):
     with Subnet(tmp_path / "subnet") as subnet:
         fleet.with_subnet(subnet, KEYS)
         with fleet.database() as database:
-            cables.note(
+            note(
                 database, "n1", cables.trace(subnet.runner("n1"), {"0": ("mlx5_0", 1), "1": ("mlx5_1", 1)}), 1
             )
         add_slow_test(fleet)

@@ -4,6 +4,7 @@ import pytest
 
 from gate.cli.report import main
 from gate.fleet import cables
+from gate.store.fleet.cables import note
 from tests.lab import faults
 from tests.lab.fleet import Fleet
 from tests.lab.gated import RAIL
@@ -18,7 +19,7 @@ def test_a_dead_link_shows_its_switch_ports_counters(tmp_path, monkeypatch, caps
         fleet.with_subnet(subnet)
         fleet.config.write_text(f'slurm_bin = "{tmp_path}/no-slurm"\n{fleet.config.read_text()}')
         with fleet.database() as database:
-            cables.note(
+            note(
                 database, "n1", cables.trace(subnet.runner("n1"), {"0": ("mlx5_0", 1), "1": ("mlx5_1", 1)}), 1
             )
         subnet.tell('PerformanceSet "leaf-a"[3] PortCounters.SymbolErrorCounter=123')

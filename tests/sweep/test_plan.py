@@ -6,12 +6,13 @@ import pytest
 
 from gate.config.cluster import parse
 from gate.config.sweep import SweepSettings
-from gate.fleet.drains import note_drains
 from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
-from gate.store.fleet import open_database
-from gate.sweep import holds, plan
-from gate.sweep.history import Failures, Status
+from gate.store.fleet import holds, open_database
+from gate.store.fleet.drains import note_drains
+from gate.store.fleet.nodes import Status
+from gate.store.fleet.outcomes import Failures
+from gate.sweep import plan
 
 NOW, DAY = 1_800_000_000.0, 86400
 PROFILE = '[profiles.p]\nnodes = "n[1-8]"\nports = [{ address = "14:00.0", rail = "0" }]\n'

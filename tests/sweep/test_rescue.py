@@ -11,9 +11,8 @@ import pytest
 
 from gate.config.setup import Setup
 from gate.model.errors import GateError
-from gate.store import fleet, replacement
-from gate.store.damage import REMEDY, DamagedDatabase
-from gate.store.fleet import open_database
+from gate.store.fleet import connection, open_database, replacement
+from gate.store.fleet.damage import REMEDY, DamagedDatabase
 from gate.sweep import rescue
 from gate.sweep.plan import DRAINED, PATROL, Order
 
@@ -170,7 +169,7 @@ def test_other_failures_are_no_damage(head, monkeypatch, kind):
             raise PermissionError(13, "Permission denied")
         return usual(path, *how)
 
-    monkeypatch.setattr(fleet, "_BUSY_SECONDS", 0)
+    monkeypatch.setattr(connection, "BUSY_SECONDS", 0)
     if kind == "denied":
         monkeypatch.setattr(os, "open", refuse)
     with closing(sqlite3.connect(head.path)) as other:

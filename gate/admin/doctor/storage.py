@@ -10,8 +10,8 @@ from pathlib import Path
 from gate.admin.doctor.patient import PROBLEM, WARN, Advice, Patient
 from gate.config.setup import DISKLESS_STATE_DIR, on_network_file_system
 from gate.model.errors import GateError
-from gate.store.damage import REMEDY
-from gate.store.replacement import find_damage, set_aside_files
+from gate.store.fleet.damage import REMEDY
+from gate.store.fleet.replacement import find_damage, set_aside_files
 
 
 def has_room(folder: str) -> bool:

@@ -11,8 +11,8 @@ from gate.model.errors import GateError
 from gate.model.health import UNLIMITED
 from gate.model.text import iso_time
 from gate.node.programs import SYSTEM_PATH, run
-from gate.store.damage import REMEDY, DamagedDatabase
 from gate.store.fleet import open_database
+from gate.store.fleet.damage import REMEDY, DamagedDatabase
 from gate.sweep.probes.host import Outcome
 from gate.sweep.probes.station import survey
 

@@ -38,7 +38,6 @@ def _tools(setup: Setup, names: list[str]) -> dict[str, list[str]]:
 def run(arguments: argparse.Namespace, setup: Setup, node: str) -> int:
     """Only a mistake in the command line, or a file that cannot be written, makes it fail."""
     from gate.fleet.capture.archive import pack, save
-    from gate.fleet.ssh import keep_patterns
     from gate.report.bundle.contents import contents
     from gate.report.bundle.gather import gather
 
@@ -48,7 +47,6 @@ def run(arguments: argparse.Namespace, setup: Setup, node: str) -> int:
     folder = os.path.dirname(arguments.bundle) or "."
     if os.path.isdir(arguments.bundle) or not os.access(folder, os.W_OK):  # before minutes are spent on it
         raise GateError(f"{arguments.bundle}: no file can be written there")
-    keep_patterns(arguments)
     tools = _tools(setup, arguments.with_tools or [])
     evidence = gather(
         setup, node, next(iter(peers), None), tools, not getattr(arguments, "no_refresh", False)

@@ -27,6 +27,7 @@ from gate.report.refresh import refresh
 from gate.report.selection import Selection, known_nodes
 from gate.report.sources import Sources
 from gate.report.views.nodes import nodes_view
+from gate.store.fleet.cables import Cable, noted
 
 _COMMAND_SECONDS, _TOOL_SECONDS = 60, 1800
 _PEERS_TRIED = 3
@@ -45,7 +46,7 @@ class Evidence:
         self.is_current = False  # whether the inventory shows the node as it is now
         self.comparisons: dict[str, Comparison] = {}  # by the good capture's name
         self.tests: list[Document] = []
-        self.cables: dict[str, cables.Cable] = {}
+        self.cables: dict[str, Cable] = {}
         self.far_ends: dict[str, cables.FarEnd] = {}
         self.commands: list[tuple[list[str], Ran]] = []
 
@@ -143,7 +144,7 @@ class _Gatherer:
         )
         with found.trying("the far ends of its cables"):
             if database := self.sources.database:
-                found.cables = cables.noted(database, self.node)
+                found.cables = noted(database, self.node)
                 found.far_ends = cables.far_ends(database, self.config, self.setup, self.node, found.cables)
         if unknown := [str(rail.rail) for rail in rails if rail.rail not in found.cables]:
             found.gaps.append(f"the switch port of rail {', '.join(unknown)}: no sweep has noted it")

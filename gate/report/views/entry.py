@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gate.fleet import drains
 from gate.model.catalogue import describe
 from gate.model.cluster import NodeState
 from gate.model.finding import Finding
@@ -11,6 +10,7 @@ from gate.policy.ownership import failed_hook, our_reason, reason_replaced
 from gate.report.page import Document
 from gate.report.sources import Sources
 from gate.report.views.recovery import horizon
+from gate.store.fleet import drains
 
 FAULT_KEYS = ("check", "device", "name", "hop", "rail", "observed", "expected")
 _BUSY = ("allocated", "mixed")

@@ -10,12 +10,11 @@ import time
 from contextlib import closing, suppress
 
 from gate import files
-from gate.store.damage import DamagedDatabase, flag_path, is_damage, read_through
-from gate.store.fleet import open_database
+from gate.store.fleet.connection import BUSY_SECONDS, open_database
+from gate.store.fleet.damage import DamagedDatabase, flag_path, is_damage, read_through
 
 # Reading a larger file takes seconds, for which every writer has to wait.
 _SMALL_BYTES = 32 << 20
-_BUSY_SECONDS = 60
 _ASIDE = ".damaged-"
 # What no fetch brings back, and what a node's fate or a repair depends on.
 _CARRIED_OVER = ("fences", "holds", "drains", "sightings", "cables")
@@ -66,7 +65,7 @@ def replace(path: str) -> str:
     """
     real = os.path.realpath(path)
     draft, status = real + files.DRAFT_SUFFIX, os.stat(real)
-    with closing(sqlite3.connect(real, timeout=_BUSY_SECONDS)) as old:
+    with closing(sqlite3.connect(real, timeout=BUSY_SECONDS)) as old:
         try:
             old.execute("BEGIN IMMEDIATE")  # waits for a report's fetch, whose journal file goes by this path
         except sqlite3.Error as error:

@@ -1,9 +1,8 @@
-"""Keeps the database's list of the gate's drains in step with the journals and with Slurm."""
+"""The tables drains and sightings, which are kept in step with the journals and with Slurm."""
 
 from __future__ import annotations
 
 import json
-import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,22 +10,26 @@ from gate.model.cluster import NodeState
 from gate.model.ledger import Account
 from gate.model.reason import decode, without_additions
 from gate.policy.ownership import failed_hook, in_slurms_words, meant_reason, our_reason
+from gate.store.fleet.nodes import last_fetch
+from gate.store.fleet.rows import Database, column, insert, value
 
-_ADD = "INSERT OR IGNORE INTO drains VALUES (?, ?, ?, ?, ?, NULL)"
+
+def _add(database: Database, node: str, id: str, check: str, reason: str | None, since: float) -> None:
+    insert(database, "drains", "IGNORE", node=node, id=id, check=check, reason=reason, since=since)
 
 
-def note_recorded_drain(database: sqlite3.Connection, record: dict[str, Any]) -> None:
+def note_recorded_drain(database: Database, record: dict[str, Any]) -> None:
     """After a failed hook it is Slurm that drains, on the gate's behalf."""
     reason = decode(record["reason"]) if record["action"] in ("drained", "failed-hook") else None
     if reason:
         id = reason.fields.get("id", record["id"])
-        database.execute(_ADD, (record["node"], id, reason.check, record["reason"], record["time"]))
+        _add(database, record["node"], id, reason.check, record["reason"], record["time"])
 
 
-def _end(database: sqlite3.Connection, node: str, since: float, now: float) -> float:
+def _end(database: Database, node: str, since: float, now: float) -> float:
     """Nobody may have been watching: it was over by the next drain, or the start of the next job."""
-    later = database.execute("SELECT min(since) FROM drains WHERE node = ? AND since > ?", (node, since))
-    ends = min(now, later.fetchone()[0] or now)
+    later = value(database, "SELECT min(since) FROM drains WHERE node = ? AND since > ?", node, since)
+    ends = min(now, later or now)
     epilogs = "SELECT body FROM records WHERE node = ? AND time > ? AND hook = 'epilog' ORDER BY time"
     for (body,) in database.execute(epilogs, (node, since)):
         start = (json.loads(body).get("window") or {}).get("start") or 0
@@ -36,35 +39,30 @@ def _end(database: sqlite3.Connection, node: str, since: float, now: float) -> f
     return float(max(since, ends))
 
 
-def last_seen(database: sqlite3.Connection, node: str) -> str | None:
+def last_seen(database: Database, node: str) -> str | None:
     """The reason that the node showed last in its present drain."""
-    row = database.execute("SELECT reason FROM sightings WHERE node = ?", (node,)).fetchone()
-    return str(row[0]) if row else None
+    seen: str | None = value(database, "SELECT reason FROM sightings WHERE node = ?", node)
+    return seen
 
 
-def note_seen(database: sqlite3.Connection, node: str, reason: str | None) -> None:
+def note_seen(database: Database, node: str, reason: str | None) -> None:
     if last_seen(database, node) != (text := without_additions(reason)):
-        database.execute("INSERT OR REPLACE INTO sightings (node, reason) VALUES (?, ?)", (node, text))
+        insert(database, "sightings", node=node, reason=text)
 
 
-def last_end(database: sqlite3.Connection, node: str) -> float | None:
+def last_end(database: Database, node: str) -> float | None:
     """When the node's latest drain was found to be over."""
-    ended: float | None = database.execute(
-        "SELECT max(ended) FROM drains WHERE node = ?", (node,)
-    ).fetchone()[0]
+    ended: float | None = value(database, "SELECT max(ended) FROM drains WHERE node = ?", node)
     return ended
 
 
-def fetched_account(database: sqlite3.Connection, node: str) -> Account | None:
+def fetched_account(database: Database, node: str) -> Account | None:
     """What the node said of its drain at the last fetch, if it answered then."""
-    answered = "SELECT status FROM nodes WHERE node = ? AND status IS NOT NULL AND error IS NULL"
-    row = database.execute(answered, (node,)).fetchone()
-    return Account.from_json(json.loads(row[0]).get("account", {})) if row else None
+    last = last_fetch(database, node)
+    return Account.from_json(last.status.get("account", {})) if last and last.error is None else None
 
 
-def gates_reason(
-    database: sqlite3.Connection, state: NodeState, account: Account | None = None
-) -> str | None:
+def gates_reason(database: Database, state: NodeState, account: Account | None = None) -> str | None:
     """For a drain in Slurm's words, the gate's reason, if its own or the node's account shows it to be the gate's."""
     if not in_slurms_words(state):
         return None
@@ -74,11 +72,11 @@ def gates_reason(
     return meant_reason(state, account or fetched_account(database, state.name) or Account(), seen)
 
 
-def _standing(database: sqlite3.Connection, state: NodeState, now: float) -> str | None:
+def _standing(database: Database, state: NodeState, now: float) -> str | None:
     """The id of the drain of ours that Slurm shows, which is then on the list and open."""
     if reason := our_reason(state):
         id = reason.fields.get("id", "")
-        database.execute(_ADD, (state.name, id, reason.check, state.reason, state.since or now))
+        _add(database, state.name, id, reason.check, state.reason, state.since or now)
         database.execute(
             "UPDATE drains SET ended = NULL WHERE node = ? AND id = ? AND ended IS NOT NULL", (state.name, id)
         )
@@ -87,13 +85,13 @@ def _standing(database: sqlite3.Connection, state: NodeState, now: float) -> str
         return meant.fields.get("id", "")
     if failed_hook(state):
         last = "SELECT id FROM records WHERE node = ? AND action = 'failed-hook' ORDER BY time DESC"
-        return next((str(id) for (id,) in database.execute(last, (state.name,))), None)
+        return value(database, last, state.name) or None
     return None
 
 
-def _note_sightings(database: sqlite3.Connection, node_states: Mapping[str, NodeState]) -> None:
+def _note_sightings(database: Database, node_states: Mapping[str, NodeState]) -> None:
     unfenced = "SELECT node FROM sightings WHERE node NOT IN (SELECT node FROM fences)"
-    for (node,) in database.execute(unfenced).fetchall():
+    for node in column(database, unfenced):
         if node in node_states and not node_states[node].drained:
             database.execute("DELETE FROM sightings WHERE node = ?", (node,))
     for state in node_states.values():
@@ -101,7 +99,7 @@ def _note_sightings(database: sqlite3.Connection, node_states: Mapping[str, Node
             note_seen(database, state.name, state.reason)
 
 
-def note_drains(database: sqlite3.Connection, node_states: Mapping[str, NodeState], now: float) -> None:
+def note_drains(database: Database, node_states: Mapping[str, NodeState], now: float) -> None:
     """Leaves alone the nodes that are not given, and those that the sweep has undrained to test. Commits."""
     with database:
         _note_sightings(database, node_states)

@@ -1,21 +1,8 @@
-"""The fleet's database: the nodes' journals as fetched, and all that the sweep has measured and decided."""
-
-from __future__ import annotations
-
-import os
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from urllib.parse import quote
-
-from gate import files
-from gate.model.errors import GateError
-from gate.store.damage import is_damage, report_damage
+"""The tables of the fleet's database, and the migrations that add to them."""
 
 DATABASE_VERSION = 1
-_BUSY_SECONDS = 60
 # Times are seconds since the epoch. A body is JSON.
-_SCHEMA = """
+SCHEMA = """
 -- What the last fetch from each node gave. status holds its checks and open faults at that moment.
 CREATE TABLE nodes (node TEXT PRIMARY KEY, tried REAL, fetched REAL, error TEXT, cursor TEXT, status TEXT);
 
@@ -72,70 +59,14 @@ CREATE TABLE cables (
 CREATE TABLE captures (
     node TEXT NOT NULL, time REAL NOT NULL, verdict TEXT NOT NULL, archive BLOB NOT NULL, PRIMARY KEY (node, time));
 """
-# Tables that version 1 may lack. A release that does not know them passes them over, so the version stays.
-_ADDED_TABLES = (
+# The tables added since, oldest first. The first release passes them over, so the version stays.
+# It inserts by position, so none of its tables can take a new column.
+MIGRATIONS = {
     # The last reason that a drained node showed, other than in Slurm's own words. Those words themselves stand
     # here once the node has said that the drain is not the gate's.
-    "sightings (node TEXT PRIMARY KEY, reason TEXT NOT NULL)",
+    "sightings": "node TEXT PRIMARY KEY, reason TEXT NOT NULL",
     # More on an outcome. kind is obstacle (the site keeps the sweep from testing the node) or repeat (it was
     # resumed a second time for one drain).
-    "remarks (node TEXT NOT NULL, sweep INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT,"
-    " PRIMARY KEY (node, sweep, kind))",
-)
-
-
-def _add_tables(database: sqlite3.Connection, write: bool) -> None:
-    """A reader gets empty ones in memory."""
-    present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-    for table in (table for table in _ADDED_TABLES if table.split()[0] not in present):
-        database.execute("PRAGMA temp_store = MEMORY")
-        database.execute(f"CREATE {'' if write else 'TEMP'} TABLE IF NOT EXISTS {table}")
-
-
-def _prepare(database: sqlite3.Connection, path: str, write: bool) -> None:
-    def version() -> int:
-        return int(database.execute("PRAGMA user_version").fetchone()[0])
-
-    if write and not version():
-        with database:
-            database.execute("BEGIN IMMEDIATE")
-            for statement in [] if version() else _SCHEMA.split(";\n"):
-                database.execute(statement)
-            database.execute(f"PRAGMA user_version = {DATABASE_VERSION}")
-    if version() != DATABASE_VERSION:
-        raise GateError(
-            f"{path}: the database has version {version()}, and this release reads {DATABASE_VERSION}"
-        )
-    _add_tables(database, write)
-
-
-@contextmanager
-def open_database(path: str, write: bool = False) -> Iterator[sqlite3.Connection]:
-    """Rows go by column name. A writer commits with "with database:". Raises GateError for any failure.
-
-    There is no write-ahead log, since a reader of one needs write access to the folder.
-    """
-    try:
-        if write:
-            files.make_folder(os.path.dirname(path))
-            if not os.path.exists(path):
-                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o640))
-        else:
-            os.close(os.open(path, os.O_RDONLY))  # for the cause, which SQLite does not give
-    except OSError as error:
-        raise GateError(f"{path}: {error.strerror}") from None
-    address = f"file:{quote(path)}?mode=rw"  # read-only for whoever may not write the file
-    try:
-        with closing(sqlite3.connect(address, timeout=_BUSY_SECONDS, uri=True)) as database:
-            database.row_factory = sqlite3.Row
-            _prepare(database, path, write)
-            yield database
-    except (sqlite3.Error, ValueError) as error:
-        if isinstance(error, ValueError) and not is_damage(error):
-            raise
-        raise failure(path, error) from None
-
-
-def failure(path: str, error: Exception) -> GateError:
-    """What to tell the user about an error of the database. For damage, that includes the remedy."""
-    return report_damage(path, error) if is_damage(error) else GateError(f"{path}: {error}")
+    "remarks": "node TEXT NOT NULL, sweep INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT,"
+    " PRIMARY KEY (node, sweep, kind)",
+}

@@ -1,0 +1,94 @@
+"""The tables outcomes, remarks and rails: what each sweep concluded for a node and its rails."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from statistics import median
+from typing import NamedTuple
+
+from gate.model.finding import DRAINING
+from gate.policy.proof import PASSIVE
+from gate.store.fleet.rows import Database, column, horizon, value
+
+OBSTACLE, REPEAT = "obstacle", "repeat"
+_FLEET_DAYS = 7
+# Fewer rails than this say nothing about a fleet's level.
+_FLEET_RAILS = 4
+_TESTED = "result NOT IN ('untested', 'held')"
+
+
+class Conclusion(NamedTuple):
+    node: str
+    result: str  # resumed, passed, drained, suspect, undecided, failed, held or untested
+    why: str | None = None
+    time: float | None = None  # of its last test, where that was not just now
+
+
+class RailVerdict(NamedTuple):
+    node: str
+    rail: str
+    verdict: str
+    value: float | None
+    expected: float | None
+
+
+class Failures(NamedTuple):
+    """The tests of a drained node that have failed since it was drained."""
+
+    times: int
+    last: float
+    passive: bool  # the last got no further than the passive checks
+    boot: str | None
+
+
+class LastTest(NamedTuple):
+    time: float = 0
+    result: str = ""
+    sweep: int = 0
+
+
+def last_tested(database: Database, now: float | None = None) -> dict[str, LastTest]:
+    rows = database.execute(
+        f"SELECT node, max(time), result, sweep FROM outcomes WHERE {_TESTED} AND time < ? GROUP BY node",
+        (horizon(now),),
+    )
+    return {node: LastTest(*rest) for node, *rest in rows}
+
+
+def last_tried(database: Database, now: float | None = None) -> dict[str, float]:
+    rows = database.execute(
+        "SELECT node, max(time) FROM outcomes WHERE time < ? GROUP BY node", (horizon(now),)
+    )
+    return dict(map(tuple, rows))
+
+
+def failures(database: Database, node: str, since: float, now: float | None = None) -> Failures | None:
+    failed = """SELECT count(*), max(time), sweep FROM outcomes
+        WHERE node = ? AND result = 'failed' AND time > ? AND time < ?"""
+    count, last, sweep = database.execute(failed, (node, since, horizon(now))).fetchone()
+    if not count:
+        return None
+    looks = "SELECT body FROM tests WHERE a = ? AND sweep = ? AND step = ? ORDER BY time DESC"
+    body = json.loads(value(database, looks, node, sweep, PASSIVE) or "{}")
+    passive = any(finding["severity"] in DRAINING for finding in body.get("findings", ()))
+    return Failures(count, last, passive, body.get("boot"))
+
+
+def resumes(database: Database, node: str, repeats: bool = True, now: float | None = None) -> list[float]:
+    """When sweeps have resumed the node. A repeat is a second resume for one drain."""
+    resumed = """SELECT time FROM outcomes o WHERE node = ? AND result = 'resumed' AND time < ?
+        AND (? OR NOT EXISTS (SELECT 1 FROM remarks WHERE node = o.node AND sweep = o.sweep AND kind = ?))"""
+    return column(database, resumed, node, horizon(now), repeats, REPEAT)
+
+
+def fleet_levels(database: Database, nodes: Iterable[str], now: float) -> dict[tuple[str, float], float]:
+    """What these nodes' rails have lately reached, by label and by the figure that was expected then."""
+    members, figures = set(nodes), defaultdict(list)
+    latest = """SELECT node, rail, expected, value, max(time) FROM rails
+        WHERE sweep IN (SELECT id FROM sweeps WHERE started > ?) AND verdict = 'proven' GROUP BY node, rail"""
+    for node, rail, expected, figure, _ in database.execute(latest, (now - _FLEET_DAYS * 86400,)):
+        if node in members and figure:
+            figures[rail, expected].append(figure)
+    return {key: median(values) for key, values in figures.items() if len(values) >= _FLEET_RAILS}

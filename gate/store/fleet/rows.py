@@ -1,0 +1,43 @@
+"""What the queries share: the connection's type, the latest true time, and reading and writing rows."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from typing import Any, NamedTuple, TypeVar
+
+Database = sqlite3.Connection
+Row = TypeVar("Row", bound=NamedTuple)
+_CLOCK_SKEW = 300
+
+
+def horizon(now: float | None = None) -> float:
+    """The latest time that a row can truly have. One dated later was written under a wrong clock."""
+    return (now or time.time()) + _CLOCK_SKEW
+
+
+def select(database: Database, kind: type[Row], source: str, *values: object) -> list[Row]:
+    """The columns that kind has fields for. source is what follows FROM."""
+    query = f"SELECT [{'], ['.join(kind._fields)}] FROM {source}"
+    return list(map(kind._make, database.execute(query, values)))
+
+
+def first(database: Database, kind: type[Row], source: str, *values: object) -> Row | None:
+    return next(iter(select(database, kind, f"{source} LIMIT 1", *values)), None)
+
+
+def column(database: Database, query: str, *values: object) -> list[Any]:
+    return [row[0] for row in database.execute(query, values)]
+
+
+def value(database: Database, query: str, *values: object) -> Any:
+    """The first column of the first row, or None."""
+    return next(database.execute(query, values), [None])[0]
+
+
+def insert(database: Database, table: str, on_conflict: str = "REPLACE", /, **row: object) -> int | None:
+    """Returns the new row's id."""
+    query = (
+        f"INSERT OR {on_conflict} INTO {table} ([{'], ['.join(row)}]) VALUES ({', '.join('?' * len(row))})"
+    )
+    return database.execute(query, tuple(row.values())).lastrowid

@@ -1,0 +1,85 @@
+"""The tables sweeps and tests, and the writer of one sweep's history."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from gate.policy.proof import Trial
+from gate.store.fleet.connection import open_database
+from gate.store.fleet.outcomes import OBSTACLE, Conclusion, RailVerdict
+from gate.store.fleet.rows import Database, first, horizon, insert, value
+
+_TRIAL_COLUMNS = ("time", "step", "a", "b", "rail", "gpu", "status", "passed", "value", "expected", "unit")
+
+
+def next_night(database: Database) -> int:
+    """Counts the patrols, which makes partners rotate."""
+    body = value(
+        database, "SELECT body FROM sweeps WHERE kind = 'patrol' AND body IS NOT NULL ORDER BY id DESC"
+    )
+    return int(json.loads(body).get("night", 0)) + 1 if body else 0
+
+
+def last_ends(database: Database, now: float | None = None) -> dict[str, float]:
+    """When the last sweep of each kind ended."""
+    query = "SELECT kind, max(ended) FROM sweeps WHERE ended < ? GROUP BY kind"
+    return dict(map(tuple, database.execute(query, (horizon(now),))))
+
+
+class History:
+    """One sweep's record. Any thread may use it, since each use has a connection of its own."""
+
+    def __init__(self, path: str, kind: str) -> None:
+        self.path = path
+        with self.database() as database:
+            self.id = insert(database, "sweeps", kind=kind, started=time.time())
+
+    @contextmanager
+    def database(self) -> Iterator[Database]:
+        with open_database(self.path, write=True) as database, database:
+            yield database
+
+    def add_trials(self, trials: Iterable[Trial]) -> None:
+        with self.database() as database:
+            for trial in trials:
+                body = json.dumps({**trial.body, "why": trial.why, "noise": dict(trial.noise)})
+                columns = {name: getattr(trial, name) for name in _TRIAL_COLUMNS}
+                insert(database, "tests", sweep=self.id, body=body, **columns)
+
+    def conclude(self, conclusions: Iterable[Conclusion], rails: Iterable[RailVerdict] = ()) -> None:
+        now = time.time()
+        with self.database() as database:
+            for node, result, why, when in conclusions:
+                insert(
+                    database, "outcomes", node=node, sweep=self.id, time=when or now, result=result, why=why
+                )
+            for rail in rails:
+                insert(database, "rails", sweep=self.id, time=now, **rail._asdict())
+
+    def remark(self, node: str, kind: str, text: str | None = None) -> None:
+        """Adds to this sweep's outcome for the node."""
+        with self.database() as database:
+            insert(database, "remarks", node=node, sweep=self.id, kind=kind, text=text)
+
+    def note_skipped(self, skipped: Iterable[Conclusion], obstacles: Collection[str] = ()) -> None:
+        """Only what is new: a timer skips the same nodes every ten minutes.
+
+        obstacles are the nodes that the site keeps the sweep from testing.
+        """
+        news = []
+        with self.database() as database:
+            for each in skipped:
+                last = first(database, Conclusion, "outcomes WHERE node = ? ORDER BY sweep DESC", each.node)
+                if not last or (last.result, last.why) != (each.result, each.why):
+                    news.append(each)
+        self.conclude(news)
+        for each in (each for each in news if each.node in obstacles):
+            self.remark(each.node, OBSTACLE, each.why)
+
+    def end(self, body: Mapping[str, object]) -> None:
+        with self.database() as database:
+            ended = "UPDATE sweeps SET ended = ?, body = ? WHERE id = ?"
+            database.execute(ended, (time.time(), json.dumps(body), self.id))
