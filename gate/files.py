@@ -12,17 +12,26 @@ from gate.typed import Any
 DRAFT_SUFFIX = ".draft"
 
 
-def write_text(path: str, text: str) -> None:
+def write_bytes(path: str, content: bytes, mode: int | None = None) -> None:
+    """Replaces the file in one step. A mode that is given holds whatever the umask."""
     folder, name = os.path.split(path)
-    draft = os.path.join(folder, f".{name}.{os.getpid()}{DRAFT_SUFFIX}")
-    make_folder(folder)
+    # A dot file, which the globs of Slurm and of node_exporter pass over.
+    draft = os.path.join(folder, f".{name[:50]}.{os.urandom(4).hex()}{DRAFT_SUFFIX}")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o644), "wb") as file:
-            file.write(text.encode())
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o644), "wb") as file:
+            file.write(content)
+            if mode:
+                os.fchmod(file.fileno(), mode)
         os.replace(draft, path)
-    except OSError:
+    except BaseException:
         remove(draft)
         raise
+
+
+def write_text(path: str, text: str, mode: int | None = None) -> None:
+    """As write_bytes, and makes the folder."""
+    make_folder(os.path.dirname(path))
+    write_bytes(path, text.encode(), mode)
 
 
 def make_folder(path: str) -> None:
@@ -35,7 +44,7 @@ def make_folder(path: str) -> None:
             pass
 
 
-def write_json(path: str, content: dict[str, Any]) -> None:
+def write_json(path: str, content: object) -> None:
     write_text(path, json.dumps(content, separators=(",", ":")) + "\n")
 
 

@@ -5,6 +5,7 @@ A module that names have left calls keep_old_names. Nothing else in the package 
 
 from __future__ import annotations
 
+import re
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
@@ -22,6 +23,11 @@ MODULES: dict[str, tuple[str, ...]] = {
         f"gate.store.fleet.{name}" for name in ("sweeps", "outcomes", "nodes", "records")
     ),
     "gate.sweep.holds": ("gate.store.fleet.holds",),
+    "gate.fleet.capture": ("gate.capture",),
+    "gate.scheduler.survey": ("gate.scheduler.lookup",),
+    "gate.cli.tables": ("gate.report.terminal",),
+    "gate.admin.doctor.patient": ("gate.admin.doctor.host", "gate.scheduler.slurm"),
+    "gate.report.inquiry": ("gate.report.builder",),
     # The sweep
 }
 
@@ -35,6 +41,23 @@ NAMES: dict[str, str] = {
     # The store and the report
     "gate.fleet.cables.note": "gate.store.fleet.cables:note",
     "gate.fleet.ssh.keep_patterns": "keep_patterns",
+    "gate.fleet.shapes.conform": "gate.config.foreign:conform",
+    "gate.report.page.fold": "gate.model.nodeset:fold",
+    "gate.report.page.natural": "natural",
+    "gate.admin.doctor.controller.reach": "doctor_reach",
+    "gate.admin.doctor.controller.flags": "doctor_flags",
+    "gate.admin.doctor.controller.profiles": "doctor_profiles",
+    "gate.admin.doctor.hooks.wiring": "doctor_wiring",
+    "gate.admin.doctor.hooks.nvml": "doctor_nvml",
+    "gate.admin.doctor.limits.time_limits": "doctor_time_limits",
+    "gate.admin.doctor.permissions.writers": "doctor_writers",
+    "gate.admin.doctor.storage.state": "doctor_state",
+    "gate.admin.doctor.sweeping.tools": "doctor_tools",
+    "gate.admin.doctor.sweeping.memlock": "doctor_memlock",
+    "gate.admin.doctor.sweeping.last_sweeps": "doctor_last_sweeps",
+    "gate.admin.doctor.patient.Patient": "gate.admin.doctor.host:Host",
+    "gate.report.inquiry.Inquiry": "gate.report.builder:ReportBuilder",
+    "gate.report.inquiry.Answer": "gate.report.builder:Report",
     # The sweep
 }
 
@@ -85,6 +108,28 @@ def note_job_start(ledger: Any, now: float) -> None:
 
 def keep_patterns(arguments: Any) -> None:
     """Changes nothing: a Setup carries its paths as they were given."""
+
+
+def natural(name: str) -> list[str | int]:
+    """Sorts n2 before n10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]{1,18})", name))]
+
+
+def _doctors(module: str, name: str) -> Any:
+    return lambda patient: getattr(import_module(f"gate.admin.doctor.{module}"), f"check_{name}")(patient)
+
+
+doctor_reach = _doctors("controller", "reach")
+doctor_flags = _doctors("controller", "flags")
+doctor_profiles = _doctors("controller", "profiles")
+doctor_wiring = _doctors("hooks", "wiring")
+doctor_nvml = _doctors("hooks", "nvml")
+doctor_time_limits = _doctors("limits", "time_limits")
+doctor_writers = _doctors("permissions", "writers")
+doctor_state = _doctors("storage", "state")
+doctor_tools = _doctors("sweeping", "tools")
+doctor_memlock = _doctors("sweeping", "memlock")
+doctor_last_sweeps = _doctors("sweeping", "last_sweeps")
 
 
 # The sweep

@@ -6,13 +6,13 @@ import os
 import time
 from typing import Any
 
+from gate.capture.compare import compare
+from gate.capture.inventory import take_inventory
+from gate.capture.record import take_capture
+from gate.capture.replay import is_capture, read_capture
+from gate.capture.tree import Tree
 from gate.config.setup import Setup
 from gate.config.values import parse_nodes
-from gate.fleet.capture.compare import compare
-from gate.fleet.capture.inventory import take_inventory
-from gate.fleet.capture.record import take_capture
-from gate.fleet.capture.replay import is_capture, read_capture
-from gate.fleet.capture.tree import Tree
 from gate.fleet.captures import fetch_capture, last_healthy
 from gate.model.errors import GateError
 from gate.model.text import iso_time

@@ -6,8 +6,8 @@ import time
 
 from ClusterShell.NodeSet import NodeSet
 
+from gate.model.nodeset import hostlist
 from gate.policy.markers import pause_name, pauses
-from gate.scheduler.jobs import hostlist
 from gate.scheduler.slurm import Slurm
 
 

@@ -6,7 +6,6 @@ import os
 import re
 import sys
 import sysconfig
-import tempfile
 from pathlib import Path
 
 from gate import files
@@ -59,21 +58,8 @@ def alert_rules(folder: str) -> dict[Path, str]:
     return {Path(folder, "slurm-gate-alerts.yml"): (SHIPPED / "conf/alerts.yml").read_text()}
 
 
-def _write(path: Path, text: str) -> None:
-    """Slurm drains a node whose prolog is half written or not yet executable. Its glob skips a dot file."""
-    files.make_folder(str(path.parent))
-    descriptor, draft = tempfile.mkstemp(prefix=".", dir=path.parent)
-    try:
-        with open(descriptor, "w") as file:
-            file.write(text)
-        os.chmod(draft, 0o755 if text.startswith("#!") else 0o644)
-        os.replace(draft, path)
-    finally:
-        files.remove(draft)
-
-
 def write_out(texts: dict[Path, str], replace: bool = False) -> None:
-    """Writes nothing if a file is in the way."""
+    """Writes nothing if a file is in the way. No entry is ever half written: Slurm would drain the node."""
     differing = [
         path
         for path, text in texts.items()
@@ -83,4 +69,4 @@ def write_out(texts: dict[Path, str], replace: bool = False) -> None:
         lines = [f"{path} exists and differs" for path in differing]
         raise GateError("\n".join([*lines, "nothing was written; --force replaces files"]))
     for path, text in texts.items():
-        _write(path, text)
+        files.write_text(str(path), text, 0o755 if text.startswith("#!") else 0o644)

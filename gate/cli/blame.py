@@ -6,8 +6,8 @@ import json
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from gate.model.text import name_order
 from gate.sweep.blame import Accusation, Assessment, assess
-from gate.sweep.blame.records import name_order
 from gate.sweep.figures import read_figures
 
 

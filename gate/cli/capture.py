@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def at_root(arguments: argparse.Namespace, setup: Setup) -> Iterator[Setup]:
     """Only the flags --config and --node outweigh what a capture says; the environment is this machine's."""
     if setup.root != "/" and arguments.command in _REPLAYING:
-        from gate.fleet.capture.replay import is_capture, read_capture, replay
+        from gate.capture.replay import is_capture, read_capture, replay
 
         if is_capture(setup.root):
             tree, node = read_capture(setup.root), getattr(arguments, "node", None)
@@ -44,11 +44,11 @@ def at_root(arguments: argparse.Namespace, setup: Setup) -> Iterator[Setup]:
 
 
 def run(arguments: argparse.Namespace, setup: Setup) -> int:
-    from gate.fleet.capture.archive import pack, save
-    from gate.fleet.capture.manifest import read_manifest
-    from gate.fleet.capture.record import take_capture
-    from gate.fleet.capture.redact import redact
-    from gate.fleet.capture.replay import replay
+    from gate.capture.archive import pack, save
+    from gate.capture.manifest import read_manifest
+    from gate.capture.record import take_capture
+    from gate.capture.redact import redact
+    from gate.capture.replay import replay
     from gate.fleet.status import check_with
 
     if arguments.file == "-" and sys.stdout.isatty():

@@ -6,10 +6,10 @@ import argparse
 from typing import Any
 
 from gate.cli.options import print_json
-from gate.cli.tables import print_columns
 from gate.config.setup import Setup
 from gate.model.errors import GateError
 from gate.model.text import printable
+from gate.report.terminal import print_columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _print(document: dict[str, Any], one_node: bool) -> None:
-    from gate.fleet.capture.compare import Difference
+    from gate.capture.compare import Difference
 
     names = {side: document[side]["name"] for side in ("good", "suspect")}
     if one_node:

@@ -15,15 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, setup: Setup) -> int:
     from gate.admin.doctor import examine
-    from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN
+    from gate.admin.doctor.host import PROBLEM, UNKNOWN, WARN
 
-    patient, advice = examine(setup)
+    host, advice = examine(setup)
     severities = [each.severity for each in advice]
     problems, warnings, unknown = map(severities.count, (PROBLEM, WARN, UNKNOWN))
-    release = patient.slurm_config.text("SLURM_VERSION") if patient.slurm_config else None
-    mode = "enforce" if patient.enforcing else "observe"
+    release = host.slurm_config.text("SLURM_VERSION") if host.slurm_config else None
+    mode = "enforce" if host.enforcing else "observe"
     if arguments.json:
-        about = {"node": setup.node, "compute_node": patient.is_compute_node, "slurm": release, "mode": mode}
+        about = {"node": setup.node, "compute_node": host.is_compute_node, "slurm": release, "mode": mode}
         verdict = "fail" if problems else "warn" if advice else "pass"
         print_json({**about, "verdict": verdict, "findings": [each._asdict() for each in advice]})
     else:

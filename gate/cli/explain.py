@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import textwrap
 
-from gate.cli.tables import print_columns
 from gate.config.setup import Setup
 from gate.model.catalogue import CHECKS, SITE_PREFIX, describe
 from gate.model.errors import GateError
+from gate.report.terminal import print_columns
 
 _LEVELS = {
     "fail": "drains the node and refuses the job",

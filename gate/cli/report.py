@@ -14,7 +14,7 @@ from gate.config.flags import new_parser, setup_from
 from gate.config.values import parse_nodes
 from gate.model.errors import GateError
 from gate.report import bundle, spreadsheet, terminal
-from gate.report.inquiry import Answer, Inquiry
+from gate.report.builder import Report, ReportBuilder
 from gate.report.layouts.parts import unseen
 
 _FAULT_FILTERS = ("check", "older_than", "newer_than")
@@ -88,17 +88,17 @@ def _refuse_clashes(arguments: argparse.Namespace) -> None:
         raise GateError(f"{arguments.job!r} is not a job id such as 4211 or 4211_7")
 
 
-def _print(answer: Answer, arguments: argparse.Namespace) -> None:
+def _print(report: Report, arguments: argparse.Namespace) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a reason may hold what the locale cannot
     if arguments.json:
-        print_json(answer.document)
+        print_json(report.document)
     elif arguments.csv:
-        spreadsheet.write(answer.sheet)
-        for text in answer.document["unseen"]:
+        spreadsheet.write(report.sheet)
+        for text in report.document["unseen"]:
             warn(f"gate-report: could not see {text}")
     else:
-        terminal.show([*answer.blocks, *unseen(answer.document)])
+        terminal.show([*report.blocks, *unseen(report.document)])
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -110,15 +110,15 @@ def _run(arguments: argparse.Namespace) -> int:
             raise GateError("--bundle is for one node, as in gate-report NODE --bundle FILE")
         return bundle.run(arguments, setup, nodes[0])
     with ExitStack() as stack:
-        inquiry = Inquiry(arguments, setup, stack)
+        builder = ReportBuilder(arguments, setup, stack)
         if arguments.html is not None:
-            page = inquiry.page()
+            page = builder.page()
             with open(arguments.html, "w", encoding="utf-8") as file:
                 file.write(page)
             return 0
-        answer = inquiry.answer()
-    _print(answer, arguments)
-    return int(answer.trouble and arguments.exit_code)
+        report = builder.answer()
+    _print(report, arguments)
+    return int(report.trouble and arguments.exit_code)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -18,8 +18,8 @@ from gate.cli import blame
 from gate.cli.options import COULD_NOT_RUN, guarded, print_json, warn
 from gate.config.flags import add_places, new_parser, setup_from
 from gate.config.values import parse_nodes
+from gate.model.nodeset import fold
 from gate.model.text import printable
-from gate.scheduler.jobs import fold
 from gate.store import syslog
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep.plan import DRAINED, NODES, PATROL, Order

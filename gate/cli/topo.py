@@ -6,10 +6,10 @@ import argparse
 from typing import Any
 
 from gate.cli.options import print_json, warn
-from gate.cli.tables import print_columns
 from gate.config.setup import Setup
 from gate.model.errors import GateError
 from gate.model.text import printable
+from gate.report.terminal import print_columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

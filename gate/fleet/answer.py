@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import base64
 import time
-from typing import Any, Callable
+from typing import Callable
 
 from gate.config.cluster import parse
 from gate.config.setup import Setup
 from gate.fleet.cursor import news
 from gate.fleet.status import check_with, node_status
+from gate.fleet.wire import Message
 from gate.model.errors import GateError
 from gate.store.journal import Journal
-
-Message = dict[str, Any]
 
 
 def _evidence(setup: Setup, question: Message) -> Message:
@@ -27,8 +26,8 @@ def _evidence(setup: Setup, question: Message) -> Message:
 
 
 def _capture(setup: Setup, question: Message) -> Message:
-    from gate.fleet.capture.archive import pack
-    from gate.fleet.capture.record import take_capture
+    from gate.capture.archive import pack
+    from gate.capture.record import take_capture
 
     return {"capture": base64.b64encode(pack(take_capture(setup), time=time.time())).decode()}
 

@@ -9,15 +9,15 @@ import random
 import sqlite3
 import time
 from collections.abc import Iterable
-from typing import Any
 
+from gate.capture.archive import unpack
+from gate.capture.manifest import vouch_for
+from gate.capture.replay import named
+from gate.capture.tree import Tree
 from gate.config.cluster import Config
 from gate.config.setup import Setup
-from gate.fleet.capture.archive import unpack
-from gate.fleet.capture.manifest import vouch_for
-from gate.fleet.capture.replay import named
-from gate.fleet.capture.tree import Tree
 from gate.fleet.ssh import ask, ask_one
+from gate.fleet.wire import Message
 from gate.model.errors import GateError
 
 _QUESTION = {"ask": "capture"}
@@ -28,7 +28,7 @@ _LEAST_SECONDS = 120
 _SHARE_A_FETCH = 4
 
 
-def _received(node: str, answer: dict[str, Any]) -> tuple[bytes, Tree, str]:
+def _received(node: str, answer: Message) -> tuple[bytes, Tree, str]:
     with named(f"what {node} sent"):
         try:
             archive = base64.b64decode(answer["capture"], validate=True)
@@ -43,7 +43,7 @@ def _received(node: str, answer: dict[str, Any]) -> tuple[bytes, Tree, str]:
 def fetch_capture(config: Config, setup: Setup, node: str) -> Tree:
     """The node as it is now. This host needs no ssh to read itself."""
     if node == setup.node:
-        from gate.fleet.capture.record import take_capture
+        from gate.capture.record import take_capture
 
         return take_capture(setup)
     seconds = max(config.fleet["deadline"], _LEAST_SECONDS)

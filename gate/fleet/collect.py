@@ -12,11 +12,12 @@ from typing import Any
 from voluptuous import Invalid
 
 from gate.config.cluster import Config
+from gate.config.foreign import conform, parse_json
 from gate.config.setup import Setup
 from gate.fleet import captures, shapes, upkeep
 from gate.fleet.cursor import RECORD_LIMIT
 from gate.fleet.ssh import ask
-from gate.fleet.wire import parse_json
+from gate.fleet.wire import Message
 from gate.model.errors import GateError
 from gate.model.text import printable
 from gate.store.fleet.drains import note_recorded_drain
@@ -28,7 +29,7 @@ _NODES_A_COMMIT = 50
 _CAPTURE_SECONDS = 30
 
 
-def _question(database: sqlite3.Connection, node: str) -> dict[str, Any]:
+def _question(database: sqlite3.Connection, node: str) -> Message:
     row = database.execute("SELECT cursor FROM nodes WHERE node = ?", (node,)).fetchone()
     return {"ask": "evidence", "cursor": json.loads(row[0]) if row and row[0] else []}
 
@@ -53,7 +54,7 @@ def _store(database: sqlite3.Connection, config: Config, node: str, answer: Any,
     """Whether the node has more. Raises GateError where it gave no present state."""
     if isinstance(answer, str):
         raise GateError(answer)
-    answer = shapes.conform(shapes.EVIDENCE, answer)
+    answer = conform(shapes.EVIDENCE, answer)
     if damaged := sum(not _store_record(database, node, text) for text in answer["records"]):
         print(f"slurm-gate: {node}: damaged journal records were passed over: {damaged}", file=sys.stderr)
     if answer["records"]:

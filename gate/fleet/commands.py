@@ -7,14 +7,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from voluptuous import All, Length, Optional
 
 from gate.config.cluster import Config
+from gate.config.foreign import conform, maybe, shape
 from gate.config.setup import Setup
-from gate.fleet.shapes import conform, maybe, shape
 from gate.fleet.ssh import ask_one
+from gate.fleet.wire import Message
 from gate.node.programs import Started
 
 FOLDER = "{dir}"
@@ -37,7 +38,7 @@ def _files(folder: str) -> dict[str, str]:
     return {os.path.relpath(path, folder): path for path in found if os.path.isfile(path)}
 
 
-def _finish(started: Started, folder: str, room: int) -> tuple[dict[str, Any], int]:
+def _finish(started: Started, folder: str, room: int) -> tuple[Message, int]:
     result, paths = started.wait(), _files(folder)
     problem = (
         "stopped at its deadline" if result.timed_out else result.errors if result.status is None else None
@@ -56,7 +57,7 @@ def _finish(started: Started, folder: str, room: int) -> tuple[dict[str, Any], i
     return {"status": result.status, **texts, "files": contents, "problem": problem}, room - size
 
 
-def run_here(commands: Sequence[Sequence[str]], seconds: float) -> list[dict[str, Any]]:
+def run_here(commands: Sequence[Sequence[str]], seconds: float) -> list[Message]:
     """Side by side, each in an empty folder of its own, which {dir} names."""
     running: list[tuple[Started, str] | None] = []
     for name, *words in commands:

@@ -5,27 +5,23 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
-
 from gate.config.cluster import Config
+from gate.config.foreign import conform, shape
 from gate.config.setup import Setup
 from gate.config.values import parse_nodes
-from gate.fleet.shapes import CHECK, conform, shape
+from gate.fleet.shapes import CHECK
 from gate.fleet.ssh import ask, require_ssh
 from gate.model.catalogue import rank
 from gate.model.errors import GateError
 from gate.model.finding import DRAINING
+from gate.model.nodeset import fold
 from gate.policy.cap import cap_for
 
 Document = dict[str, Any]
 _ANSWER = shape({"check": CHECK})
-
-
-def _fold(nodes: Iterable[str]) -> str:
-    return str(NodeSet.fromlist(nodes, resolver=RESOLVER_NOGROUP))
 
 
 def _check_all(
@@ -52,7 +48,7 @@ def _groups(results: dict[str, Document]) -> list[Document]:
         shared = {key: value for key, value in {**result, "findings": findings}.items() if key != "node"}
         alike.setdefault(json.dumps(shared), []).append(node)
     groups = [
-        {"nodes": _fold(nodes), "count": len(nodes), **json.loads(text)} for text, nodes in alike.items()
+        {"nodes": fold(nodes), "count": len(nodes), **json.loads(text)} for text, nodes in alike.items()
     ]
     return sorted(
         groups, key=lambda group: (("fail", "warn", "pass").index(group["verdict"]), -group["count"])
@@ -60,7 +56,7 @@ def _groups(results: dict[str, Document]) -> list[Document]:
 
 
 def _drains(config: Config, results: dict[str, Document]) -> Iterator[Document]:
-    """For each profile, as if all of its nodes enforced and none were held yet."""
+    """For each profile, as if all of its nodes enforced and none were drained yet."""
     failing: dict[str, dict[str, str]] = {}
     for node, result in results.items():
         checks = [finding["check"] for finding in result["findings"] if finding["severity"] in DRAINING]
@@ -68,18 +64,18 @@ def _drains(config: Config, results: dict[str, Document]) -> Iterator[Document]:
             failing.setdefault(profile.name, {})[node] = min(checks, key=rank)
     for name, nodes in failing.items():
         size = len(parse_nodes(config.profiles[name].nodes))
-        cap, held = cap_for(config.settings_for(next(iter(nodes))).max_drained, size), dict[str, str]()
+        cap, drained = cap_for(config.settings_for(next(iter(nodes))).max_drained, size), dict[str, str]()
         for node, check in nodes.items():
-            if cap.has_room(held, check):
-                held[node] = check
+            if cap.has_room(drained, check):
+                drained[node] = check
         yield {
             "profile": name,
             "size": size,
-            "nodes": _fold(nodes),
+            "nodes": fold(nodes),
             "count": len(nodes),
-            "observing": _fold(node for node in nodes if not config.settings_for(node).enforcing) or None,
+            "observing": fold(node for node in nodes if not config.settings_for(node).enforcing) or None,
             "cap": cap._asdict(),
-            "over_cap": len(nodes) - len(held),
+            "over_cap": len(nodes) - len(drained),
         }
 
 
@@ -96,11 +92,11 @@ def preview(setup: Setup, nodes: list[str], full: bool) -> Document:
     groups = _groups(results)
     worst = groups[0]["verdict"] if groups else None
     return {
-        "nodes": _fold(nodes),
+        "nodes": fold(nodes),
         "verdict": worst if worst == "fail" or not causes else None,
         "groups": groups,
         "drains": list(_drains(config, results)),
         "unreachable": [
-            {"nodes": _fold(names), "count": len(names), "why": why} for why, names in causes.items()
+            {"nodes": fold(names), "count": len(names), "why": why} for why, names in causes.items()
         ],
     }

@@ -5,24 +5,13 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from voluptuous import ALLOW_EXTRA, All, ExactSequence, In, Invalid, Length, Match, Optional, Schema
+from voluptuous import All, ExactSequence, In, Invalid, Length, Match, Optional
 
-from gate.config.values import Validator, number
-from gate.model.errors import GateError
-from gate.model.text import printable
+from gate import keep_old_names
+from gate.config.foreign import TIME, VERDICT, maybe, shape
+from gate.config.values import number
 
 STATUS_LIMIT = 1 << 20
-_YEAR_3000 = 32_503_680_000
-
-
-def shape(keys: dict[Any, Any]) -> Schema:
-    return Schema(keys, required=True, extra=ALLOW_EXTRA)
-
-
-def maybe(validator: Any) -> Validator:
-    """Several times faster than voluptuous's own, and a first fetch checks millions of values."""
-    schema = Schema(validator)
-    return lambda value: None if value is None else schema(value)
 
 
 def _count(value: Any) -> int:
@@ -38,8 +27,7 @@ def _small(status: Any) -> Any:
 
 
 _WORD = Match(r"[ -~]{1,200}\Z")  # these become columns
-_TEXT, TIME, _FIGURE = maybe(str), number(0, _YEAR_3000), maybe(number(-1))
-VERDICT = In(("pass", "warn", "fail"))
+_TEXT, _FIGURE = maybe(str), maybe(number(-1))
 _FINDING = shape(
     {
         "check": _WORD,
@@ -122,8 +110,4 @@ EVIDENCE = shape(
 )
 
 
-def conform(validator: Validator, value: Any, what: str = "the answer") -> Any:
-    try:
-        return Schema(validator)(value)
-    except Invalid as error:
-        raise GateError(printable(f"{what} is garbled: {error}"[:200])) from None
+keep_old_names(__name__)

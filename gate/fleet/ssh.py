@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import selectors
 import shlex
+import subprocess
 import sysconfig
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Mapping
-from typing import IO, Any
-
-from ClusterShell.Event import EventHandler
-from ClusterShell.Task import task_self
-from ClusterShell.Worker.Ssh import SshClient, WorkerSsh
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import IO
 
 from gate import keep_old_names
 from gate.config.cluster import Config
@@ -22,57 +24,48 @@ from gate.node.programs import SYSTEM_PATH
 
 _CONNECT_SECONDS = 10
 _ERROR_LENGTH = 500
+_POLL_SECONDS = 0.1
 
 
-class _Call(EventHandler):  # type: ignore[misc]
-    """One node's answer. It waits in a file: reading it at once would use up the other nodes' time."""
+def _read(ssh: subprocess.Popen[bytes], ends: float, stop: threading.Event) -> tuple[bytearray, bytes]:
+    """All of its output and the end of its errors, until both pipes close or the time is up."""
+    output, errors = bytearray(), b""
+    with selectors.PollSelector() as pipes:
+        for pipe in filter(None, (ssh.stdout, ssh.stderr)):
+            pipes.register(pipe, selectors.EVENT_READ)
+        while pipes.get_map():
+            if stop.is_set() or time.monotonic() > ends:
+                raise TimeoutError
+            for key, _ in pipes.select(_POLL_SECONDS):
+                if not (data := os.read(key.fd, 1 << 16)):
+                    pipes.unregister(key.fd)
+                elif key.fileobj is ssh.stderr:
+                    errors = (errors + data)[-_ERROR_LENGTH:]
+                else:
+                    output += data
+            if len(output) > wire.SIZE_LIMIT:
+                raise GateError(f"the answer is larger than {wire.SIZE_LIMIT >> 20} MiB")
+    return output, errors
 
-    def __init__(self, spool: IO[bytes], seconds: float) -> None:
-        self.spool, self.seconds = spool, seconds
-        self.output, self.errors = bytearray(), b""
-        self.failure: str | None = "ssh was killed"
-        self.start = self.length = 0
 
-    def receive(self, worker: Any, stream: str, data: bytes) -> None:
-        if stream == worker.SNAME_STDERR:
-            self.errors = (self.errors + data)[-_ERROR_LENGTH:]
-        else:
-            self.output += data
-        if len(self.output) > wire.SIZE_LIMIT:
-            self.failure = f"the answer is larger than {wire.SIZE_LIMIT >> 20} MiB"
-            worker.abort()
-
-    def ev_hup(self, worker: Any, node: str, status: int) -> None:
-        if len(self.output) <= wire.SIZE_LIMIT:
-            last_words = self.errors.decode(errors="replace").strip().splitlines()[-1:]
-            self.failure = "".join(last_words) or f"exit status {status}" if status else None
-
-    def ev_close(self, worker: Any, timed_out: bool) -> None:
-        if timed_out:
-            self.failure = f"no answer within {self.seconds:.0f} s"
-        if not self.failure:
-            self.start, self.length = self.spool.tell(), self.spool.write(self.output)
-        self.output = bytearray()
-
-    def answer(self) -> dict[str, Any] | str:
-        if self.failure:
-            return printable(self.failure)
-        self.spool.seek(self.start)
+def _run(argv: list[str], question: bytes, seconds: float, stop: threading.Event) -> bytearray:
+    """The output of one ssh. Raises GateError with the cause of a failure."""
+    ends = time.monotonic() + seconds
+    with open(os.memfd_create("question"), "wb") as stdin:
+        os.pwrite(stdin.fileno(), question, 0)
+        ssh = subprocess.Popen(argv, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    with ssh:
         try:
-            message = wire.unpack(self.spool.read(self.length))
-        except GateError as error:
-            return printable(str(error))
-        return printable(str(message["error"])[:_ERROR_LENGTH]) if "error" in message else message
-
-
-class _Client(SshClient):  # type: ignore[misc]
-    def _handle_read(self, stream: str) -> None:
-        """ClusterShell would gather lines, of any length."""
-        self.worker.eh.receive(self.worker, stream, self._read(stream))
-
-
-class _Worker(WorkerSsh):  # type: ignore[misc]
-    SHELL_CLASS = _Client
+            output, errors = _read(ssh, ends, stop)
+            status = ssh.wait(max(ends - time.monotonic(), _POLL_SECONDS))
+        except (TimeoutError, subprocess.TimeoutExpired):
+            raise GateError(f"no answer within {seconds:.0f} s") from None
+        finally:
+            ssh.kill()
+    if status:
+        last_words = "".join(errors.decode(errors="replace").strip().splitlines()[-1:])
+        raise GateError(last_words or f"exit status {status if status > 0 else 128 - status}")
+    return output
 
 
 def handed_on(setup: Setup) -> dict[str, str]:
@@ -95,44 +88,66 @@ def _command(config: Config, setup: Setup) -> list[str]:
     return ["env", *(f"{name}={value}" for name, value in settings.items()), "gate", "answer"]
 
 
+def _ssh(config: Config, seconds: float) -> list[str]:
+    """The site's options come first, since ssh takes the first value of each."""
+    user = ["-l", config.fleet["ssh_user"]] if "ssh_user" in config.fleet else []
+    ours = ["-T", "-oForwardAgent=no", "-oForwardX11=no", "-oBatchMode=yes", *user]
+    patience = f"-oConnectTimeout={int(min(_CONNECT_SECONDS, seconds))}"
+    return ["ssh", *map(os.path.expanduser, config.fleet["ssh_options"]), *ours, patience]
+
+
 def require_ssh(config: Config) -> None:
     if not config.fleet["fetch"]:
         raise GateError("no node can be asked, since fetching is switched off")
 
 
+def _answer(spool: IO[bytes], call: Future[tuple[int, int]]) -> wire.Message | str:
+    try:
+        start, length = call.result()
+        spool.seek(start)
+        message = wire.unpack(spool.read(length))
+    except GateError as error:
+        return printable(str(error))
+    except OSError as error:
+        return f"cannot run ssh: {error.strerror}"
+    return printable(str(message["error"])[:_ERROR_LENGTH]) if "error" in message else message
+
+
 def ask(
-    config: Config, setup: Setup, questions: Mapping[str, dict[str, Any]], seconds: float | None = None
-) -> Iterator[tuple[str, dict[str, Any] | str]]:
+    config: Config, setup: Setup, questions: Mapping[str, wire.Message], seconds: float | None = None
+) -> Iterator[tuple[str, wire.Message | str]]:
     """Each node with its answer, or with the reason why there is none."""
-    fleet, task, command = config.fleet, task_self(), _command(config, setup)
-    seconds = seconds or fleet["deadline"]
-    task.set_info("fanout", fleet["fanout"])
-    task.set_info("connect_timeout", min(_CONNECT_SECONDS, seconds))
-    task.set_info("ssh_user", fleet.get("ssh_user"))
-    task.set_info("ssh_options", shlex.join([*fleet["ssh_options"], "-T"]))
+    seconds = seconds or config.fleet["deadline"]
+    ssh, command, stop, turn = (
+        _ssh(config, seconds),
+        _command(config, setup),
+        threading.Event(),
+        threading.Lock(),
+    )
     # One question for all may hold a large config.
     packed = {key: wire.pack(each) for key, each in {id(each): each for each in questions.values()}.items()}
+
+    def call(node: str) -> tuple[int, int]:
+        """The answer's place in the spool. Parsing it at once would use up the other nodes' time."""
+        argv = [*ssh, node, shlex.join([*command, f"--node={node}"])]
+        output = _run(argv, packed[id(questions[node])], seconds, stop)
+        with turn:
+            return spool.tell(), spool.write(output)
+
     with tempfile.TemporaryFile() as spool:
-        calls = {node: _Call(spool, seconds) for node in questions}
-        for node, call in calls.items():
-            words = shlex.join([*command, f"--node={node}"])
-            worker = _Worker(node, call, seconds, command=words, stderr=True)
-            worker.write(packed[id(questions[node])])
-            worker.set_write_eof()
-            task.schedule(worker)
-        try:
-            if calls:
-                task.resume()
-        except OSError as error:
-            task.abort()
-            yield from ((node, f"cannot run ssh: {error.strerror}") for node in calls)
-            return
-        yield from ((node, call.answer()) for node, call in calls.items())
+        with ThreadPoolExecutor(config.fleet["fanout"]) as pool:
+            try:
+                calls = {node: pool.submit(call, node) for node in questions}
+                wait(calls.values())
+            finally:  # on Ctrl-C too
+                pool.shutdown(wait=False, cancel_futures=True)
+                stop.set()
+        yield from ((node, _answer(spool, done)) for node, done in calls.items())
 
 
 def ask_one(
-    config: Config, setup: Setup, node: str, question: dict[str, Any], seconds: float | None = None
-) -> dict[str, Any]:
+    config: Config, setup: Setup, node: str, question: wire.Message, seconds: float | None = None
+) -> wire.Message:
     require_ssh(config)
     ((_, answer),) = ask(config, setup, {node: question}, seconds)
     if isinstance(answer, str):

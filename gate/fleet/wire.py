@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import gzip
 import json
-import math
 import zlib
 from typing import Any
 
+from gate.config.foreign import parse_json
 from gate.model.errors import GateError
 
+Message = dict[str, Any]  # its keys depend on the question
 WIRE_VERSION = 1
 # Whatever a login script prints before this is passed over.
 MARKER = b"\nslurm-gate message\n"
@@ -17,26 +18,12 @@ SIZE_LIMIT = 64 << 20  # packed, and unpacked
 _GZIP = 16 + zlib.MAX_WBITS
 
 
-def pack(message: dict[str, Any]) -> bytes:
+def pack(message: Message) -> bytes:
     text = json.dumps({"version": WIRE_VERSION, **message}, separators=(",", ":"))
     return MARKER + gzip.compress(text.encode(), 6)
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(float(text)):
-        raise ValueError(f"{text[:20]} is no number")
-    return float(text)
-
-
-def parse_json(text: str | bytes) -> Any:
-    """Raises ValueError for all that could not be written as JSON again."""
-    try:
-        return json.loads(text, parse_float=_finite, parse_constant=_finite)
-    except RecursionError:
-        raise ValueError("nested too deeply") from None
-
-
-def unpack(data: bytes) -> dict[str, Any]:
+def unpack(data: bytes) -> Message:
     _, marker, packed = data.partition(MARKER)
     if not marker:
         raise GateError(f"not a message of the gate: {data[:60].decode(errors='replace')!r}")

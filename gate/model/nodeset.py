@@ -8,7 +8,9 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 
 def fold(nodes: Iterable[str]) -> str:
-    return str(NodeSet.fromlist(list(nodes), resolver=RESOLVER_NOGROUP))
+    names = list(dict.fromkeys(nodes))
+    # Most sets in a long table are one node, which needs no parsing.
+    return names[0] if len(names) == 1 else str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
 
 
 def hostlist(nodes: Iterable[str]) -> str:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gate.model.text import name_order
 from gate.report.layouts.parts import far_end, figure
-from gate.report.page import Document, natural
+from gate.report.page import Document
 
 _NODES_A_PANEL = 32
 LINE_WIDTH, LINE_HEIGHT = 160, 36
@@ -53,10 +54,10 @@ def heat_map(cells: list[Document], drained: set[str]) -> Iterator[Panel]:
     nodes: dict[str, list[Document]] = {node: [] for node in drained if cells}
     for cell in cells:
         nodes.setdefault(cell["node"], []).append(cell)
-    names = sorted(nodes, key=natural)
+    names = sorted(nodes, key=name_order)
     for start in range(0, len(names), _NODES_A_PANEL):
         some = names[start : start + _NODES_A_PANEL]
-        rails = sorted({cell["rail"] for node in some for cell in nodes[node]}, key=natural)
+        rails = sorted({cell["rail"] for node in some for cell in nodes[node]}, key=name_order)
         columns = [
             Column(
                 node, node in drained, [(rails.index(c["rail"]), _shade(c), _words(c)) for c in nodes[node]]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from gate.model.text import printable
+from gate.model.text import name_order, printable
 from gate.report import charts
 from gate.report.layouts import job, nodes, overview, rails
-from gate.report.page import Document, minute, natural, words_of
+from gate.report.page import Document, minute, words_of
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.job import job_view
@@ -39,7 +39,7 @@ def _jobs(sources: Sources, faults: list[Document], asked: Document | None) -> l
 def page(sources: Sources, selection: Selection, asked_job: Document | None, everything: bool) -> str:
     now, measured = overview_view(sources, selection), rails_view(sources, selection)
     faults = [fault for kind in ("nodes", "spared", "observed", "suspects") for fault in now[kind]]
-    troubled = in_full(sources, now, sorted({fault["node"] for fault in faults}, key=natural), everything)
+    troubled = in_full(sources, now, sorted({fault["node"] for fault in faults}, key=name_order), everything)
     jobs = _jobs(sources, faults, asked_job)
     environment = Environment(
         loader=PackageLoader("gate.report", "."),

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Union
 
-from gate.scheduler import jobs
+from gate import keep_old_names
 
 Document = dict[str, Any]
 
@@ -49,12 +48,6 @@ def words_of(cell: Cell) -> Words:
     return cell if isinstance(cell, Words) else Words("-" if cell is None else str(cell))
 
 
-def fold(nodes: Iterable[str]) -> str:
-    """Most sets in a long table are one node, which needs no parsing."""
-    names = list(dict.fromkeys(nodes))
-    return names[0] if len(names) == 1 else jobs.fold(names)
-
-
 def span(seconds: float | None) -> str:
     if seconds is None:
         return "-"
@@ -82,6 +75,4 @@ def minute(iso: str | None) -> str:
     return iso[:16].replace("T", " ") if iso else "-"
 
 
-def natural(name: str) -> list[str | int]:
-    """Sorts n2 before n10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]{1,18})", name))]
+keep_old_names(__name__)

@@ -7,10 +7,10 @@ import os
 from collections.abc import Collection
 
 from gate.model.errors import GateError
+from gate.model.nodeset import fold, unfold
 from gate.policy.ownership import in_slurms_words, our_reason
-from gate.report.page import Document, counted, fold, span
+from gate.report.page import Document, counted, span
 from gate.report.sources import Sources
-from gate.scheduler.jobs import unfold
 from gate.store.fleet import open_database
 from gate.store.fleet.drains import note_drains
 
@@ -36,7 +36,7 @@ def gated_nodes(sources: Sources) -> list[str]:
 
 
 def one_wave(sources: Sources, nodes: list[str]) -> list[str]:
-    """What can be fetched under a single deadline: all of the nodes, else those that the gate holds."""
+    """What can be fetched under a single deadline: all of the nodes, else those that the gate has drained."""
     most, states = sources.config.fleet["fanout"], sources.fleet.nodes
     if len(nodes) > most:
         nodes = [

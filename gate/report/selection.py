@@ -8,7 +8,8 @@ from typing import NamedTuple
 from gate.config.values import likely
 from gate.model.catalogue import CHECKS, SITE_PREFIX
 from gate.model.errors import GateError
-from gate.report.page import Document, fold
+from gate.model.nodeset import fold
+from gate.report.page import Document
 from gate.report.sources import Sources
 
 _AREAS = {check.partition(".")[0] for check in (*CHECKS, SITE_PREFIX)}

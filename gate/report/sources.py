@@ -15,7 +15,7 @@ from gate.model.cluster import Reservation
 from gate.model.errors import GateError
 from gate.model.text import iso_time
 from gate.report.page import Document
-from gate.scheduler import survey
+from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
 from gate.store.fleet import failure, open_database
@@ -40,7 +40,7 @@ class Sources:
         self.options = self.config.report
         self.recent = self.now - self.options["recent_days"] * 86400
         self.slurm = connect(self.config.defaults)
-        self.fleet = survey.Fleet({}, {})
+        self.fleet = lookup.Fleet({}, {})
         self.reservations: list[Reservation] = []
         self.database_path = self.config.database(setup.state_dir)
         self.database: sqlite3.Connection | None = None

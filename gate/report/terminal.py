@@ -6,12 +6,12 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Callable
 
 from gate.model.text import printable
-from gate.report.page import Block, Heading, Table, Words, words_of
+from gate.report.page import Block, Cell, Heading, Table, Words, words_of
 
 _STYLES = {"bad": "bold red", "warn": "yellow", "good": "green", "faint": "dim", "strong": "bold"}
 _GAP = "  "
@@ -94,3 +94,8 @@ def _lines(blocks: Iterable[Block], room: int, paint: Paint) -> Iterator[str]:
 def show(blocks: Iterable[Block]) -> None:
     room = max(shutil.get_terminal_size().columns, 40)
     sys.stdout.writelines(f"{line}\n" for line in _lines(blocks, room, _painter()))
+
+
+def print_columns(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """Prints a table without colour, and wraps nothing."""
+    print("\n".join(_table(Table(header, list(rows)), sys.maxsize, lambda text, tone: text)))

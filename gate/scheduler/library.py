@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from gate.model.cluster import NodeState
 from gate.model.settings import Settings
 from gate.node.programs import run
-from gate.scheduler import survey
+from gate.scheduler import lookup
 from gate.scheduler.commands import Commands, SlurmError, environment
 from gate.scheduler.slurm import Slurm
 
@@ -26,7 +26,7 @@ class LibrarySlurm(Slurm):
     def _release(self) -> str:
         return self.commands.call("sinfo", "--version").strip().rpartition(" ")[2]
 
-    def _load(self) -> survey.Fleet | None:
+    def _load(self) -> lookup.Fleet | None:
         if not self.uses_pyslurm:
             return None
         child = [sys.executable, "-m", "gate.scheduler.pyslurm_child", self._release]
@@ -40,7 +40,7 @@ class LibrarySlurm(Slurm):
         answer = json.loads(result.output.splitlines()[-1])
         if "error" in answer:
             raise SlurmError(f"pyslurm: {answer['error']}")
-        fleet = survey.Fleet({}, {})
+        fleet = lookup.Fleet({}, {})
         for (name, base, flags, reason, user, since, partitions), gres in answer["nodes"]:
             fleet.nodes[name] = NodeState(name, base, tuple(flags), reason, user, since, tuple(partitions))
             fleet.gres[name] = gres
@@ -50,8 +50,8 @@ class LibrarySlurm(Slurm):
         fleet = self._load()
         return fleet.nodes if fleet else super().nodes()
 
-    def fleet(self) -> survey.Fleet:
-        return self._load() or survey.fleet(self)
+    def fleet(self) -> lookup.Fleet:
+        return self._load() or lookup.fleet(self)
 
 
 def connect(settings: Settings, exported: dict[str, str] | None = None) -> LibrarySlurm:

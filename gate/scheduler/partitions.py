@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gate.scheduler.commands import Commands
+from gate.scheduler.slurm import SlurmConfig
 
 
 class MemoryLimit(NamedTuple):
@@ -58,25 +59,25 @@ def duration(text: str) -> float:
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
-def _memory(fields: Mapping[str, str]) -> MemoryLimit | None:
+def _memory(text: Callable[[str], str]) -> MemoryLimit | None:
     for key in ("MaxMemPerCPU", "MaxMemPerNode"):
-        if (value := fields.get(key, "")).isdecimal() and int(value):
+        if (value := text(key)).isdecimal() and int(value):
             return MemoryLimit(int(value), key == "MaxMemPerCPU")
     return None
 
 
 def parse_controller(listing: str) -> Controller:
-    fields = dict(re.findall(r"^(\w+) *= *(.*?) *$", listing, re.MULTILINE))
-    kind, mode = fields.get("PreemptType", "").rpartition("/")[2], fields.get("PreemptMode", "").upper()
+    text = SlurmConfig(listing).text
+    kind, mode = text("PreemptType").rpartition("/")[2], text("PreemptMode").upper()
     return Controller(
-        release=fields.get("SLURM_VERSION", ""),
-        cluster=fields.get("ClusterName", ""),
-        preemption="" if kind in ("none", "(null)") else kind,
+        release=text("SLURM_VERSION"),
+        cluster=text("ClusterName"),
+        preemption="" if kind == "none" else kind,
         gang="GANG" in mode,
-        has_database=fields.get("AccountingStorageType", "").endswith("slurmdbd"),
-        enforced=tuple(fields.get("AccountingStorageEnforce", "").split(",")),
-        memory=_memory(fields),
-        blocks=fields.get("TopologyPlugin", "").endswith("block"),
+        has_database=text("AccountingStorageType").endswith("slurmdbd"),
+        enforced=tuple(text("AccountingStorageEnforce").split(",")),
+        memory=_memory(text),
+        blocks=text("TopologyPlugin").endswith("block"),
         preempts_within_qos="WITHIN" in mode,
     )
 
@@ -99,7 +100,7 @@ def _partition(fields: Mapping[str, str]) -> Partition:
         min_nodes=int(text("MinNodes") or 0),
         max_nodes=int(text("MaxNodes")) if text("MaxNodes").isdecimal() else math.inf,
         max_time=duration(text("MaxTime")),
-        memory=_memory(fields),
+        memory=_memory(text),
         alloc_nodes=text("AllocNodes"),
         qos=text("QoS").lower(),
         allow_accounts=names("AllowAccounts"),

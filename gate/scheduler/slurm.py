@@ -52,6 +52,35 @@ def parse_reservations(listing: str) -> list[Reservation]:
     return reservations
 
 
+class SlurmConfig:
+    """The controller's running configuration, which a configless node has in no file."""
+
+    def __init__(self, listing: str) -> None:
+        self._values: dict[str, list[str]] = {}
+        # From 24.05 on, a key that may repeat is listed as in Prolog[0].
+        for key, value in re.findall(r"^(\w+)(?:\[\d+\])? *= *(.*?) *$", listing, re.MULTILINE):
+            if value not in ("", "(null)"):
+                self._values.setdefault(key, []).append(value)
+
+    @property
+    def release(self) -> str:
+        """As in 24.11, which sorts as text."""
+        return self.text("SLURM_VERSION")[:5]
+
+    def every(self, key: str) -> list[str]:
+        return self._values.get(key, [])
+
+    def text(self, key: str) -> str:
+        return "".join(self.every(key)[:1])
+
+    def words(self, key: str) -> list[str]:
+        return [word for word in self.text(key).split(",") if word]
+
+    def number(self, key: str) -> int | None:
+        found = re.match(r"\d+", self.text(key))
+        return int(found[0]) if found else None
+
+
 class Slurm:
     """Every method raises SlurmError."""
 
@@ -93,13 +122,13 @@ class Slurm:
     def delete_reservation(self, name: str) -> None:
         self.commands.call("scontrol", "delete", f"reservationname={name}")
 
+    def config(self) -> SlurmConfig:
+        return SlurmConfig(self.commands.call("scontrol", "show", "config"))
+
     def _number(self, key: str) -> int:
-        found = re.search(
-            rf"^{key} *= *(\d+)", self.commands.call("scontrol", "show", "config"), re.MULTILINE
-        )
-        if not found:
+        if (number := self.config().number(key)) is None:
             raise SlurmError(f"scontrol show config gives no {key}")
-        return int(found[1])
+        return number
 
     def controller_started(self) -> float:
         """When the running slurmctld started, by its own clock."""

@@ -15,8 +15,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+from gate.model.nodeset import fold
 from gate.model.reason import encode, reason_for
-from gate.scheduler.jobs import fold
 from tests.lab.sample_fleet import DAY, HOUR, RAILS, SampleFleet, on_rail, window
 from tests.lab.slurm import Cluster, program
 

@@ -120,7 +120,7 @@ def test_a_large_job_shows_its_odd_node(sample):
 
 def test_the_node_that_sent_a_job_back_to_the_queue_is_looked_for(sample, monkeypatch):
     asked = []
-    monkeypatch.setattr("gate.report.inquiry.refresh", lambda _, nodes, hurry: asked.extend(nodes))
+    monkeypatch.setattr("gate.report.builder.refresh", lambda _, nodes, hurry: asked.extend(nodes))
     sample.jobs.append("7|7|PENDING||nobody|train")
     sample.drain("gpu02", HOUR, [on_rail("pcie.width", 1, "x8", "x16")], "prolog", job="7")
     assert [each["node"] for each in sample.save().json("--job", "7")["refused"]] == ["gpu02"]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gate.model.reason import decode, encode
 from gate.policy import markers
 from gate.policy.ownership import hands_off, our_reason
-from gate.scheduler import survey
+from gate.scheduler import lookup
 from gate.scheduler.commands import Commands, SlurmError
 from gate.scheduler.library import LibrarySlurm
 from gate.scheduler.slurm import Slurm
@@ -142,7 +142,7 @@ def test_pyslurm_reads_what_sinfo_reads(slurm, monkeypatch):
             "flags=maint",
         )
         wait_for(lambda: "maint" in busy.node("n4").state, "the reservation to begin")
-        through_library, through_sinfo = slurm.fleet(), survey.fleet(slurm)
+        through_library, through_sinfo = slurm.fleet(), lookup.fleet(slurm)
 
     def comparable(fleet):
         return {

@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from gate.scheduler import survey
+from gate.scheduler import lookup
 from gate.scheduler.commands import Commands
 from gate.scheduler.slurm import Slurm
 from tests.lab import faults
@@ -149,12 +149,12 @@ def test_gpus_and_array_tasks_as_slurm_prints_them(monkeypatch):
     with WithGpus(nodes=1) as cluster:
         monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
         slurm = Slurm(Commands(None, 60))
-        fleet = survey.fleet(slurm)
+        fleet = lookup.fleet(slurm)
         assert (fleet.gpus("g1"), fleet.gpus("n1"), fleet.nodes.keys()) == (6, 0, {"g1", "n1"})
 
         job = cluster.submit("sleep 600", "--array=1-2", "--nodelist=n1")
         cluster.wait_job(f"{job}_1", ["RUNNING"])
-        task = survey.job(slurm, f"{job}_1")
+        task = lookup.job(slurm, f"{job}_1")
         assert (task.nodes, task.state) == ("n1", "RUNNING") and task.id != job
-        assert survey.job(slurm, task.id) == task and survey.job(slurm, "99999") is None
+        assert lookup.job(slurm, task.id) == task and lookup.job(slurm, "99999") is None
         cluster.run("scancel", job)

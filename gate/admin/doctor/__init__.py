@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+from gate import keep_old_names
 from gate.admin.doctor import admission, controller, hooks, limits, permissions, storage, sweeping
-from gate.admin.doctor.patient import SEVERITIES, Advice, Patient
+from gate.admin.doctor.host import SEVERITIES, Advice, Host
 from gate.config.setup import Setup
 
-_EXAMINATIONS = (
-    controller.reach,
-    controller.profiles,
-    controller.flags,
-    hooks.wiring,
-    hooks.nvml,
-    limits.time_limits,
-    permissions.writers,
-    storage.state,
-    admission.jobs,
-    sweeping.tools,
-    sweeping.memlock,
-    sweeping.last_sweeps,
+_CHECKS = (
+    controller.check_reach,
+    controller.check_profiles,
+    controller.check_flags,
+    hooks.check_wiring,
+    hooks.check_nvml,
+    limits.check_time_limits,
+    permissions.check_writers,
+    storage.check_state,
+    admission.check_jobs,
+    sweeping.check_tools,
+    sweeping.check_memlock,
+    sweeping.check_last_sweeps,
 )
 
 
-def examine(setup: Setup) -> tuple[Patient, list[Advice]]:
-    """Changes nothing. The worst comes first."""
-    patient = Patient(setup)
-    advice = dict.fromkeys(each for examination in _EXAMINATIONS for each in examination(patient))
-    return patient, sorted(advice, key=lambda each: SEVERITIES.index(each.severity))
+def examine(setup: Setup) -> tuple[Host, list[Advice]]:
+    """Runs every check, and changes nothing. The worst finding comes first."""
+    host = Host(setup)
+    advice = dict.fromkeys(each for check in _CHECKS for each in check(host))
+    return host, sorted(advice, key=lambda each: SEVERITIES.index(each.severity))
+
+
+for _module in {check.__module__ for check in _CHECKS}:
+    keep_old_names(_module)

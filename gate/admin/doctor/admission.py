@@ -6,33 +6,33 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from gate.admin.doctor.patient import UNKNOWN, WARN, Advice, Patient
+from gate.admin.doctor.host import UNKNOWN, WARN, Advice, Host
 from gate.config.sweep import SweepSettings
+from gate.model.nodeset import fold
 from gate.scheduler.commands import SlurmError
-from gate.scheduler.jobs import fold
 from gate.scheduler.partitions import partitions
 from gate.sweep.admission import Admission
 from gate.sweep.terms import Obstacle
 
 
-def _alike(patient: Patient, admission: Admission) -> list[list[str]]:
+def _alike(host: Host, admission: Admission) -> list[list[str]]:
     """The nodes in groups that Slurm cannot tell apart, so that one trial does for each."""
     groups = defaultdict(list)
-    for node, state in patient.fleet.nodes.items():
-        if patient.config.profile_for(node) and node in admission.machines:
+    for node, state in host.fleet.nodes.items():
+        if host.config.profile_for(node) and node in admission.machines:
             groups[state.partitions, repr(admission.machines[node]._replace(address=""))].append(node)
     return list(groups.values())
 
 
-def _of_group(patient: Patient, admission: Admission, nodes: Sequence[str]) -> Iterator[Advice]:
+def _of_group(host: Host, admission: Admission, nodes: Sequence[str]) -> Iterator[Advice]:
     ticket, which = admission.for_nodes(nodes[:1], may_reserve=True), fold(nodes)
     if isinstance(ticket, Obstacle):
         what = f"the sweep can test and resume none of {which}: {ticket.what}"
-        if ticket.of_this_host and patient.is_compute_node:
+        if ticket.of_this_host and host.is_compute_node:
             what = f"{ticket.what}, which must include the sweep's host"
             yield Advice(UNKNOWN, "sweep.refused", what, "run gate doctor on that host too")
         else:
-            yield Advice(patient.if_enforcing, "sweep.refused", what, ticket.fix)
+            yield Advice(host.if_enforcing, "sweep.refused", what, ticket.fix)
         return
     if risk := ticket.needs_reservation:
         what = f"the patrol leaves {which} out, and no partner's job queues for them: {risk.what}"
@@ -43,16 +43,16 @@ def _of_group(patient: Patient, admission: Admission, nodes: Sequence[str]) -> I
         yield Advice(WARN, "sweep.time", what, fix)
 
 
-def jobs(patient: Patient) -> Iterator[Advice]:
-    if not patient.fleet.nodes or not patient.config.profiles:
+def check_jobs(host: Host) -> Iterator[Advice]:
+    if not host.fleet.nodes or not host.config.profiles:
         return
-    rules, is_root = SweepSettings(**patient.config.sweep), os.geteuid() == 0
+    rules, is_root = SweepSettings(**host.config.sweep), os.geteuid() == 0
     try:
-        if not partitions(patient.slurm.commands):
+        if not partitions(host.slurm.commands):
             return
-        admission = Admission(patient.slurm, rules, lambda: patient.fleet.nodes, rehearse=is_root)
-        for nodes in _alike(patient, admission):
-            yield from _of_group(patient, admission, nodes)
+        admission = Admission(host.slurm, rules, lambda: host.fleet.nodes, rehearse=is_root)
+        for nodes in _alike(host, admission):
+            yield from _of_group(host, admission, nodes)
     except SlurmError as error:
         what = f"whether Slurm takes the sweep's jobs is unchecked: {error}"
         yield Advice(UNKNOWN, "sweep.refused", what, "run gate doctor where srun --test-only works")

@@ -7,29 +7,30 @@ import shutil
 from collections.abc import Iterator
 
 from gate.admin.doctor import power
-from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient, SlurmConfig
+from gate.admin.doctor.host import PROBLEM, UNKNOWN, WARN, Advice, Host
+from gate.model.nodeset import fold
 from gate.scheduler.commands import USUAL_PLACES
-from gate.scheduler.jobs import fold
+from gate.scheduler.slurm import SlurmConfig
 
 _OLDEST_RELEASE = "22.05"
 _RUNS_EVERY_PROLOG = "23.02"
 
 
-def reach(patient: Patient) -> Iterator[Advice]:
-    path, folder = patient.setup.config, patient.settings.slurm_bin
-    for line in patient.config_error.splitlines():
+def check_reach(host: Host) -> Iterator[Advice]:
+    path, folder = host.setup.config, host.settings.slurm_bin
+    for line in host.config_error.splitlines():
         yield Advice(PROBLEM, "config.valid", f"no hook checks anything: {line}", f"correct {path}")
     # slurmd gives a hook no PATH.
     if not shutil.which("scontrol", path=folder or USUAL_PLACES):
         on_path = shutil.which("scontrol")
-        has_slurmd = patient.processes and "slurmd" in patient.processes.services
+        has_slurmd = host.processes and "slurmd" in host.processes.services
         fix = f'in {path}: slurm_bin = "{os.path.dirname(on_path) if on_path else "FOLDER_OF_SCONTROL"}"'
         if on_path or has_slurmd:
             yield Advice(
                 PROBLEM, "slurm.commands", "a hook would not find scontrol, and could drain nothing", fix
             )
-    if patient.slurm_error:
-        what = f"Slurm's settings, hooks and nodes are unchecked: {patient.slurm_error}"
+    if host.slurm_error:
+        what = f"Slurm's settings, hooks and nodes are unchecked: {host.slurm_error}"
         yield Advice(UNKNOWN, "slurm.reach", what, "run gate doctor where scontrol show config works")
 
 
@@ -81,15 +82,15 @@ def _locked_memory(slurm: SlurmConfig) -> Iterator[Advice]:
     yield Advice(WARN, "slurm.memlock", what, f"in slurm.conf: {line}")
 
 
-def flags(patient: Patient) -> Iterator[Advice]:
-    slurm = patient.slurm_config
+def check_flags(host: Host) -> Iterator[Advice]:
+    slurm = host.slurm_config
     if not slurm:
         return
     yield from _release(slurm)
     yield from _prolog_flags(slurm)
-    if any(profile.rails for profile in patient.config.profiles.values()):
+    if any(profile.rails for profile in host.config.profiles.values()):
         yield from _locked_memory(slurm)
-    yield from power.power_settings(patient, slurm)
+    yield from power.power_settings(host, slurm)
     present = slurm.words("SchedulerParameters")
     if "nohold_on_prolog_fail" not in map(str.lower, present):
         line = f"SchedulerParameters={','.join([*present, 'nohold_on_prolog_fail'])}"
@@ -100,9 +101,9 @@ def flags(patient: Patient) -> Iterator[Advice]:
         yield Advice(WARN, "slurm.requeue", what, "in slurm.conf: JobRequeue=1")
 
 
-def profiles(patient: Patient) -> Iterator[Advice]:
-    config, fleet, path = patient.config, patient.fleet, patient.setup.config
-    if patient.config_error:
+def check_profiles(host: Host) -> Iterator[Advice]:
+    config, fleet, path = host.config, host.fleet, host.setup.config
+    if host.config_error:
         return
     bare = [node for node in fleet.nodes if not config.profile_for(node)]
     with_gpus = [node for node in bare if fleet.gpus(node)]

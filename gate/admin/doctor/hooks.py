@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from gate.admin.doctor import scripts, traces
 from gate.admin.doctor.entries import Wiring, saved_on_windows
-from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient
+from gate.admin.doctor.host import PROBLEM, UNKNOWN, WARN, Advice, Host
 from gate.admin.shipped import SHIPPED, commands_folder
 from gate.config.setup import DEFAULT_CONFIG
 
@@ -37,14 +37,14 @@ def _how_to_wire(wired: Wiring) -> str:
     return f"{_WRITE_OUT}; in {pattern}: {entry} || exit 1"
 
 
-def _unwired(patient: Patient, wired: Wiring) -> Advice:
+def _unwired(host: Host, wired: Wiring) -> Advice:
     severity = WARN if wired.hook == "healthcheck" else PROBLEM
     if not wired.patterns:
         what = f"slurm.conf has no {wired.key}, so gate-{wired.hook} never runs"
-    elif patient.is_compute_node:
+    elif host.is_compute_node:
         what = f"{wired.key}={','.join(wired.patterns)} does not lead to gate-{wired.hook}"
     else:
-        what = f"{patient.setup.node} is not one of Slurm's nodes, so the hooks' entries are unchecked"
+        what = f"{host.setup.node} is not one of Slurm's nodes, so the hooks' entries are unchecked"
         fix = "run gate doctor on a compute node, with --node if Slurm has another name for it"
         return Advice(UNKNOWN, "hooks.wired", what, fix)
     return Advice(severity, "hooks.wired", what, _how_to_wire(wired))
@@ -62,8 +62,8 @@ def _drains_at_every_job(wired: Wiring) -> Iterator[Advice]:
             )
 
 
-def _entry(patient: Patient, wired: Wiring) -> Iterator[Advice]:
-    entry, defaults = wired.route[-1], patient.defaults_path
+def _entry(host: Host, wired: Wiring) -> Iterator[Advice]:
+    entry, defaults = wired.route[-1], host.defaults_path
     if not wired.guarded:
         if wired.hook != "healthcheck":
             what = (
@@ -78,33 +78,33 @@ def _entry(patient: Patient, wired: Wiring) -> Iterator[Advice]:
     if os.path.realpath(entry).startswith(f"{SHIPPED.resolve()}/") and wired.hook != "healthcheck":
         what = f"{entry} goes when slurm-gate is removed, and Slurm then drains the node"
         yield Advice(WARN, "hooks.entry", what, "use a copy: gate files --force /etc/slurm")
-    config = wired.variables.get("GATE_CONFIG", DEFAULT_CONFIG).replace("%n", patient.setup.node)
-    if os.path.realpath(config) != os.path.realpath(patient.setup.config):
-        what = f"the hooks read {config}, and this run has examined {patient.setup.config}"
+    config = wired.variables.get("GATE_CONFIG", DEFAULT_CONFIG).replace("%n", host.setup.node)
+    if os.path.realpath(config) != os.path.realpath(host.setup.config):
+        what = f"the hooks read {config}, and this run has examined {host.setup.config}"
         yield Advice(WARN, "hooks.config", what, f"gate doctor --config {config}")
 
 
-def wiring(patient: Patient) -> Iterator[Advice]:
-    if saved_on_windows(path := patient.defaults_path):
+def check_wiring(host: Host) -> Iterator[Advice]:
+    if saved_on_windows(path := host.defaults_path):
         what = f"{path} has Windows line ends or a byte order mark, so the entries misread it"
         yield Advice(PROBLEM, "hooks.entry", what, f"dos2unix {path}")
-    for wired in patient.wirings:
-        if patient.is_compute_node and wired.hook != "healthcheck":
+    for wired in host.wirings:
+        if host.is_compute_node and wired.hook != "healthcheck":
             yield from _drains_at_every_job(wired)
         if wired.route:
-            yield from _entry(patient, wired)
+            yield from _entry(host, wired)
             yield from scripts.dead_ends(wired)
         else:
-            yield _unwired(patient, wired)
-    yield from traces.recent_jobs(patient)
-    slurm = patient.slurm_config
+            yield _unwired(host, wired)
+    yield from traces.recent_jobs(host)
+    slurm = host.slurm_config
     if slurm and slurm.text("HealthCheckProgram") and not slurm.number("HealthCheckInterval"):
         what = "the health check runs only when slurmd starts"
         yield Advice(WARN, "hooks.interval", what, "in slurm.conf: HealthCheckInterval=300")
 
 
-def nvml(patient: Patient) -> Iterator[Advice]:
-    gpus = patient.settings.profile.gpus if patient.settings.profile else ()
+def check_nvml(host: Host) -> Iterator[Advice]:
+    gpus = host.settings.profile.gpus if host.settings.profile else ()
     if any((gpu.id or _NVIDIA).startswith(_NVIDIA) for gpu in gpus) and not find_spec("pynvml"):
         fix = f"{sys.executable} -m pip install nvidia-ml-py"
         if sys.prefix == sys.base_prefix:

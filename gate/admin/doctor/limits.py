@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 
 from gate.admin.doctor.entries import Wiring
-from gate.admin.doctor.patient import PROBLEM, WARN, Advice, Patient, SlurmConfig
+from gate.admin.doctor.host import PROBLEM, WARN, Advice, Host
 from gate.model.settings import Settings
+from gate.scheduler.slurm import SlurmConfig
 
 _NO_LIMIT = 65534
 _HEALTH_CHECK_LIMIT = 60  # fixed until HealthCheckTimeout came
@@ -34,15 +35,15 @@ def _slurms_limit(slurm: SlurmConfig, wired: Wiring) -> tuple[str, int]:
     return key, slurm.number(key) or _NO_LIMIT
 
 
-def _of_hook(patient: Patient, slurm: SlurmConfig, wired: Wiring) -> Iterator[Advice]:
-    variable, place = wired.limit_variable, f"in {patient.defaults_path}"
+def _of_hook(host: Host, slurm: SlurmConfig, wired: Wiring) -> Iterator[Advice]:
+    variable, place = wired.limit_variable, f"in {host.defaults_path}"
     given = wired.variables.get(variable, _USUAL_LIMITS[variable])
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+)([smhd]?)", given)
     if not found or not float(found[1]):
         what = f"{variable}={given} is no time limit"
         yield Advice(PROBLEM, "limits.entry", what, f"{place}: {variable}={_USUAL_LIMITS[variable]}")
         return
-    ours, needed = float(found[1]) * _UNITS[found[2]], _needed(patient.settings, wired.hook)
+    ours, needed = float(found[1]) * _UNITS[found[2]], _needed(host.settings, wired.hook)
     key, theirs = _slurms_limit(slurm, wired)
     if theirs != _NO_LIMIT and theirs < ours + _MARGIN:
         fix = f"{place}: {variable}={theirs - _MARGIN}"
@@ -60,16 +61,16 @@ def _of_hook(patient: Patient, slurm: SlurmConfig, wired: Wiring) -> Iterator[Ad
         what = f"the {wired.hook} is ended after {ours:g} s, and may need {needed} s to drain a node"
         fix = f"{place}: {variable}={needed}"
         if needed + _MARGIN > theirs:
-            fix = f"in {patient.setup.config}: lower deadline and slurm_timeout"
+            fix = f"in {host.setup.config}: lower deadline and slurm_timeout"
         yield Advice(WARN, "limits.entry", what, fix)
 
 
-def time_limits(patient: Patient) -> Iterator[Advice]:
-    slurm, settings = patient.slurm_config, patient.settings
+def check_time_limits(host: Host) -> Iterator[Advice]:
+    slurm, settings = host.slurm_config, host.settings
     if not slurm:
         return
-    for wired in patient.wirings:
-        yield from _of_hook(patient, slurm, wired)
+    for wired in host.wirings:
+        yield from _of_hook(host, slurm, wired)
     message, start = slurm.number("MessageTimeout") or 0, slurm.number("BatchStartTimeout") or 0
     # When a node registers, the controller gives up a batch job that has not started within these two.
     if start + min(message, 10) < (needed := _needed(settings, "prolog")):
@@ -80,5 +81,5 @@ def time_limits(patient: Patient) -> Iterator[Advice]:
             f"MessageTimeout is {message} s, and the gate puts a drain off after {settings.slurm_timeout:g} s"
         )
         yield Advice(
-            WARN, "limits.message", what, f"in {patient.setup.config}: slurm_timeout = {min(message, 100)}"
+            WARN, "limits.message", what, f"in {host.setup.config}: slurm_timeout = {min(message, 100)}"
         )

@@ -10,17 +10,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import gate
-from gate.admin.doctor.patient import PROBLEM, WARN, Advice, Patient
+from gate.admin.doctor.host import PROBLEM, WARN, Advice, Host
 
 
-def _trusted_paths(patient: Patient) -> Iterator[str]:
-    settings = patient.settings
-    yield from (patient.setup.config, patient.setup.state_dir, patient.defaults_path)
+def _trusted_paths(host: Host) -> Iterator[str]:
+    settings = host.settings
+    yield from (host.setup.config, host.setup.state_dir, host.defaults_path)
     commands = [settings.on_drain, *(check["command"] for check in settings.site_checks)]
-    commands += patient.config.sweep.get("remedies", {}).values()
+    commands += host.config.sweep.get("remedies", {}).values()
     yield from (command[0] for command in commands if command)
-    yield from patient.config.sweep.get("tools", {}).values()
-    for wired in patient.wirings:
+    yield from host.config.sweep.get("tools", {}).values()
+    for wired in host.wirings:
         yield from (*wired.scripts, *wired.route, *filter(None, [wired.command]))
     yield from (sys.executable, os.path.dirname(gate.__file__))
 
@@ -38,14 +38,12 @@ def _judge(path: Path, status: os.stat_result, is_above: bool, slurm_user: str) 
         yield Advice(PROBLEM, "files.writable", f"others than root can write {path}", f"chmod go-w {word}")
 
 
-def writers(patient: Patient) -> Iterator[Advice]:
-    slurm_user = patient.slurm_config.text("SlurmUser") if patient.slurm_config else ""
-    ends = {
-        Path(form(path)) for path in _trusted_paths(patient) for form in (os.path.abspath, os.path.realpath)
-    }
+def check_writers(host: Host) -> Iterator[Advice]:
+    slurm_user = host.slurm_config.text("SlurmUser") if host.slurm_config else ""
+    ends = {Path(form(path)) for path in _trusted_paths(host) for form in (os.path.abspath, os.path.realpath)}
     # A pattern runs whatever is added to its folder.
     ends.update(
-        Path(pattern).parent for wired in patient.wirings for pattern in wired.patterns if "*" in pattern
+        Path(pattern).parent for wired in host.wirings for pattern in wired.patterns if "*" in pattern
     )
     for path in sorted({each for end in ends for each in (end, *end.parents)}):
         try:

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gate.admin.doctor.activity import node_start
-from gate.admin.doctor.patient import UNKNOWN, WARN, Advice, Patient, SlurmConfig
+from gate.admin.doctor.host import UNKNOWN, WARN, Advice, Host
 from gate.config.values import parse_nodes
 from gate.model.errors import GateError
+from gate.model.nodeset import fold
 from gate.scheduler.commands import SlurmError
-from gate.scheduler.jobs import fold
+from gate.scheduler.slurm import SlurmConfig
 
 _HAS_EXCLUDED_STATES, _LAST_TO_LIFT_A_DRAIN = "23.02", "23.02"
 # Slurm does not know how long the firmware takes. A server with GPUs seldom boots in less than the first.
@@ -22,8 +23,8 @@ _IDLE_ON_SUSPEND = "idle_on_node_suspend"
 Partitions = dict[str, dict[str, str]]  # each one's settings
 
 
-def _partitions(patient: Patient) -> Partitions:
-    listing = patient.slurm.commands.call("scontrol", "-a", "-o", "show", "partition")
+def _partitions(host: Host) -> Partitions:
+    listing = host.slurm.commands.call("scontrol", "-a", "-o", "show", "partition")
     rows = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in listing.splitlines())
     return {row["PartitionName"]: row for row in rows if "PartitionName" in row}
 
@@ -46,20 +47,20 @@ def _excluded_nodes(slurm: SlurmConfig) -> set[str]:
     return set()
 
 
-def _suspendable(patient: Patient, slurm: SlurmConfig, partitions: Partitions) -> list[str]:
+def _suspendable(host: Host, slurm: SlurmConfig, partitions: Partitions) -> list[str]:
     """The nodes of the profiles that power saving may switch off."""
     nodes, parts = _excluded_nodes(slurm), set(slurm.words("SuspendExcParts"))
     return [
         node
-        for node, state in patient.fleet.nodes.items()
-        if patient.config.profile_for(node)
+        for node, state in host.fleet.nodes.items()
+        if host.config.profile_for(node)
         and node not in nodes
         and parts.isdisjoint(state.partitions)
         and _for_node("SuspendTime", state.partitions, partitions, slurm) < math.inf
     ]
 
 
-def _suspension(patient: Patient, slurm: SlurmConfig, nodes: list[str]) -> Iterator[Advice]:
+def _suspension(host: Host, slurm: SlurmConfig, nodes: list[str]) -> Iterator[Advice]:
     states = slurm.words("SuspendExcStates")
     if not nodes or "DRAIN" in map(str.upper, states):
         return
@@ -69,26 +70,26 @@ def _suspension(patient: Patient, slurm: SlurmConfig, nodes: list[str]) -> Itera
     if slurm.release < _HAS_EXCLUDED_STATES:
         kept_on = ",".join([fold(nodes), *slurm.every("SuspendExcNodes")])
         fix = f"in slurm.conf: SuspendExcNodes={kept_on}; or from Slurm {_HAS_EXCLUDED_STATES} on: {line}"
-    yield Advice(patient.if_enforcing, "slurm.power_saving", what, fix)
+    yield Advice(host.if_enforcing, "slurm.power_saving", what, fix)
     if _IDLE_ON_SUSPEND in slurm.text("SlurmctldParameters").lower():
         what = f"under {_IDLE_ON_SUSPEND} that also lifts their drain, so they return unrepaired"
         fix = f"in slurm.conf: take {_IDLE_ON_SUSPEND} out of SlurmctldParameters"
-        yield Advice(patient.if_enforcing, "slurm.power_saving", f"power saving is on, and {what}", fix)
+        yield Advice(host.if_enforcing, "slurm.power_saving", f"power saving is on, and {what}", fix)
 
 
-def _last_boot(patient: Patient) -> float:
+def _last_boot(host: Host) -> float:
     """The seconds from this node's kernel to its slurmd, or 0. After longer, slurmd has been restarted."""
     with suppress(SlurmError):
-        if patient.is_compute_node and (start := node_start(patient.slurm.commands, patient.setup.node)):
+        if host.is_compute_node and (start := node_start(host.slurm.commands, host.setup.node)):
             seconds = start.slurmd - start.boot
             return seconds if seconds < _LONGEST_BOOT else 0
     return 0
 
 
-def _boot_limit(patient: Patient, slurm: SlurmConfig, limit: float, place: str) -> Iterator[Advice]:
+def _boot_limit(host: Host, slurm: SlurmConfig, limit: float, place: str) -> Iterator[Advice]:
     if limit >= _LONGEST_BOOT:
         return
-    last = _last_boot(patient)
+    last = _last_boot(host)
     if limit >= max(last, _SHORTEST_BOOT):
         return
     length = f"this node took {last:.0f} s from its kernel to slurmd"
@@ -99,20 +100,20 @@ def _boot_limit(patient: Patient, slurm: SlurmConfig, limit: float, place: str) 
     yield Advice(WARN, "slurm.resume_timeout", what, f"{place}: ResumeTimeout={_LONGEST_BOOT}")
 
 
-def power_settings(patient: Patient, slurm: SlurmConfig) -> Iterator[Advice]:
+def power_settings(host: Host, slurm: SlurmConfig) -> Iterator[Advice]:
     """Findings on power saving, and on the time that Slurm gives a node to boot."""
     overall = _seconds(slurm.text("ResumeTimeout"))
     # A reboot always has the cluster's limit, and a power-up that of the node's partitions.
     limits = {overall} if slurm.text("RebootProgram") else set()
     if slurm.text("SuspendProgram") and slurm.text("ResumeProgram"):
         try:
-            partitions = _partitions(patient)
+            partitions = _partitions(host)
         except SlurmError as error:
             yield Advice(UNKNOWN, "slurm.power_saving", f"power saving is unchecked: {error}", "ask again")
         else:
-            nodes, states = _suspendable(patient, slurm, partitions), patient.fleet.nodes
-            yield from _suspension(patient, slurm, nodes)
+            nodes, states = _suspendable(host, slurm, partitions), host.fleet.nodes
+            yield from _suspension(host, slurm, nodes)
             limits.update(_for_node("ResumeTimeout", states[n].partitions, partitions, slurm) for n in nodes)
     for limit in sorted(limits):
         place = "in slurm.conf" if limit == overall else "in slurm.conf, on the partition's line"
-        yield from _boot_limit(patient, slurm, limit, place)
+        yield from _boot_limit(host, slurm, limit, place)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gate.admin.doctor.entries import Wiring, programs_in, read_code
-from gate.admin.doctor.patient import PROBLEM, WARN, Advice
+from gate.admin.doctor.host import PROBLEM, WARN, Advice
 from gate.node.programs import SYSTEM_PATH, run
 
 _SHELL_SECONDS = 5

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gate.admin.doctor.patient import PROBLEM, WARN, Advice, Patient
+from gate.admin.doctor.host import PROBLEM, WARN, Advice, Host
 from gate.config.setup import DISKLESS_STATE_DIR, on_network_file_system
 from gate.model.errors import GateError
 from gate.store.fleet.damage import REMEDY
@@ -31,10 +31,10 @@ def _damage(database: str) -> Iterator[Advice]:
         yield Advice(WARN, "state.database", what, f"check the disk; then move or delete {path}")
 
 
-def state(patient: Patient) -> Iterator[Advice]:
-    setup, fix = patient.setup, f"in {patient.defaults_path}: GATE_STATE_DIR={DISKLESS_STATE_DIR}"
-    named = patient.defaults.get("GATE_STATE_DIR", "").replace("%n", setup.node)
-    for folder in {setup.state_dir, named} - {""} if patient.is_compute_node else ():
+def check_state(host: Host) -> Iterator[Advice]:
+    setup, fix = host.setup, f"in {host.defaults_path}: GATE_STATE_DIR={DISKLESS_STATE_DIR}"
+    named = host.defaults.get("GATE_STATE_DIR", "").replace("%n", setup.node)
+    for folder in {setup.state_dir, named} - {""} if host.is_compute_node else ():
         if on_network_file_system(folder):
             own = setup.node in folder
             harm = (
@@ -47,8 +47,8 @@ def state(patient: Patient) -> Iterator[Advice]:
         elif not has_room(folder):
             what = f"{folder} cannot be written, so no job's errors are counted and no fault is remembered"
             yield Advice(PROBLEM, "state.writable", what, fix)
-    database = patient.config.database(setup.state_dir)
-    if patient.is_compute_node and not os.path.exists(database):
+    database = host.config.database(setup.state_dir)
+    if host.is_compute_node and not os.path.exists(database):
         return
     yield from _damage(database)
     fix = f'in {setup.config}, under [fleet]: database = "/LOCAL_DISK/fleet.db"'

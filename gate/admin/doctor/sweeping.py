@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from gate.admin.doctor.patient import PROBLEM, UNKNOWN, WARN, Advice, Patient
+from gate.admin.doctor.host import PROBLEM, UNKNOWN, WARN, Advice, Host
 from gate.model.errors import GateError
 from gate.model.health import UNLIMITED
 from gate.model.text import iso_time
@@ -28,12 +28,12 @@ _SWEEP_HOURS, _PATROL_DAYS = 6, 8
 _TIMERS = "systemctl enable --now slurm-gate-sweep.timer slurm-gate-sweep-drained.timer"
 
 
-class _Here:
-    """This host, for a survey. It is also the one process that a survey waits for."""
+class _LocalRunner:
+    """Runs a probe's commands on this host. It is also the one process that the probe waits for."""
 
     name = address = "this node"
 
-    def start(self, argv: Sequence[str], env: Mapping[str, str], seconds: float) -> _Here:
+    def start(self, argv: Sequence[str], env: Mapping[str, str], seconds: float) -> _LocalRunner:
         # The sweep's jobs get the timer's PATH, not an admin's.
         self._result = run(argv, seconds, {**os.environ, "PATH": SYSTEM_PATH, **env})
         return self
@@ -49,16 +49,16 @@ class _Here:
         return Outcome(124 if status is None else status, output + errors)
 
 
-def tools(patient: Patient) -> Iterator[Advice]:
-    profile, sweep = patient.settings.profile, patient.config.sweep
-    if not patient.is_compute_node:
+def check_tools(host: Host) -> Iterator[Advice]:
+    profile, sweep = host.settings.profile, host.config.sweep
+    if not host.is_compute_node:
         what = "the sweep's tools and slurmd's limits are unchecked"
         yield Advice(UNKNOWN, "sweep.tools", what, "run gate doctor on a compute node too")
         return
     if not profile or not profile.devices:
         return
     try:
-        station = survey(_Here(), sweep.get("tools"))
+        station = survey(_LocalRunner(), sweep.get("tools"))
     except GateError as error:
         yield Advice(UNKNOWN, "sweep.tools", str(error), "run ib_write_bw --help, and see whether it ends")
         return
@@ -66,10 +66,10 @@ def tools(patient: Patient) -> Iterator[Advice]:
     for tool, (package, step) in _TOOLS.items():
         if tool in station.tools or step in skipped or not (profile.rails if "ib_" in tool else profile.gpus):
             continue
-        fix = f'install {package}, or in {patient.setup.config}, under [sweep.tools]: {tool} = "/PATH/{tool}"'
+        fix = f'install {package}, or in {host.setup.config}, under [sweep.tools]: {tool} = "/PATH/{tool}"'
         loss = f"leaves out its {step} step" if step else "can prove no rail, and so resumes no node"
         yield Advice(
-            WARN if step else patient.if_enforcing, "sweep.tools", f"without {tool} the sweep {loss}", fix
+            WARN if step else host.if_enforcing, "sweep.tools", f"without {tool} the sweep {loss}", fix
         )
     perftest = station.tools.get("ib_write_bw")
     has_cuda = ("ib_write_bw", "--use_cuda_bus_id") in station.options
@@ -79,11 +79,11 @@ def tools(patient: Patient) -> Iterator[Advice]:
         yield Advice(WARN, "sweep.cuda", what, fix)
 
 
-def memlock(patient: Patient) -> Iterator[Advice]:
-    profile = patient.settings.profile
-    if not (patient.is_compute_node and profile and profile.rails):
+def check_memlock(host: Host) -> Iterator[Advice]:
+    profile = host.settings.profile
+    if not (host.is_compute_node and profile and profile.rails):
         return
-    limit = patient.processes.memlock if patient.processes else None
+    limit = host.processes.memlock if host.processes else None
     if limit is None:
         what = "slurmd's limit on locked memory could not be read"
         yield Advice(UNKNOWN, "host.memlock", what, "run gate doctor as root while slurmd runs")
@@ -93,8 +93,8 @@ def memlock(patient: Patient) -> Iterator[Advice]:
         yield Advice(PROBLEM, "host.memlock", what, fix)
 
 
-def last_sweeps(patient: Patient) -> Iterator[Advice]:
-    path, ends = patient.config.database(patient.setup.state_dir), {}
+def check_last_sweeps(host: Host) -> Iterator[Advice]:
+    path, ends = host.config.database(host.setup.state_dir), {}
     if os.path.exists(path):
         try:
             with open_database(path) as database:
@@ -108,12 +108,12 @@ def last_sweeps(patient: Patient) -> Iterator[Advice]:
             yield Advice(UNKNOWN, "sweep.recent", str(error), "run gate doctor as root")
             return
     if not ends:
-        if not patient.is_compute_node:
+        if not host.is_compute_node:
             what = "no sweep has run on this host; without one, repaired nodes stay drained"
             yield Advice(WARN, "sweep.recent", what, f"on one host: {_TIMERS}")
     elif time.time() - (last := max(ends.values())) > _SWEEP_HOURS * 3600:
         what = f"the last sweep ended at {iso_time(last)}, so repaired nodes stay drained"
-        yield Advice(patient.if_enforcing, "sweep.recent", what, _TIMERS)
+        yield Advice(host.if_enforcing, "sweep.recent", what, _TIMERS)
     elif time.time() - ends.get("patrol", time.time()) > _PATROL_DAYS * 86400:
         what = f"the last patrol ended at {iso_time(ends['patrol'])}, so slow rails go unnoticed"
         yield Advice(WARN, "sweep.recent", what, _TIMERS)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gate.admin.doctor.activity import NodeJob, jobs_on, node_start
 from gate.admin.doctor.entries import Wiring, read_code
-from gate.admin.doctor.patient import PROBLEM, UNKNOWN, Advice, Patient
+from gate.admin.doctor.host import PROBLEM, UNKNOWN, Advice, Host
 from gate.admin.doctor.storage import has_room
 from gate.config.cache import last_good_settings
 from gate.config.setup import DEFAULT_CONFIG, Setup
@@ -93,14 +93,14 @@ class _Comparison(NamedTuple):
         }
 
 
-def _hooks_setup(patient: Patient, wired: Wiring) -> Setup | None:
+def _hooks_setup(host: Host, wired: Wiring) -> Setup | None:
     """Where the hook keeps its state. None where its traces cannot be judged; other findings say why."""
-    setup = patient.setup
+    setup = host.setup
     config, state_dir = (
         wired.variables.get(name, usual).replace("%n", setup.node)
         for name, usual in (("GATE_CONFIG", DEFAULT_CONFIG), ("GATE_STATE_DIR", setup.state_dir))
     )
-    code = "\n".join([*map(read_code, wired.route), read_code(patient.defaults_path, head=b"")])
+    code = "\n".join([*map(read_code, wired.route), read_code(host.defaults_path, head=b"")])
     judged = (
         os.path.realpath(config) == os.path.realpath(setup.config)
         and not re.search(r"GATE_STATE_DIR=\S*[$`]", code)  # a folder that only the shell can work out
@@ -117,22 +117,22 @@ def _changed(path: str | None) -> float:
     return 0
 
 
-def _in_place_since(patient: Patient, wired: Wiring, slurmd_start: float) -> float:
+def _in_place_since(host: Host, wired: Wiring, slurmd_start: float) -> float:
     """A job from before an installation, a repair of the wiring or a reboot says nothing."""
-    files = (*wired.route, wired.command, patient.setup.config, patient.defaults_path)
-    since, edited = max(slurmd_start, *map(_changed, files)), _changed(patient.slurm_conf_path)
+    files = (*wired.route, wired.command, host.setup.config, host.defaults_path)
+    since, edited = max(slurmd_start, *map(_changed, files)), _changed(host.slurm_conf_path)
     # Slurm's times are cut to seconds.
     return max(since, edited + _RECONFIGURE_SECONDS) if edited > slurmd_start + 1 else since
 
 
-def _leaves_traces(patient: Patient, hook: str, traces: _Traces) -> bool:
+def _leaves_traces(host: Host, hook: str, traces: _Traces) -> bool:
     """Whether the hook would have left a trace of a job here. Without devices, it only caches its settings."""
-    settings = patient.settings
+    settings = host.settings
     if settings.profile and not settings.profile.devices:
         return not traces.any_hook and any(hook in check["hooks"] for check in settings.site_checks)
     if not traces.any_hook:
         return True
-    inspection = inspect(patient.setup.root, settings, Request(None, counters=True))
+    inspection = inspect(host.setup.root, settings, Request(None, counters=True))
     return bool(inspection.facts.counters if hook == "prolog" else inspection.profile.devices)
 
 
@@ -141,9 +141,9 @@ def _named(jobs: set[str]) -> str:
     return f"job{'s' * (len(latest) > 1)} {', '.join(latest)}"
 
 
-def _of_hook(patient: Patient, wired: Wiring, setup: Setup, since: float) -> Iterator[Advice]:
+def _of_hook(host: Host, wired: Wiring, setup: Setup, since: float) -> Iterator[Advice]:
     def compare() -> _Comparison:
-        return _Comparison(wired.hook, since, jobs_on(patient.slurm.commands, setup.node), _Traces(setup))
+        return _Comparison(wired.hook, since, jobs_on(host.slurm.commands, setup.node), _Traces(setup))
 
     first = compare()
     if not (first.unseen() or first.abandoned() or first.let_through()):
@@ -151,7 +151,7 @@ def _of_hook(patient: Patient, wired: Wiring, setup: Setup, since: float) -> Ite
     # A job may have started or ended between Slurm's answer and the look at the folder.
     second, script = compare(), wired.route[0]
     missed = (first.unseen() & second.unseen()) or (first.abandoned() & second.abandoned())
-    if missed and _leaves_traces(patient, wired.hook, second.traces):
+    if missed and _leaves_traces(host, wired.hook, second.traces):
         what = f"{_named(missed)} ran here, and gate-{wired.hook} has left no trace in {setup.state_dir}"
         fix = f"see that {script} reaches the gate for every job, and read journalctl -t slurm-gate"
         yield Advice(PROBLEM, "hooks.ran", what, fix)
@@ -160,18 +160,18 @@ def _of_hook(patient: Patient, wired: Wiring, setup: Setup, since: float) -> Ite
         yield Advice(PROBLEM, "hooks.refusal", what, f"see that {script} fails when the gate's entry does")
 
 
-def recent_jobs(patient: Patient) -> Iterator[Advice]:
+def recent_jobs(host: Host) -> Iterator[Advice]:
     """Findings on a prolog or epilog that slurm.conf leads to, but that has not done its work."""
-    slurm = patient.slurm_config
-    if not (slurm and patient.is_compute_node) or patient.config_error:
+    slurm = host.slurm_config
+    if not (slurm and host.is_compute_node) or host.config_error:
         return
     # Without these flags, Slurm does not run the prolog everywhere, or does not say when it has ended.
     flags = slurm.words("PrologFlags")
     hooks = ("prolog", "epilog") if "Alloc" in flags and "NoHold" not in flags else ("epilog",)
     try:
-        start = node_start(patient.slurm.commands, patient.setup.node)
-        for wired in patient.wirings:
-            if start and wired.hook in hooks and wired.route and (setup := _hooks_setup(patient, wired)):
-                yield from _of_hook(patient, wired, setup, _in_place_since(patient, wired, start.slurmd))
+        start = node_start(host.slurm.commands, host.setup.node)
+        for wired in host.wirings:
+            if start and wired.hook in hooks and wired.route and (setup := _hooks_setup(host, wired)):
+                yield from _of_hook(host, wired, setup, _in_place_since(host, wired, start.slurmd))
     except SlurmError as error:
         yield Advice(UNKNOWN, "hooks.ran", f"whether the hooks have run is unchecked: {error}", "ask again")

@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
 
-from gate.fleet.capture.archive import pack
-from gate.fleet.capture.tree import FILE, Entry, Tree
+from gate.capture.archive import pack
+from gate.capture.tree import FILE, Entry, Tree
 from gate.model.text import iso_time, printable
 from gate.report import terminal
 from gate.report.bundle import pages
@@ -103,8 +103,8 @@ def contents(found: Evidence) -> Tree:
         {f"captures/{name}.tar.gz": pack(tree, time=found.time) for name, tree in found.captures.items()}
     )
     files.update(_command_files(found))
-    held = {
+    included = {
         name: meaning for name, meaning in _MEANINGS.items() if any(each.startswith(name) for each in files)
     }
-    files = {"summary.txt": _text(pages.summary(found, held)).encode(), **files}
+    files = {"summary.txt": _text(pages.summary(found, included)).encode(), **files}
     return {name: Entry(FILE, data) for name, data in files.items()}

@@ -8,14 +8,14 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from gate.capture.compare import Comparison, compare
+from gate.capture.inventory import Inventory, take_inventory
+from gate.capture.manifest import read_manifest
+from gate.capture.replay import replay
+from gate.capture.tree import Tree
 from gate.config.setup import Setup
 from gate.config.values import parse_nodes
 from gate.fleet import cables
-from gate.fleet.capture.compare import Comparison, compare
-from gate.fleet.capture.inventory import Inventory, take_inventory
-from gate.fleet.capture.manifest import read_manifest
-from gate.fleet.capture.replay import replay
-from gate.fleet.capture.tree import Tree
 from gate.fleet.captures import fetch_capture, last_healthy, seems_healthy
 from gate.fleet.commands import Ran, run_on
 from gate.fleet.status import node_status

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gate.fleet.capture.inventory import PRESENT, Part
+from gate.capture.inventory import PRESENT, Part
 from gate.model.counters import RECEIVED, SENT
 from gate.model.finding import Finding
 from gate.model.text import iso_time
@@ -66,12 +66,12 @@ def _passive(found: Evidence, path: Document) -> Iterator[list[Cell]]:
     for finding in found.status["check"]["findings"]:
         own = finding["device"] == path["device"] and finding["port"] in (None, path["port"])
         if own and finding["severity"] != "info" and finding["check"] not in ("pcie.width", "pcie.speed"):
-            mark = "warning" if finding["severity"] == "warn" else "FAULT"
+            result = "warning" if finding["severity"] == "warn" else "FAULT"
             yield [
                 f"{finding['check']} {finding['hop'] or ''}",
                 finding["expected"],
                 finding["observed"],
-                mark,
+                result,
             ]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from gate.model.text import name_order
 from gate.report.layouts.parts import MOST_NODES, by_eight
 from gate.report.page import (
     Block,
@@ -16,7 +17,6 @@ from gate.report.page import (
     compact,
     counted,
     minute,
-    natural,
     span,
 )
 from gate.report.views.diagnosis import MEASURES
@@ -72,7 +72,7 @@ def _rows(nodes: dict[str, dict[str, Document]], rails: Sequence[str]) -> Iterat
 
 def _matrix(cells: list[Document], everything: bool) -> Iterator[Block]:
     shown = [cell for cell in cells if cell["rail"] or cell["marks"] or everything] or cells
-    rails = sorted(set(map(_column, shown)), key=natural)
+    rails = sorted(set(map(_column, shown)), key=name_order)
     nodes: dict[str, dict[str, Document]] = {}
     for cell in cells:
         nodes.setdefault(cell["node"], {})[_column(cell)] = cell

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from gate.model.catalogue import describe
 from gate.model.finding import DRAINING, Finding
+from gate.model.nodeset import fold
 from gate.model.text import size
 from gate.node.config_space import ACS_REDIRECT
 from gate.report.layouts.overview import notices
 from gate.report.layouts.parts import far_end, figure
-from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, fold, minute, span
+from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, minute, span
 
 _COLUMNS = ("node", "kind", "time", "result", "check", "device", "hop", "rail", "job", "detail")
 

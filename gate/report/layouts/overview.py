@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Callable
 
+from gate.model.nodeset import fold
 from gate.report.layouts.parts import far_end, figure, slow_fabric
-from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, fold, minute, span
+from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, minute, span
 
 _WIDEST_SET = 18
 _FAR_ENDS = 4
@@ -45,8 +46,8 @@ _GONE = {
 def notices(document: Document) -> Iterator[Block]:
     for cap in document["caps"]:
         checks = cap["check"] or f"all checks ({', '.join(cap['checks'])})"
-        held = f"the gate holds {cap['held']} of {cap['size']} nodes of profile {cap['profile']}"
-        yield Words(f"CAP REACHED for {checks}: {held}. Further nodes that fail stay in service.", "bad")
+        share = f"the gate holds {cap['held']} of {cap['size']} nodes of profile {cap['profile']}"
+        yield Words(f"CAP REACHED for {checks}: {share}. Further nodes that fail stay in service.", "bad")
     for pause in document["pauses"]:
         yield Words(
             f"Paused: {pause['nodes']}, for {span(pause['left'])} more, until {minute(pause['until'])} UTC.",

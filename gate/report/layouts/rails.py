@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gate.model.text import name_order
 from gate.report.layouts.parts import MOST_NODES, by_eight, far_end, figure, slow_fabric
-from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, minute, natural
+from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, minute
 
 _NIGHTS_SHOWN = 10
 _COLUMNS = (
@@ -35,8 +36,8 @@ def summary(document: Document) -> Words:
 def _figure(cell: Document | None) -> Cell:
     if not cell:
         return ""
-    mark = "*" if cell["low"] else "v" if cell["falling"] else ""
-    return Words(mark + figure(cell["value"]), {"*": "bad", "v": "warn"}.get(mark, ""))
+    sign = "*" if cell["low"] else "v" if cell["falling"] else ""
+    return Words(sign + figure(cell["value"]), {"*": "bad", "v": "warn"}.get(sign, ""))
 
 
 def _matrix(cells: list[Document], everything: bool) -> Iterator[Block]:
@@ -48,7 +49,7 @@ def _matrix(cells: list[Document], everything: bool) -> Iterator[Block]:
         nodes = {
             node: own for node, own in nodes.items() if any(c["low"] or c["falling"] for c in own.values())
         }
-    for some in by_eight(sorted({rail for own in nodes.values() for rail in own}, key=natural)):
+    for some in by_eight(sorted({rail for own in nodes.values() for rail in own}, key=name_order)):
         rows = [[node, "", *(_figure(own.get(rail)) for rail in some)] for node, own in nodes.items()]
         yield Table(("*NODE", "RAIL", *(f">{rail}" for rail in some)), rows)
     if nodes:

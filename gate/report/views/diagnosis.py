@@ -8,8 +8,9 @@ from statistics import median_low
 from gate.checks.window import passes
 from gate.model import counters
 from gate.model.finding import Finding
+from gate.model.nodeset import fold
 from gate.model.settings import Settings
-from gate.report.page import Document, compact, counted, fold
+from gate.report.page import Document, compact, counted
 
 CONGESTION = counters.CONGESTION
 MEASURES = ("traffic", "errors", "retries", "congestion")

@@ -6,7 +6,8 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from gate.report.page import Document, fold
+from gate.model.nodeset import fold
+from gate.report.page import Document
 from gate.report.views.entry import waits_for_subnet_manager
 
 # Only what the far end can cause. A sweep's findings, and a job's retries, fall together in any case.

@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 
 from gate.model.counters import PHYSICAL, RETRIES
-from gate.model.text import iso_time
+from gate.model.nodeset import fold, unfold
+from gate.model.text import iso_time, name_order
 from gate.model.window import Movement
-from gate.report.page import Document, fold, natural
+from gate.report.page import Document
 from gate.report.sources import Sources
 from gate.report.views import diagnosis
 from gate.report.views.entry import FAULT_KEYS
-from gate.scheduler import survey
+from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
-from gate.scheduler.jobs import unfold
 
 # Slurm uses a job's number again. The windows of one run overlap, but for the nodes' clocks.
 _CLOCK_SECONDS = 3600
@@ -33,9 +33,9 @@ def port_figures(port: Document) -> Document:
     }
 
 
-def find_job(sources: Sources, id: str) -> survey.JobState | None:
+def find_job(sources: Sources, id: str) -> lookup.JobState | None:
     try:
-        return survey.job(sources.slurm, id)
+        return lookup.job(sources.slurm, id)
     except SlurmError as error:
         sources.unseen.append(f"job {id} in Slurm: {error}")
         return None
@@ -55,7 +55,7 @@ def _run(records: list[Document], restart: int | None) -> list[Document]:
     same = (
         each for each in ended if (each["restart"] or 0) == (last["restart"] or 0) and each["time"] > began
     )
-    return sorted({each["node"]: each for each in same}.values(), key=lambda each: natural(each["node"]))
+    return sorted({each["node"]: each for each in same}.values(), key=lambda each: name_order(each["node"]))
 
 
 def _cells(sources: Sources, record: Document) -> list[Document]:
@@ -89,7 +89,7 @@ def _note_gaps(sources: Sources, run: list[Document], nodes: list[str], cells: l
 
 
 def job_view(
-    sources: Sources, id: str, state: survey.JobState | None, restart: int | None = None
+    sources: Sources, id: str, state: lookup.JobState | None, restart: int | None = None
 ) -> Document:
     rows = sources.rows("SELECT body FROM records WHERE job = ? ORDER BY time", id)
     records = [json.loads(row["body"]) for row in rows]
@@ -97,7 +97,7 @@ def job_view(
     listed = unfold(state.nodes) if state and restart is None else []
     if run and not {record["node"] for record in run} <= set(listed):
         listed = []  # Slurm names the nodes of another run
-    nodes = sorted({*listed, *(record["node"] for record in run)}, key=natural)
+    nodes = sorted({*listed, *(record["node"] for record in run)}, key=name_order)
     windows = {each["node"]: each["window"] for each in run if not each["window"]["missing"]}
     cells = [cell for record in run for cell in _cells(sources, record)]
     whole = {

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 
 from gate.model.errors import GateError
-from gate.report.page import Document, fold, natural
+from gate.model.nodeset import fold
+from gate.model.text import name_order
+from gate.report.page import Document
 from gate.report.sources import Sources
 from gate.sweep.probes import nccl_log
 from gate.sweep.probes.nccl_log import Hca, Rank
@@ -62,7 +64,7 @@ def _rank(rank: Rank, node: str, layout: _Layout) -> Document:
         "offered": list(map(str, rank.offered)),
         "hcas": list(map(str, rank.used)),
         "rails": [layout.rails[hca] for hca in rank.used if hca in layout.rails],
-        "near": sorted(layout.near.get(rank.gpu, ()), key=natural),
+        "near": sorted(layout.near.get(rank.gpu, ()), key=name_order),
         "gpudirect": rank.gpudirect,
         "problems": [],
     }
@@ -81,10 +83,10 @@ def _unused(ranks: list[Document], layout: _Layout) -> list[str]:
     else:
         offered = dict.fromkeys(hca for rank in ranks for hca in rank["offered"])
         return [hca for hca in offered if hca not in hcas and len(ranks) >= len(offered)]
-    return [f"rail {rail}" for rail in sorted(wanted - used, key=natural)]
+    return [f"rail {rail}" for rail in sorted(wanted - used, key=name_order)]
 
 
-def _mark(ranks: list[Document], layout: _Layout, forwarded: bool) -> None:
+def _add_problems(ranks: list[Document], layout: _Layout, forwarded: bool) -> None:
     """The ranks of one node. No NIC is far while the rails' names are unknown."""
     used = {rail for rank in ranks for rail in rank["rails"]}
     for rank in ranks:
@@ -129,7 +131,7 @@ def follow(sources: Sources, log: str, cells: list[Document]) -> Document:
     for node, parsed in hosts.items():
         layout = _Layout(sources, node, known.get(node, []))
         own = [_rank(rank, node, layout) for rank in parsed]
-        _mark(own, layout, forwarded)
+        _add_problems(own, layout, forwarded)
         if idle := _unused(own, layout):
             unused.setdefault(", ".join(idle), []).append(node)
         unmapped += [node] * (not layout.rails or not layout.near)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from gate.model.finding import DRAINING, Finding
 from gate.model.reason import decode
-from gate.model.text import iso_time
+from gate.model.text import iso_time, name_order
 from gate.policy.proof import LIFTING_DOWN
-from gate.report.page import Document, natural
+from gate.report.page import Document
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.entry import FAULT_KEYS, fault_fields, node_entry, repair_steps
@@ -120,7 +120,9 @@ def _sweeps(sources: Sources, node: str, most: int) -> Iterator[Document]:
     """The + keeps SQLite from going through the whole sweep by its index."""
     doubted = "SELECT rail, verdict, value, expected FROM rails WHERE node = ? AND +sweep = ? AND verdict != 'proven'"
     for row in sources.rows("SELECT * FROM outcomes WHERE node = ? ORDER BY sweep DESC LIMIT ?", node, most):
-        rails = sorted(map(dict, sources.rows(doubted, node, row["sweep"])), key=lambda r: natural(r["rail"]))
+        rails = sorted(
+            map(dict, sources.rows(doubted, node, row["sweep"])), key=lambda r: name_order(r["rail"])
+        )
         yield {
             **{key: row[key] for key in ("sweep", "result", "why")},
             "time": iso_time(row["time"]),

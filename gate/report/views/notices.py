@@ -8,14 +8,15 @@ from collections.abc import Iterator
 
 from gate.model.errors import GateError
 from gate.model.job import FENCE_PREFIX
+from gate.model.nodeset import fold, unfold
 from gate.model.text import iso_time
 from gate.policy import markers
 from gate.policy.cap import ahead_of, cap_for, pool_size
 from gate.policy.ownership import our_reason
-from gate.report.page import Document, fold
+from gate.report.page import Document
 from gate.report.selection import Selection
 from gate.report.sources import Sources
-from gate.scheduler.jobs import SweepJob, unfold
+from gate.scheduler.jobs import SweepJob
 
 
 def caps(sources: Sources, selection: Selection, spared: list[Document]) -> Iterator[Document]:
@@ -25,20 +26,20 @@ def caps(sources: Sources, selection: Selection, spared: list[Document]) -> Iter
         sources.unseen.append(f"the cap: no profile in {sources.setup.config}")
     for profile in config.profiles.values():
         members = {node: states[node] for node in unfold(profile.nodes) if node in states}
-        held = ahead_of("", "", members, sources.reservations, sources.now)
-        if len(held) == len(members) or not any(map(selection.has_node, members)):
+        drained = ahead_of("", "", members, sources.reservations, sources.now)
+        if len(drained) == len(members) or not any(map(selection.has_node, members)):
             continue
         size = pool_size(members, sources.reservations)
         cap = cap_for(config.settings_for(next(iter(members))).max_drained, size)
-        counts = Counter(held.values())
+        counts = Counter(drained.values())
         counts.update({each["check"]: 0 for each in spared if each["node"] in members})
         where = {"profile": profile.name, "size": size}
         for check, count in sorted(counts.items()):
             if count >= cap.per_check and selection.has_check(check):
                 yield {**where, "check": check, "checks": [check], "held": count, "limit": cap.per_check}
-        if len(held) >= cap.in_all:
+        if len(drained) >= cap.in_all:
             checks = [check for check, _ in counts.most_common()]
-            yield {**where, "check": None, "checks": checks, "held": len(held), "limit": cap.in_all}
+            yield {**where, "check": None, "checks": checks, "held": len(drained), "limit": cap.in_all}
 
 
 def _touches(selection: Selection, nodes: str) -> bool:

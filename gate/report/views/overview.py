@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gate.report.page import Document, natural
+from gate.model.text import name_order
+from gate.report.page import Document
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views import notices, watch
@@ -13,7 +14,7 @@ from gate.report.views.events import find_events
 
 
 def _in_order(faults: Iterable[Document]) -> list[Document]:
-    return sorted(faults, key=lambda fault: natural(fault["node"]))
+    return sorted(faults, key=lambda fault: name_order(fault["node"]))
 
 
 def overview(sources: Sources, selection: Selection) -> Document:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from statistics import median
 
-from gate.model.text import iso_time
-from gate.report.page import Document, natural
+from gate.model.text import iso_time, name_order
+from gate.report.page import Document
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.notices import fabric
@@ -64,7 +64,7 @@ def _whole_rails(cells: list[Document], drop: float) -> Iterator[Document]:
     trends: dict[str, list[list[float | None]]] = {}
     for cell in cells:
         trends.setdefault(cell["rail"], []).append(cell["trend"])
-    for rail in sorted(trends, key=natural):
+    for rail in sorted(trends, key=name_order):
         nights = ([figure for figure in night if figure is not None] for night in zip(*trends[rail]))
         trend = [round(median(figures), 1) if figures else None for figures in nights]
         change = _change([figure for figure in trend if figure is not None])
@@ -87,8 +87,10 @@ def rails_view(sources: Sources, selection: Selection) -> Document:
         nodes = {row["node"]: None for row in sources.rows("SELECT DISTINCT node FROM rails")}
     cells = [
         cell
-        for node in sorted(nodes, key=natural)
-        for cell in sorted(_cells(sources, node, dates, nights, last["id"]), key=lambda c: natural(c["rail"]))
+        for node in sorted(nodes, key=name_order)
+        for cell in sorted(
+            _cells(sources, node, dates, nights, last["id"]), key=lambda c: name_order(c["rail"])
+        )
     ]
     drop = max(options["trend_drop"], _SPREADS * _spread(cells))
     for cell in cells:

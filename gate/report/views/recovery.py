@@ -25,7 +25,7 @@ _UNREAD_DEVICE = ("device.missing", "device.hung")
 _CLOCK_SKEW_SECONDS = 3600
 
 
-class Sign(NamedTuple):
+class _Observation(NamedTuple):
     """Something later than the record that speaks of its fault."""
 
     time: float
@@ -55,7 +55,7 @@ def _on_path(finding: Finding) -> bool:
     return finding.check in PATH_CHECKS and not (finding.check == "pcie.speed" and finding.port is None)
 
 
-class Sequel:
+class LaterEvidence:
     """What has happened on a node since one of its records."""
 
     def __init__(self, sources: Sources, node: str, record: Document) -> None:
@@ -91,7 +91,7 @@ class Sequel:
                 return list(check["hooks"])
         return [self.record["hook"] if finding.check.startswith(SITE_PREFIX) else "healthcheck"]
 
-    def _readings(self, finding: Finding) -> Iterator[Sign]:
+    def _readings(self, finding: Finding) -> Iterator[_Observation]:
         readings = []
         if later := self._record("hook", *self._readers(finding)):
             readings.append((later["time"], later["hook"], later))
@@ -101,23 +101,23 @@ class Sequel:
         waits = self.record["action"] in WAITING and not self.misdated
         for time, by, reading in readings:
             if _shows(reading, finding):
-                yield Sign(time, by, False)
+                yield _Observation(time, by, False)
             elif not _missed(reading, finding) and not (waits and by == "check"):
-                yield Sign(time, by, True)
+                yield _Observation(time, by, True)
 
-    def _resets(self, finding: Finding) -> Iterator[Sign]:
+    def _resets(self, finding: Finding) -> Iterator[_Observation]:
         """An Xid takes a reset, which a sweep asks for only before it resumes a node."""
         boots = [(self._status["fetched"], self._status["boot"])] if self._status else []
         if later := self._record("hook", *_HOOKS):
             boots.append((later["time"], later["boot"]))
         for time, boot in boots:
             if boot and self.record["boot"] and not boot.startswith(self.record["boot"]):
-                yield Sign(time, "reboot", True)
+                yield _Observation(time, "reboot", True)
         waiting = [fault["finding"] for fault in self._status.get("faults", ()) if not fault["acted"]]
         if _shows({"findings": waiting}, finding):
-            yield Sign(self._status["fetched"], "check", False)
+            yield _Observation(self._status["fetched"], "check", False)
 
-    def _signs(self, finding: Finding) -> Iterator[Sign]:
+    def _observations(self, finding: Finding) -> Iterator[_Observation]:
         xid = finding.check == "gpu.xid"
         if xid:
             yield from self._resets(finding)
@@ -125,14 +125,14 @@ class Sequel:
             yield from self._readings(finding)
         for result in ("resumed",) if xid and self.record["action"] not in WAITING else ("resumed", "passed"):
             if time := self._swept(result):
-                yield Sign(time, "sweep", True)
+                yield _Observation(time, "sweep", True)
         # The node is in service, so that drain has been lifted.
         if drained := self._record("action", "drained", "failed-hook"):
-            yield Sign(drained["time"], "drain", True)
+            yield _Observation(drained["time"], "drain", True)
 
     def end_of(self, finding: Finding) -> Document | None:
         """What last showed that the fault has gone, and when. None while it may still be there."""
-        last = max(self._signs(finding), key=lambda sign: (sign.time, not sign.gone), default=None)
+        last = max(self._observations(finding), key=lambda seen: (seen.time, not seen.gone), default=None)
         return {"by": last.by, **self.sources.dated(last.time, "time")} if last and last.gone else None
 
     def passed(self) -> bool:

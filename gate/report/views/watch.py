@@ -10,7 +10,7 @@ from gate.model.finding import DRAINING, Finding
 from gate.report.page import Document
 from gate.report.sources import Sources
 from gate.report.views.entry import fault_fields
-from gate.report.views.recovery import Sequel, horizon
+from gate.report.views.recovery import LaterEvidence, horizon
 
 # The first condition lets SQLite use the index of records with news.
 _COUNTS = """
@@ -32,33 +32,33 @@ class _Watched(NamedTuple):
     condition: str
     times: int
 
-    def records(self) -> Iterator[Sequel]:
+    def records(self) -> Iterator[LaterEvidence]:
         """The latest first. Those that a wrong clock has dated in the future come last."""
         sources, query = self.sources, _RECORDS.format(self.condition)
         for span in ((sources.recent, horizon(sources)), (horizon(sources), float("inf"))):
             for row in sources.rows(query, self.node, *span, _MOST_RECORDS):
-                yield Sequel(sources, self.node, json.loads(row["body"]))
+                yield LaterEvidence(sources, self.node, json.loads(row["body"]))
 
-    def sighting(self, sequel: Sequel, finding: Finding, gone: Document | None = None) -> Document:
-        record = sequel.record
+    def sighting(self, later: LaterEvidence, finding: Finding, gone: Document | None = None) -> Document:
+        record = later.record
         dated = self.sources.dated(record.get("first_seen") or record["time"])
         return {
             "node": self.node,
             **fault_fields(self.sources, self.node, finding),
-            **({**dated, "age": None} if sequel.misdated else dated),
+            **({**dated, "age": None} if later.misdated else dated),
             "job": record["job"],
             "times": self.times,
             "gone": gone,
         }
 
-    def faults(self) -> Iterator[tuple[Sequel, Finding, Document | None]]:
+    def faults(self) -> Iterator[tuple[LaterEvidence, Finding, Document | None]]:
         """Each fault once, with its latest record and its end. The latest comes first."""
         seen = set()
-        for sequel in self.records():
-            for finding in map(Finding.from_json, sequel.record["findings"]):
+        for later in self.records():
+            for finding in map(Finding.from_json, later.record["findings"]):
                 if finding.severity in DRAINING and finding.key not in seen:
                     seen.add(finding.key)
-                    yield sequel, finding, sequel.end_of(finding)
+                    yield later, finding, later.end_of(finding)
 
 
 def _watched(sources: Sources, condition: str) -> Iterator[_Watched]:
@@ -74,21 +74,21 @@ def observed(sources: Sources) -> Iterator[Document]:
     That is each node's latest fault, and if it has gone, also the latest that has not.
     """
     for node in _watched(sources, "action IN ('observed', 'paused')"):
-        for place, (sequel, finding, gone) in enumerate(node.faults()):
+        for place, (later, finding, gone) in enumerate(node.faults()):
             if not gone:
-                yield node.sighting(sequel, finding)
+                yield node.sighting(later, finding)
                 break
-            if place == 0 and not sequel.misdated:
-                yield node.sighting(sequel, finding, gone)
+            if place == 0 and not later.misdated:
+                yield node.sighting(later, finding, gone)
 
 
 def spared(sources: Sources) -> Iterator[Document]:
     """Each node's latest fault that still waits for its drain."""
     for node in _watched(sources, "action IN ('capped', 'pending')"):
-        for sequel, finding, gone in node.faults():
-            if not gone and not sequel.only_observed():
-                action = sequel.record["action"]
-                yield {**node.sighting(sequel, finding), "action": action, "why": _NOT_DRAINED[action]}
+        for later, finding, gone in node.faults():
+            if not gone and not later.only_observed():
+                action = later.record["action"]
+                yield {**node.sighting(later, finding), "action": action, "why": _NOT_DRAINED[action]}
                 break
 
 
@@ -126,9 +126,9 @@ def _gbps(figure: float | None) -> str:
 def suspects(sources: Sources) -> Iterator[Document]:
     """Until a sweep has passed the node."""
     for node in _watched(sources, "suspect"):
-        sequel = next(node.records(), None)
-        if sequel and not sequel.passed():
-            for finding in map(Finding.from_json, sequel.record["findings"]):
+        later = next(node.records(), None)
+        if later and not later.passed():
+            for finding in map(Finding.from_json, later.record["findings"]):
                 if finding.suspect:
-                    yield {**node.sighting(sequel, finding), "by": sequel.record["hook"], "why": None}
+                    yield {**node.sighting(later, finding), "by": later.record["hook"], "why": None}
     yield from _sweeps_suspects(sources)

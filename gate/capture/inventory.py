@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gate.capture import extras
+from gate.capture.manifest import Manifest, read_manifest
+from gate.capture.redact import REDACTED
+from gate.capture.replay import replay
+from gate.capture.tree import HUNG, Tree
 from gate.checks.pcie import own_links
 from gate.config.roles import gpus_of
 from gate.config.setup import Setup
-from gate.fleet.capture import extras
-from gate.fleet.capture.manifest import Manifest, read_manifest
-from gate.fleet.capture.redact import REDACTED
-from gate.fleet.capture.replay import replay
-from gate.fleet.capture.tree import HUNG, Tree
 from gate.health import NVML_SECONDS, read_host
 from gate.model.errors import GateError
 from gate.model.facts import NO_ACS, Facts, Function, Port
@@ -154,7 +154,7 @@ def _slot(source: Source, function: Function | None) -> str | None:
     return next(filter(None, labels), None) or source.text(f"{DEVICES}/{function.address}/label")
 
 
-class _Taker:
+class _PartReader:
     def __init__(self, root: str, survey: Facts, hold_speed: bool) -> None:
         self.source, self.survey, self.hold_speed = Source(root), survey, hold_speed
         self.gpus = gpus_of(survey)
@@ -220,12 +220,14 @@ def take_inventory(tree: Tree, setup: Setup) -> Inventory:
         raise GateError(f"the devices could not be read: {survey.failure}")
     # Only the survey can walk away from a hung file.
     with replay({path: entry for path, entry in tree.items() if entry.kind != HUNG}, setup) as replayed:
-        taker = _Taker(replayed.root, survey, bool(settings.profile and settings.profile.gpus_hold_speed))
+        reader = _PartReader(
+            replayed.root, survey, bool(settings.profile and settings.profile.gpus_hold_speed)
+        )
         parts: dict[tuple[str, int | None], Part] = {
-            ("", None): taker.host(manifest.node if manifest else None)
+            ("", None): reader.host(manifest.node if manifest else None)
         }
-        parts.update({(gpu.address, None): taker.gpu(gpu) for gpu in taker.gpus})
+        parts.update({(gpu.address, None): reader.gpu(gpu) for gpu in reader.gpus})
         for key, port in sorted(survey.ports.items()):
             adapter = key.rpartition("/")[0]
-            parts[adapter, port.number] = taker.port(port, adapter)
+            parts[adapter, port.number] = reader.port(port, adapter)
     return Inventory(manifest, survey, parts)

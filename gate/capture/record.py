@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from gate.capture import extras
+from gate.capture.copying import copy_paths
+from gate.capture.manifest import MANIFEST, Manifest, portable
+from gate.capture.tree import FILE, FOLDER, Entry, Tree, build
 from gate.config.setup import Setup
-from gate.fleet.capture import extras
-from gate.fleet.capture.copying import copy_paths
-from gate.fleet.capture.manifest import MANIFEST, Manifest, portable
-from gate.fleet.capture.tree import FILE, FOLDER, Entry, Tree, build
 from gate.health import NVML_SECONDS, read_host
 from gate.inspection import Inspection, inspect
 from gate.model.errors import GateError

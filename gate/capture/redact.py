@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from typing import Callable
 from xml.etree import ElementTree
 
+from gate.capture import extras
+from gate.capture.copying import judged_as
+from gate.capture.manifest import MANIFEST, read_manifest
+from gate.capture.tree import FILE, Entry, Tree, build
 from gate.config.learn import LEARNED_SERVICES
-from gate.fleet.capture import extras
-from gate.fleet.capture.copying import judged_as
-from gate.fleet.capture.manifest import MANIFEST, read_manifest
-from gate.fleet.capture.tree import FILE, Entry, Tree, build
 from gate.node.gids import IPV4_MAPPED
 
 REDACTED = "redacted"

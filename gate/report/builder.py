@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gate.config.setup import Setup
 from gate.config.values import parse_duration, parse_nodes
 from gate.model.errors import GateError
+from gate.model.nodeset import unfold
 from gate.report.layouts import job, nodes, overview, rails
 from gate.report.page import Block, Document, Sheet
 from gate.report.refresh import ask_far_ends, gated_nodes, note_gaps, one_wave, refresh
@@ -20,17 +21,16 @@ from gate.report.views.nodes import nodes_view
 from gate.report.views.overview import needs_attention
 from gate.report.views.overview import overview as overview_view
 from gate.report.views.rails import rails_view
-from gate.scheduler.jobs import unfold
 
 
-class Answer(NamedTuple):
+class Report(NamedTuple):
     document: Document
     blocks: Iterable[Block]
     sheet: Sheet
     trouble: bool  # for --exit-code
 
 
-class Inquiry:
+class ReportBuilder:
     def __init__(self, arguments: argparse.Namespace, setup: Setup, stack: ExitStack) -> None:
         self.arguments, self.stack = arguments, stack
         self.named = None if arguments.nodes is None else list(parse_nodes(arguments.nodes))
@@ -82,7 +82,7 @@ class Inquiry:
             raise GateError(f"neither Slurm nor the fetched journals know job {id}; {hint}{why}")
         return job_view(sources, id, state, self.arguments.restart)
 
-    def _job(self) -> Answer:
+    def _job(self) -> Report:
         from gate.report.views import nccl
 
         arguments, sources = self.arguments, self.sources
@@ -95,25 +95,25 @@ class Inquiry:
         view = {**view, **sources.document("job", nccl=followed)}
         trouble = any(each["kind"] not in ("nothing", "unknown") for each in view["conclusions"])
         trouble = trouble or bool(followed and followed["problems"])
-        return Answer(view, job.blocks(view, arguments.all), job.sheet(view), trouble)
+        return Report(view, job.blocks(view, arguments.all), job.sheet(view), trouble)
 
-    def _rails(self) -> Answer:
+    def _rails(self) -> Report:
         view = rails_view(self.sources, self._select(needs_slurm=False))
         weak = any(cell["falling"] or (cell["low"] and cell["in_last_sweep"]) for cell in view["cells"])
-        return Answer(
+        return Report(
             view, rails.blocks(view, self.arguments.all), rails.sheet(view), weak or bool(view["fabric"])
         )
 
-    def _nodes(self) -> Answer:
+    def _nodes(self) -> Report:
         selection = self._select(needs_slurm=self.arguments.exit_code)  # else silence would be good news
         refreshed = self._refresh(list(selection.nodes or ()))
         view = nodes_view(self.sources, selection, self.arguments.all)
         if refreshed:
             ask_far_ends(self.sources, view["nodes"])
             view["unseen"] = self.sources.all_unseen()
-        return Answer(view, nodes.blocks(view, self.arguments.all), nodes.sheet(view), needs_attention(view))
+        return Report(view, nodes.blocks(view, self.arguments.all), nodes.sheet(view), needs_attention(view))
 
-    def answer(self) -> Answer:
+    def answer(self) -> Report:
         if self.arguments.job or self.arguments.nccl_log:
             return self._job()
         if self.arguments.rails:
@@ -121,7 +121,7 @@ class Inquiry:
         if self.named:
             return self._nodes()
         view = overview_view(self.sources, self._whole_fleet())
-        return Answer(view, overview.blocks(view), overview.sheet(view), needs_attention(view))
+        return Report(view, overview.blocks(view), overview.sheet(view), needs_attention(view))
 
     def page(self) -> str:
         from gate.report.html import page

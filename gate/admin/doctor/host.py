@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,9 +13,9 @@ from gate.model.errors import GateError
 from gate.model.health import Processes
 from gate.node.host import read_processes
 from gate.node.source import Source
-from gate.scheduler import survey
+from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
-from gate.scheduler.slurm import connect
+from gate.scheduler.slurm import SlurmConfig, connect
 
 PROBLEM, WARN, UNKNOWN = SEVERITIES = ("problem", "warn", "unknown")
 _CONFIGLESS_CACHE = "/run/slurm/conf"
@@ -29,36 +28,9 @@ class Advice(NamedTuple):
     fix: str
 
 
-class SlurmConfig:
-    """The controller's running configuration, which a configless node has in no file."""
+class Host:
+    """What the doctor's checks read. config_error and slurm_error say why a part is missing."""
 
-    def __init__(self, listing: str) -> None:
-        self._values: dict[str, list[str]] = {}
-        # From 24.05 on, a key that may repeat is listed as in Prolog[0].
-        for key, value in re.findall(r"^(\w+)(?:\[\d+\])? *= *(.*?) *$", listing, re.MULTILINE):
-            if value not in ("", "(null)"):
-                self._values.setdefault(key, []).append(value)
-
-    @property
-    def release(self) -> str:
-        """As in 24.11, which sorts as text."""
-        return self.text("SLURM_VERSION")[:5]
-
-    def every(self, key: str) -> list[str]:
-        return self._values.get(key, [])
-
-    def text(self, key: str) -> str:
-        return "".join(self.every(key)[:1])
-
-    def words(self, key: str) -> list[str]:
-        return [word for word in self.text(key).split(",") if word]
-
-    def number(self, key: str) -> int | None:
-        found = re.match(r"\d+", self.text(key))
-        return int(found[0]) if found else None
-
-
-class Patient:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.config_error = self.slurm_error = ""
@@ -71,10 +43,10 @@ class Patient:
         self.defaults = read_defaults(self.defaults_path)
         self.slurm = connect(self.settings)
         self.slurm_config: SlurmConfig | None = None
-        self.fleet = survey.Fleet({}, {})
+        self.fleet = lookup.Fleet({}, {})
         try:
-            self.slurm_config = SlurmConfig(self.slurm.commands.call("scontrol", "show", "config"))
-            self.fleet = survey.fleet(self.slurm)
+            self.slurm_config = self.slurm.config()
+            self.fleet = lookup.fleet(self.slurm)
         except SlurmError as error:
             self.slurm_error = str(error)
 

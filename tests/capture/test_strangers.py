@@ -12,11 +12,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from gate.capture import archive, tree
+from gate.capture.manifest import MANIFEST, read_manifest
+from gate.capture.record import take_capture
+from gate.capture.tree import FILE, Entry
 from gate.config.setup import Setup
-from gate.fleet.capture import archive, tree
-from gate.fleet.capture.manifest import MANIFEST, read_manifest
-from gate.fleet.capture.record import take_capture
-from gate.fleet.capture.tree import FILE, Entry
 from gate.model.errors import GateError
 from tests.lab import machines
 from tests.lab.subject import Subject, gate

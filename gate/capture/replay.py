@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gate.capture.archive import PACKED_LIMIT, below_top, unpack
+from gate.capture.manifest import MANIFEST, read_manifest, vouch_for
+from gate.capture.tree import HUNG, Tree, build, folder_entries, lay_out
 from gate.config.cluster import Config
 from gate.config.setup import Setup
-from gate.fleet.capture.archive import PACKED_LIMIT, below_top, unpack
-from gate.fleet.capture.manifest import MANIFEST, read_manifest, vouch_for
-from gate.fleet.capture.tree import HUNG, Tree, build, folder_entries, lay_out
 from gate.model.errors import GateError
 
 # A file that hangs in a capture hangs for good, and all the others are plain files.

@@ -6,11 +6,11 @@ import gzip
 import io
 import os
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator
 
-from gate.fleet.capture.tree import FILE, FOLDER, HUNG, LINK, SIZE_LIMIT, Entry, Tree, build, within_limit
+from gate import files
+from gate.capture.tree import FILE, FOLDER, HUNG, LINK, SIZE_LIMIT, Entry, Tree, build, within_limit
 from gate.model.errors import GateError
 
 PACKED_LIMIT = 16 << 20
@@ -87,15 +87,12 @@ def unpack(data: bytes) -> Tree:
 
 
 def save(path: str, archive: bytes) -> None:
-    """Whole or not at all, and for its owner alone: it holds what only root can read."""
+    """Writes it whole or not at all, and for its owner alone: it holds what only root can read."""
     try:
         if path.startswith("/dev/") and os.path.lexists(path):  # such as /dev/stdout, which must stay
             with open(path, "wb") as stream:
                 stream.write(archive)
-            return
-        with tempfile.TemporaryDirectory(prefix=".gate-", dir=os.path.dirname(path) or ".") as folder:
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-                draft.write(archive)
-            os.replace(draft.name, path)
+        else:
+            files.write_bytes(path, archive, 0o600)
     except OSError as error:
         raise GateError(f"{path}: {error.strerror}") from None

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from gate.fleet.capture.tree import FILE, FOLDER, HUNG, LINK, Entry, Tree, misleads, stays_inside
+from gate.capture.tree import FILE, FOLDER, HUNG, LINK, Entry, Tree, misleads, stays_inside
 from gate.node.isolation import in_child, side_by_side
 from gate.node.kmsg import KMSG, parse_message
 from gate.node.source import READ_LIMIT

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 from voluptuous import In, Match, Schema
 
 from gate import __version__
+from gate.capture.tree import FILE, HUNG, LINK, Entry, Tree
 from gate.config.cluster import Config
+from gate.config.foreign import TIME, VERDICT, conform, maybe, parse_json, shape
 from gate.config.link_figures import format_link
 from gate.config.schema import CONFIG, GPU, PORT, PROFILE
 from gate.config.values import number
-from gate.fleet.capture.tree import FILE, HUNG, LINK, Entry, Tree
-from gate.fleet.shapes import TIME, VERDICT, conform, maybe, shape
-from gate.fleet.wire import parse_json
 from gate.model.catalogue import SITE_PREFIX
 from gate.model.errors import GateError
 from gate.model.health import GpuHealth

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gate.capture.inventory import PRESENT, UNSET, Inventory, Part
 from gate.checks.stale import follow_devices
 from gate.config.learn import learn
-from gate.fleet.capture.inventory import PRESENT, UNSET, Inventory, Part
 
 AREAS = ("devices", "links", "acs", "locality", "rates", "gids", "firmware", "driver", "kernel", "limits")
 
