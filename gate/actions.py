@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Callable, NamedTuple
-
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+from typing import Callable, Literal, NamedTuple
 
 from gate.model.cluster import NodeState, Reservation
 from gate.model.ledger import Account
 from gate.model.reason import Reason, encode
+from gate.model.record import Record
 from gate.model.settings import Settings
 from gate.model.text import iso_time
+from gate.node.programs import run, site_environment
 from gate.policy import markers
 from gate.policy.cap import ahead_of, cap_for, drained_by_slurm, is_live, pool_size
 from gate.policy.ownership import lost_its_flag, may_drain, meant_reason, our_reason
 from gate.scheduler.commands import SlurmError
+from gate.scheduler.jobs import unfold
 from gate.scheduler.slurm import Slurm
 
 _TIDIED_AT_ONCE = 3
+_ON_DRAIN_SECONDS = 10
 
 
 class Outcome(NamedTuple):
@@ -35,17 +38,17 @@ class Outcome(NamedTuple):
     unwritten  there was room, but the drain itself failed; it may still land
     """
 
-    action: str
+    action: Literal["drained", "held", "taken", "free", "capped", "paused", "pending", "unwritten"]
     why: str | None = None
     since: float = 0  # from when the pause, or the cap, is known to hold
 
     @property
+    def ours(self) -> bool:
+        return self.action in ("drained", "held")
+
+    @property
     def out_of_service(self) -> bool:
         return self.action in ("drained", "held", "taken")
-
-
-def _members(nodes: str) -> set[str]:
-    return set(NodeSet(nodes, resolver=RESOLVER_NOGROUP))
 
 
 class Drain:
@@ -53,7 +56,7 @@ class Drain:
 
     def __init__(self, slurm: Slurm, node: str, settings: Settings) -> None:
         self.slurm, self.node, self.settings = slurm, node, settings
-        self.members = _members(settings.profile.nodes) if settings.profile else {node}
+        self.members = set(unfold(settings.profile.nodes)) if settings.profile else {node}
         self.account = Account()  # a hook sets this from its ledger
         self.reservations: list[Reservation] = []
         self.nodes: dict[str, NodeState] = {}
@@ -86,7 +89,7 @@ class Drain:
         if our_reason(state) or meant_reason(state, self.account):
             return Outcome("held")
         for pause in markers.pauses(self.reservations):
-            if pause.until > time.time() and self.node in _members(pause.nodes):
+            if pause.until > time.time() and self.node in unfold(pause.nodes):
                 since = markers.made_at(pause.name, self.reservations)
                 return Outcome("paused", f"paused until {iso_time(pause.until)}", since)
         if state.drained:
@@ -203,3 +206,15 @@ def move_job_on(slurm: Slurm, job: str, message: str) -> str | None:
         failure = str(error)
     _comment(slurm, job, message)
     return failure
+
+
+def tell_site(settings: Settings, record: Record) -> list[str]:
+    """Hands a drain's record to on_drain, if the config has one. Returns what went wrong."""
+    if not settings.on_drain:
+        return []
+    node = record["node"]
+    result = run(
+        settings.on_drain, _ON_DRAIN_SECONDS, site_environment(node), json.dumps({"schema": 1, **record})
+    )
+    words = result.errors.strip()[-200:] or f"exit status {result.status}"
+    return [] if result.status == 0 else [f"on_drain failed for {node}: {words}"]

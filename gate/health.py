@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from gate import keep_old_names
 from gate.checks.devices import answering
 from gate.checks.gpu import check_gpus
 from gate.checks.host import check_processes, check_strays, check_versions
@@ -16,6 +17,7 @@ from gate.model.catalogue import SITE_PREFIX
 from gate.model.finding import Finding, Unknown
 from gate.model.health import Drivers, GpuHealth, Processes
 from gate.model.ledger import HEALTH
+from gate.model.record import SiteCheck
 from gate.model.settings import Settings
 from gate.node.host import read_drivers, read_processes
 from gate.node.isolation import NoAnswer, in_child
@@ -63,7 +65,7 @@ def _read(
     setup: Setup,
     inspection: Inspection,
     health: bool,
-    site_checks: Sequence[dict[str, Any]],
+    site_checks: Sequence[SiteCheck],
     lock: str | None,
 ) -> dict[str, list[Finding | Unknown]]:
     """The site's checks all start first, and run while the driver is asked."""
@@ -82,7 +84,7 @@ def read_slow(
     settings: Settings,
     inspection: Inspection,
     health: bool,
-    site_checks: Sequence[dict[str, Any]],
+    site_checks: Sequence[SiteCheck],
     nvml_lock: str | None,
     read_once: Collection[str] | None = None,
 ) -> Slow:
@@ -107,13 +109,4 @@ def read_slow(
     return Slow(results, sorted(key for keys in faults.values() for key in keys))
 
 
-def check_slow(
-    setup: Setup,
-    inspection: Inspection,
-    health: bool,
-    site_checks: Sequence[dict[str, Any]],
-    nvml_lock: str | None,
-    settings: Settings | None = None,
-) -> dict[str, list[Finding | Unknown]]:
-    """The results of read_slow, for a caller that has time."""
-    return read_slow(setup, settings or setup.settings(), inspection, health, site_checks, nvml_lock).results
+keep_old_names(__name__)

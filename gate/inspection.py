@@ -1,4 +1,4 @@
-"""Reads and judges one node's data path. This is all that gate check does, and the core of every hook."""
+"""Reads and judges one node's data path, and has the rules that all checks share: levels and two readings."""
 
 from __future__ import annotations
 

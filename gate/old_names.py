@@ -5,17 +5,24 @@ A module that names have left calls keep_old_names. Nothing else in the package 
 
 from __future__ import annotations
 
+import time
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 from gate import keep_old_names
+from gate.hooks import judging, output, runner
+from gate.hooks.steps import Decision, Ending, HookRun, Judgement, record_of
+from gate.inspection import Inspection, grade
+from gate.model import catalogue
+from gate.store.journal import new_id
 
 # Each old module, with the modules that now have its names. A package's modules follow it unless they are listed.
 MODULES: dict[str, tuple[str, ...]] = {
     # The node's side
+    "gate.hooks.visit": ("gate.hooks.steps",),
     # The store and the report
     # The sweep
 }
@@ -23,6 +30,24 @@ MODULES: dict[str, tuple[str, ...]] = {
 # Each old name, with its new place as "module:name". A name alone is of this file.
 NAMES: dict[str, str] = {
     # The node's side
+    "gate.checks.gpu.NVML_CHECKS": "NVML_CHECKS",
+    "gate.health.check_slow": "check_slow",
+    "gate.hooks.visit.Visit": "Visit",
+    "gate.hooks.enforce.enforce": "enforce",
+    "gate.hooks.runner.Work": "Work",
+    "gate.hooks.runner.conclude": "conclude",
+    "gate.hooks.runner.run_hook": "run_hook",
+    "gate.hooks.output.store": "store",
+    "gate.hooks.output.publish": "publish",
+    "gate.hooks.output.write_hook_metrics": "write_hook_metrics",
+    "gate.hooks.prolog.prolog": "hook_steps",
+    "gate.hooks.epilog.epilog": "hook_steps",
+    "gate.hooks.healthcheck.healthcheck": "hook_steps",
+    "gate.node.config_space.ACS_REDIRECT": "gate.model.facts:ACS_REDIRECT",
+    "gate.policy.proof.PROOFS": "PROOFS",
+    "gate.policy.proof.ALL_RAILS": "gate.model.catalogue:ALL_RAILS",
+    "gate.policy.proof.NCCL": "gate.model.catalogue:NCCL",
+    "gate.policy.proof.RESET": "gate.model.catalogue:RESET",
     "gate.policy.memory.RACE_SECONDS": "RACE_SECONDS",
     "gate.policy.memory.count_flaps": "gate.policy.flaps:count_flaps",
     "gate.policy.memory.just_drained_for": "just_drained_for",
@@ -62,6 +87,112 @@ def find_module(name: str) -> ModuleSpec | None:
 # The node's side
 
 RACE_SECONDS = 60
+NVML_CHECKS = tuple(catalogue.checks_reading(catalogue.NVML))
+PROOFS = {
+    id: tuple(need for need in check.proof if need != catalogue.LINK_FIGURES)
+    for id, check in catalogue.CHECKS.items()
+}
+
+
+def check_slow(setup: Any, inspection: Any, health: bool, site_checks: Any, nvml_lock: str | None) -> Any:
+    from gate.health import read_slow
+
+    return read_slow(setup, setup.settings(), inspection, health, site_checks, nvml_lock).results
+
+
+class Visit:
+    """A hook's steps, one call at a time, with what each has returned."""
+
+    judged: Judgement
+
+    def __init__(self, hook: str, setup: Any, settings: Any, job: Any) -> None:
+        self.run = HookRun(hook, setup, settings, job, new_id(), time.time())
+        self.decision, self.problems, self._added = Decision(), list[str](), list[Any]()
+
+    def __getattr__(self, name: str) -> Any:
+        for part in (self.run, self.decision, vars(self).get("judged")):
+            if hasattr(part, name):
+                return getattr(part, name)
+        raise AttributeError(name)
+
+    def _keep(self, ending: Ending) -> bool:
+        self.judged, self.decision = ending.judged, ending.decision
+        self.problems += ending.problems
+        return ending.fails
+
+    def look(self, counters: bool, health: bool = False, log_after: int | None = None) -> None:
+        seen = judging.read(self.run, counters, health, log_after)
+        self.inspection, self.earlier = (
+            Inspection(*seen[:2], seen.findings, seen.unknown),
+            self.ledger_file.read(),
+        )
+        self.judged = Judgement(seen, self.earlier, seen.findings, [], seen.unknown, [])
+
+    def add(self, origin: str, results: Any) -> None:
+        findings, unknown = grade(results, self.settings)
+        seen = self.judged.seen
+        if origin == "event":
+            self._added += findings
+        else:
+            seen = seen._replace(found={**seen.found, origin: [*seen.found.get(origin, ()), *findings]})
+        seen = seen._replace(unknown=seen.unknown + unknown)
+        self.judged = Judgement(seen, self.earlier, seen.findings, self._added, seen.unknown, self.due)
+
+    def remember(self, judge_more: Any = None) -> None:
+        def of_job(ledger: Any) -> judging.JobEvents:
+            if judge_more:
+                judge_more(ledger)
+            return judging.JobEvents(self._added, self.window)
+
+        self.judged = judging.judge(self.run, self.judged.seen, of_job)
+
+    def dismiss(self, faults: Any) -> None:
+        self.judged = self.judged.without(faults)
+
+    @property
+    def findings(self) -> Any:
+        return self.judged.findings
+
+    def record(self) -> Any:
+        return record_of(self.run, self.judged, self.decision)
+
+
+Work = Callable[[Visit], bool]
+
+
+def hook_steps(visit: Visit) -> bool:
+    return visit._keep(import_module(f"gate.hooks.{visit.hook}").steps(visit.run))
+
+
+def conclude(visit: Visit) -> bool:
+    return visit._keep(runner.finish(visit.run, visit.judged))
+
+
+def enforce(visit: Visit, unseen: Any) -> bool:
+    return visit._keep(import_module("gate.hooks.enforce").act(visit.run, visit.judged))
+
+
+def store(visit: Visit) -> None:
+    visit.problems += output.write_record(visit.run, visit.judged, visit.decision)
+
+
+def publish(visit: Visit) -> None:
+    visit.problems += output.record(visit.run, visit.judged, visit.decision)
+
+
+def write_hook_metrics(hook: str, settings: Any, started: float, errors: int, visit: Visit | None) -> None:
+    run = visit.run if visit else Visit(hook, None, settings, None).run
+    ending = Ending(False, (), visit.judged, visit.decision) if visit else None
+    output.write_run_metrics(settings.textfile_dir, run, started, errors, ending)
+
+
+def run_hook(hook: str, work: Work, setup: Any, job: Any) -> bool:
+    def steps(run: HookRun) -> Ending:
+        visit = Visit(*run[:4])
+        visit.run = run
+        return Ending(work(visit), visit.problems, visit.judged, visit.decision)
+
+    return runner.run_guarded(hook, steps, setup, job)
 
 
 def just_drained_for(ledger: Any, now: float) -> list[Any]:

@@ -6,13 +6,16 @@ The real module, and its checks of each field of a NamedTuple, would be a sevent
 from collections import namedtuple
 from collections.abc import Callable
 
-__all__ = ["TYPE_CHECKING", "Any", "Callable", "NamedTuple", "TypeVar"]
+__all__ = ["TYPE_CHECKING", "Any", "Callable", "NamedTuple", "TypeVar", "cast"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NamedTuple, TypeVar
+    from typing import Any, NamedTuple, TypeVar, cast
 else:
     Any, TypeVar = object, str
+
+    def cast(_, value):
+        return value
 
     class _Record(type):
         def __new__(cls, name, bases, body):

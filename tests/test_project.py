@@ -102,3 +102,13 @@ def test_the_documented_thresholds_are_the_defaults():
     ):
         documented.update(dict.fromkeys(re.findall(r"`(\w+)`", names), (int(count), int(rate))))
     assert documented == schema.THRESHOLDS
+
+
+def test_every_check_id_in_the_source_is_in_the_catalogue():
+    areas = "|".join({check.partition(".")[0] for check in CHECKS})
+    for path in (ROOT / "gate").rglob("*.py"):
+        texts = (
+            node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)
+        )
+        ids = {text for text in texts if isinstance(text, str) and re.fullmatch(rf"({areas})\.[a-z]+", text)}
+        assert {id for id in ids if not id.endswith((".json", ".txt"))} <= set(CHECKS), path

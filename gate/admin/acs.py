@@ -11,10 +11,10 @@ from gate.checks.acs import peer_bridges
 from gate.config.setup import Setup
 from gate.inspection import inspect
 from gate.model.errors import GateError
-from gate.model.facts import NO_ACS
+from gate.model.facts import ACS_REDIRECT, NO_ACS
 from gate.model.profile import Profile
 from gate.model.settings import Settings
-from gate.node.config_space import ACS_REDIRECT, acs_control, acs_control_offset
+from gate.node.config_space import acs_control, acs_control_offset
 from gate.node.host import read_processes
 from gate.node.pci import DEVICES
 from gate.node.source import Source

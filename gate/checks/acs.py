@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gate.model.facts import NO_ACS, Facts
+from gate.model.facts import ACS_REDIRECT, NO_ACS, Facts
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 from gate.model.topology import bridges_towards
-from gate.node.config_space import ACS_REDIRECT
 
 
 def peer_bridges(facts: Facts, profile: Profile) -> dict[str, Device]:

@@ -8,14 +8,17 @@ from gate.model.facts import Facts
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 
+# The ways of being missing, as a finding's observed.
+OFF_THE_BUS, ABSENT, NO_RDMA_PORT = "off-the-bus", "absent", "no-RDMA-port"
+
 
 def _absence(facts: Facts, device: Device) -> str | None:
     function = facts.functions.get(device.address or "")
     if function and function.dead:
-        return "off-the-bus"
+        return OFF_THE_BUS
     if device.address in facts.absent:
-        return "absent"
-    return "no-RDMA-port" if device.key in facts.absent else None
+        return ABSENT
+    return NO_RDMA_PORT if device.key in facts.absent else None
 
 
 def check_devices(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:

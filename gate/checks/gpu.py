@@ -4,20 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gate import keep_old_names
+from gate.model.catalogue import NVML, checks_reading
 from gate.model.facts import Facts
 from gate.model.finding import Finding, Unknown
 from gate.model.health import GpuHealth
 from gate.model.profile import Device, Profile
 
-NVML_CHECKS = (
-    "gpu.count",
-    "gpu.recovery",
-    "gpu.remap",
-    "gpu.ecc",
-    "gpu.nvlink",
-    "gpu.fabric",
-    "gpu.slowdown",
-)
 _ACTIONS = {1: "reset", 2: "reboot", 3: "drain-P2P", 4: "drain-and-reset"}
 _SLOWDOWNS = {0x40: "thermal", 0x80: "power-brake", 0x08: "hardware"}
 _GENERATION_SPEEDS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0}
@@ -53,7 +46,7 @@ def check_gpus(
     gpus: list[Device], found: dict[str, GpuHealth] | str, facts: Facts, profile: Profile
 ) -> Iterator[Finding | Unknown]:
     if isinstance(found, str):
-        yield from (Unknown(check, None, found) for check in NVML_CHECKS)
+        yield from (Unknown(check, None, found) for check in checks_reading(NVML))
         return
     for gpu in gpus:
         health, name = found.get(str(gpu.address), GpuHealth(lost=None)), facts.name(gpu, profile)
@@ -66,3 +59,6 @@ def check_gpus(
         )
         if speeds := _slow_under_load(gpu, health):
             yield gpu.finding("pcie.speed", name, *speeds, hop=gpu.address)
+
+
+keep_old_names(__name__)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gate.model.catalogue import SITE_PREFIX
 from gate.model.finding import Finding, Unknown
+from gate.model.health import Result
+from gate.model.record import SiteCheck
 from gate.model.text import printable
-from gate.node.programs import Result
 
 _WARNING = 1
 _MESSAGE_LENGTH = 200
 
 
-def judge_site_check(site_check: dict[str, Any], result: Result) -> list[Finding | Unknown]:
+def judge_site_check(site_check: SiteCheck, result: Result) -> list[Finding | Unknown]:
     check = SITE_PREFIX + site_check["name"]
     first_line = (result.output.strip() or result.errors.strip()).partition("\n")[0]
     message = printable(first_line[:_MESSAGE_LENGTH]) or f"exit-{result.status}"

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from gate.checks.devices import ABSENT
 from gate.model.facts import Facts, Function
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
-from gate.model.topology import is_gpu, place
-from gate.node.pci import is_address
+from gate.model.topology import is_address, is_gpu, place
 
 _NETWORK_CLASSES = (0x02, 0x0C)
 
@@ -114,7 +114,7 @@ def _gone(survey: Facts, profile: Profile, device: Device) -> Finding | Unknown:
     unread = any(is_address(name) and name not in survey.functions for name in survey.late)
     if survey.failure or unread or any(function.id is None for function in survey.functions.values()):
         return Unknown("device.missing", device.address, "not at its address, and the search for it failed")
-    return device.finding("device.missing", survey.name(device, profile), "absent", "present")
+    return device.finding("device.missing", survey.name(device, profile), ABSENT, "present")
 
 
 def follow_devices(survey: Facts, profile: Profile) -> tuple[Profile, list[Finding | Unknown]]:

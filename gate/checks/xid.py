@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gate.model.facts import Facts, LogEvent
+from gate.model.facts import RECOVERY_ACTION, Facts, LogEvent
 from gate.model.finding import Finding
 from gate.model.profile import Profile
+from gate.model.record import Severity
 from gate.model.settings import Settings
-from gate.node.kmsg import RECOVERY_ACTION
 
 # Those for which NVIDIA's catalogue prescribes a reset or reboot, and no application can cause.
 HARDWARE = (46, 48, 62, 64, 79, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158)
@@ -16,7 +16,7 @@ _IF_FATAL = (*range(144, 151), RECOVERY_ACTION)
 _DOUBTFUL = (54, 63, 74, 92, 109)
 
 
-def _severity(event: LogEvent, settings: Settings) -> str | None:
+def _severity(event: LogEvent, settings: Settings) -> Severity | None:
     if event.code in settings.ignore_xids:
         return None
     if event.code in settings.drain_xids:

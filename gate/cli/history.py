@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
-from typing import Any
 
 from gate.cli.options import print_json, warn
 from gate.config.setup import Setup
 from gate.model.counters import RECEIVED, SENT
 from gate.model.finding import Finding
+from gate.model.record import MovedJson, Record, WindowJson
 from gate.model.text import iso_time, printable, size
 from gate.store.journal import Journal
 
@@ -19,17 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def _movement(moved: dict[str, Any]) -> list[str]:
+def _movement(moved: MovedJson) -> list[str]:
     words = [
         f"{name} +{rise}"
         for name, rise in moved["deltas"].items()
         if name not in SENT and name not in RECEIVED
     ]
-    words += [f"{kind}: {' '.join(moved[kind])}" for kind in ("reset", "blind", "unreadable") if moved[kind]]
+    troubles = {"reset": moved["reset"], "blind": moved["blind"], "unreadable": moved["unreadable"]}
+    words += [f"{kind}: {' '.join(names)}" for kind, names in troubles.items() if names]
     return words + ["driver reloaded"] * moved["reloaded"]
 
 
-def _window_lines(window: dict[str, Any], in_full: bool) -> Iterator[str]:
+def _window_lines(window: WindowJson, in_full: bool) -> Iterator[str]:
     if window["missing"]:
         yield f"no window: {window['missing']}"
         return
@@ -50,7 +51,7 @@ def _window_lines(window: dict[str, Any], in_full: bool) -> Iterator[str]:
         yield f"  {event['device']}: {what} x{event['count']}"
 
 
-def _lines(record: dict[str, Any], in_full: bool) -> Iterator[str]:
+def _lines(record: Record, in_full: bool) -> Iterator[str]:
     job = (
         f" job {record['job']}" + (f" (restart {record['restart']})" if record["restart"] else "")
         if record["job"]
@@ -72,14 +73,15 @@ def _lines(record: dict[str, Any], in_full: bool) -> Iterator[str]:
         yield from (f"  {line}" for line in _window_lines(record["window"], in_full))
 
 
-def _with_iso_times(record: dict[str, Any]) -> dict[str, Any]:
+def _with_iso_times(record: Record) -> dict[str, object]:
     window = record["window"] and {
         **record["window"],
         "start": record["window"]["start"] and iso_time(record["window"]["start"]),
     }
     return {
         **record,
-        **{key: record[key] and iso_time(record[key]) for key in ("time", "first_seen")},
+        "time": iso_time(record["time"]),
+        "first_seen": record["first_seen"] and iso_time(record["first_seen"]),
         "window": window,
     }
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+from gate.checks.devices import ABSENT
 from gate.checks.pcie import expected_link
 from gate.config.setup import Setup
-from gate.inspection import Inspection, grade, inspect, worst_first
+from gate.examine import Examination, Scope, examine
 from gate.model.facts import Function
 from gate.model.finding import verdict
 from gate.model.profile import Device
 from gate.model.settings import Settings
 from gate.model.topology import real_links
-from gate.node.reader import Request
 from gate.store.ledger import LedgerFile
 
 
-def _document(setup: Setup, settings: Settings, inspection: Inspection) -> dict[str, Any]:
+def _document(setup: Setup, settings: Settings, inspection: Examination) -> dict[str, Any]:
     profile = inspection.profile
     return {
         "node": setup.node,
@@ -29,26 +29,19 @@ def _document(setup: Setup, settings: Settings, inspection: Inspection) -> dict[
             "ports": len(profile.devices) - len(profile.gpus),
         },
         "findings": [finding.as_json() for finding in inspection.findings],
-        "unknown": [each._asdict() for each in inspection.unknown],
+        "unknown": [each.as_json() for each in inspection.unknown],
     }
 
 
 def check_with(setup: Setup, settings: Settings, full: bool = False) -> dict[str, Any]:
     """The document of gate check."""
     setup.require_root()
-    inspection = inspect(setup.root, settings, Request(None, firmware=full))
-    if full:
-        from gate.health import check_slow
-
-        slow = check_slow(setup, inspection, True, settings.site_checks, None, settings)
-        findings, unknown = grade((result for results in slow.values() for result in results), settings)
-        inspection = inspection._replace(
-            findings=worst_first(inspection.findings + findings), unknown=inspection.unknown + unknown
-        )
-    return _document(setup, settings, inspection)
+    return _document(
+        setup, settings, examine(setup, settings, Scope(full, settings.site_checks if full else ()))
+    )
 
 
-def _hop(inspection: Inspection, device: Device, endpoint: Function, depth: int) -> dict[str, Any]:
+def _hop(inspection: Examination, device: Device, endpoint: Function, depth: int) -> dict[str, Any]:
     """The link figures are those of the wire above the function, and null where there is none."""
     facts, address = inspection.facts, endpoint.chain[depth]
     lower_ends = [lower for _, lower in real_links(endpoint.chain)]
@@ -71,11 +64,11 @@ def _hop(inspection: Inspection, device: Device, endpoint: Function, depth: int)
     }
 
 
-def pcie_paths(inspection: Inspection, settings: Settings) -> list[dict[str, Any]]:
+def pcie_paths(inspection: Examination, settings: Settings) -> list[dict[str, Any]]:
     """Each GPU's and gating port's hops, from the root port down. A missing device has none."""
     facts, profile = inspection.facts, inspection.profile
     # The profile as judged has dropped those that are nowhere.
-    lost = {finding.device: finding.name for finding in inspection.findings if finding.observed == "absent"}
+    lost = {finding.device: finding.name for finding in inspection.findings if finding.observed == ABSENT}
     judged = {device.address for device in profile.devices}
     gone = [
         device._replace(name=lost[device.address])
@@ -104,7 +97,7 @@ def pcie_paths(inspection: Inspection, settings: Settings) -> list[dict[str, Any
 
 def node_status(setup: Setup, settings: Settings) -> dict[str, Any]:
     setup.require_root()
-    inspection, ledger = inspect(setup.root, settings), LedgerFile(setup.state_dir).read()
+    inspection, ledger = examine(setup, settings, Scope()), LedgerFile(setup.state_dir).read()
     return {
         "check": _document(setup, settings, inspection),
         "faults": ledger.as_json()["faults"],

@@ -1,1 +1,1 @@
-"""The programs that slurmd runs."""
+"""The programs that slurmd runs. Each reads, judges, acts and records; a step returns a value and edits no other's."""

@@ -9,7 +9,7 @@ import sys
 
 def _refuses(hook: str) -> bool:
     from gate.config.setup import locate
-    from gate.hooks.runner import run_hook
+    from gate.hooks.runner import run_guarded
     from gate.model.job import current_job
 
     if sys.argv[1:]:
@@ -18,8 +18,8 @@ def _refuses(hook: str) -> bool:
         setup = setup_from(hook_parser(hook).parse_args())
     else:
         setup = locate()
-    work = getattr(__import__(f"gate.hooks.{hook}", fromlist=[hook]), hook)
-    return run_hook(hook, work, setup, current_job() if hook != "healthcheck" else None)
+    work = __import__(f"gate.hooks.{hook}", fromlist=["steps"]).steps
+    return run_guarded(hook, work, setup, current_job() if hook != "healthcheck" else None)
 
 
 def _main(hook: str) -> None:

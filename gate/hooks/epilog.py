@@ -2,62 +2,59 @@
 
 from __future__ import annotations
 
+from gate import keep_old_names
 from gate.checks.window import check_aer, check_idle_rails, check_port_counters
-from gate.hooks import runner
-from gate.hooks.visit import Visit
-from gate.model.ledger import EVENT, Ledger
-from gate.model.window import Window, between, describe, no_window, snapshot
+from gate.examine import Examination
+from gate.hooks.judging import JobEvents, judge, read
+from gate.hooks.runner import finish
+from gate.hooks.steps import Ending, HookRun
+from gate.model.ledger import Ledger
+from gate.model.window import between, describe, no_window, snapshot
 from gate.policy.flaps import count_flaps
-from gate.policy.memory import link_in_grace, note_new_job
+from gate.policy.memory import note_new_job
 from gate.store.snapshots import Snapshots
-from gate.typed import Any
+from gate.typed import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gate.model.record import Snapshot
 
 
-def _judge(visit: Visit, window: Window, start: dict[str, Any], ledger: Ledger) -> None:
-    facts, profile, settings = visit.inspection.facts, visit.inspection.profile, visit.settings
-    during = (
-        [event for event in facts.log.events if event.sequence > start["sequence"]]
-        if facts.log and start["sequence"] is not None
-        else []
-    )
-    gpus = visit.job and visit.job.gpus
+def _of_window(run: HookRun, seen: Examination, start: Snapshot, ledger: Ledger) -> JobEvents:
+    facts, profile, settings, after = seen.facts, seen.profile, run.settings, start["sequence"]
+    window, across_drain = between(start, snapshot(facts)), start.get("drained_at", 0) != ledger.drained_at
+    log = facts.log if after is not None else None
+    during = [event for event in log.events if event.sequence > (after or 0)] if log else []
+    gpus = run.job and run.job.gpus
     whole_node = not start["shared"] and (not gpus or gpus >= len(profile.gpus))
-    multi_node = bool(start.get("multi_node") or (visit.job and visit.job.multi_node))
-    visit.give_grace(ledger, link_in_grace)
-    visit.across_drain = start.get("drained_at", 0) != ledger.drained_at
-    visit.add(EVENT, check_port_counters(window, facts, profile, settings))
-    visit.add(EVENT, check_aer(window, during, facts, profile, settings))
-    visit.add(
-        EVENT, count_flaps(ledger, window, facts, profile, settings, visit.across_drain, start["shared"])
-    )
-    if whole_node and multi_node:
-        visit.add(EVENT, check_idle_rails(window, facts, profile, settings))
-    wrapped = bool(facts.log and start["sequence"] is not None and facts.log.first > start["sequence"] + 1)
-    visit.window = describe(window, facts, profile, during)
-    visit.window.update(
-        shared=start["shared"], multi_node=multi_node, whole_node=whole_node, log_wrapped=wrapped
-    )
+    multi_node = bool(start.get("multi_node") or (run.job and run.job.multi_node))
+    results = [
+        *check_port_counters(window, facts, profile, settings),
+        *check_aer(window, during, facts, profile, settings),
+        *count_flaps(ledger, window, facts, profile, settings, across_drain, start["shared"]),
+        *(check_idle_rails(window, facts, profile, settings) if whole_node and multi_node else ()),
+    ]
+    described = describe(window, facts, profile, during)
+    described.update({"shared": start["shared"], "multi_node": multi_node, "whole_node": whole_node})
+    described["log_wrapped"] = bool(log and log.first > (after or 0) + 1)
+    return JobEvents(results, described, across_drain)
 
 
-def epilog(visit: Visit) -> bool:
-    start = Snapshots(visit.setup.state_dir).take(visit.job) if visit.job else None
-    visit.look(counters=start is not None, log_after=start["sequence"] if start else None)
-    facts = visit.inspection.facts
-    if start and visit.job:
-        visit.job = visit.job._replace(restart=start["restart"])
-    if start and facts.boot and start["boot"] == facts.boot:
-        window = between(start, snapshot(facts))
-        visit.remember(lambda ledger: _judge(visit, window, start, ledger))
-        return runner.conclude(visit)
-    if visit.job and visit.inspection.profile.devices:
-        visit.window = no_window(
-            "no snapshot" if not start else "rebooted" if facts.boot and start["boot"] else "unreadable"
-        )
+def _of_job(run: HookRun, seen: Examination, start: Snapshot | None, ledger: Ledger) -> JobEvents:
+    boot = seen.facts.boot
+    if start and boot and start["boot"] == boot:
+        return _of_window(run, seen, start, ledger)
+    if not start:  # another prolog may have failed before ours
+        note_new_job(ledger, run.time)
+    why = "no snapshot" if not start else "rebooted" if boot and start["boot"] else "unreadable"
+    return JobEvents(window=no_window(why) if run.job and seen.profile.devices else None)
 
-    def judge(ledger: Ledger) -> None:
-        visit.give_grace(ledger, link_in_grace)
-        if not start:  # another prolog may have failed before ours
-            note_new_job(ledger, visit.time)
 
-    visit.remember(judge)
-    return runner.conclude(visit)
+def steps(run: HookRun) -> Ending:
+    start = Snapshots(run.setup.state_dir).take(run.job) if run.job else None
+    if start and run.job:
+        run = run._replace(job=run.job._replace(restart=start["restart"]))
+    seen = read(run, counters=start is not None, log_after=start["sequence"] if start else None)
+    return finish(run, judge(run, seen, lambda ledger: _of_job(run, seen, start, ledger)))
+
+
+keep_old_names(__name__)

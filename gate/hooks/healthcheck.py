@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-from gate.hooks import runner
-from gate.hooks.visit import Visit
+from gate import keep_old_names
+from gate.examine import Examination
+from gate.hooks.judging import judge, read
+from gate.hooks.runner import finish
+from gate.hooks.steps import Ending, HookRun
 from gate.model.ledger import Ledger
+from gate.model.record import Snapshot
 from gate.model.window import between, snapshot
 from gate.policy.flaps import date_losses
-from gate.policy.memory import in_grace
 from gate.store.journal import Journal
 from gate.store.snapshots import Snapshots
-from gate.typed import Any
 
 
-def _judge(visit: Visit, starts: list[dict[str, Any]], ledger: Ledger) -> None:
-    facts = visit.inspection.facts
-    visit.give_grace(ledger, in_grace)
+def _date_losses(run: HookRun, seen: Examination, starts: list[Snapshot], ledger: Ledger) -> None:
     # In a window across a drain, a lost link may be the admin changing the cable.
-    running = [s for s in starts if s["boot"] == facts.boot and s.get("drained_at", 0) == ledger.drained_at]
-    if running and facts.boot:
-        window = between(
-            min(running, key=lambda start: (start["uptime"] or 0, start["time"])), snapshot(facts)
-        )
-        date_losses(ledger, window, facts, visit.inspection.profile, visit.settings)
+    running = [
+        s for s in starts if s["boot"] == seen.facts.boot and s.get("drained_at", 0) == ledger.drained_at
+    ]
+    if running and seen.facts.boot:
+        oldest = min(running, key=lambda start: (start["uptime"] or 0, start["time"]))
+        date_losses(ledger, between(oldest, snapshot(seen.facts)), seen.facts, seen.profile, run.settings)
 
 
-def healthcheck(visit: Visit) -> bool:
-    snapshots = Snapshots(visit.setup.state_dir)
+def steps(run: HookRun) -> Ending:
+    snapshots, settings = Snapshots(run.setup.state_dir), run.settings
     starts = snapshots.of_running_jobs()
-    visit.look(counters=bool(starts) or visit.settings.textfile_dir is not None, health=True)
-    visit.remember(lambda ledger: _judge(visit, starts, ledger))
-    runner.conclude(visit)
-    snapshots.clean(visit.inspection.facts.boot, visit.clock_lead)
-    Journal(visit.setup.state_dir).prune(visit.settings.journal_records, visit.journal_days)
-    return False
+    seen = read(run, counters=bool(starts) or settings.textfile_dir is not None, health=True)
+    judged = judge(run, seen, lambda ledger: _date_losses(run, seen, starts, ledger))
+    ending = finish(run, judged)
+    snapshots.clean(seen.facts.boot, judged.clock_lead)
+    Journal(run.setup.state_dir).prune(settings.journal_records, judged.journal_days(settings))
+    return ending
+
+
+keep_old_names(__name__)

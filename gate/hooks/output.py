@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import time
 
-from gate.hooks.visit import Visit
-from gate.model.finding import DRAINING
-from gate.model.ledger import EVENT, Ledger
-from gate.model.settings import Settings
+from gate import keep_old_names
+from gate.hooks.steps import Decision, Ending, HookRun, Judgement, record_of
+from gate.model.ledger import Ledger
 from gate.model.text import printable
 from gate.store.journal import Journal
-from gate.typed import Any
 
 
 def say(text: str, severity: str) -> None:
@@ -30,69 +28,63 @@ def complain(text: str) -> None:
         say(line, "fail")
 
 
-def store(visit: Visit) -> None:
+def write_record(run: HookRun, judged: Judgement, decision: Decision) -> list[str]:
+    """Writes the record into the journal. Returns what went wrong."""
+    record, days = record_of(run, judged, decision), judged.journal_days(run.settings)
     try:
-        Journal(visit.setup.state_dir).write(
-            visit.record(), visit.settings.journal_records, visit.journal_days
-        )
+        Journal(run.setup.state_dir).write(record, run.settings.journal_records, days)
     except OSError as error:
-        visit.problems.append(f"cannot write the journal: {error}")
+        return [f"cannot write the journal: {error}"]
+    return []
 
 
-def _is_news(visit: Visit) -> bool:
+def _is_news(run: HookRun, judged: Judgement, decision: Decision) -> bool:
     """Whether it differs from the hook's last run: a standing warning is not recorded at every job."""
-    findings = [finding for finding in visit.findings if finding.severity != "info"]
-    seen = [f"{finding.key} {finding.severity}" for finding in findings] + [
-        f"{u.check} {u.device}" for u in visit.unknown
-    ]
-    summary = "|".join(sorted(seen)) + f"|{visit.action}" if seen else ""
-    if visit.earlier.last_recorded.get(visit.hook, "") == summary:
+    seen = [f"{each.key} {each.severity}" for each in judged.findings if each.severity != "info"]
+    seen += [f"{each.check} {each.device}" for each in judged.unknown]
+    summary = "|".join(sorted(seen)) + f"|{decision.action}" if seen else ""
+    if judged.ledger.last_recorded.get(run.hook, "") == summary:
         return False
 
     def note(ledger: Ledger) -> None:
-        ledger.last_recorded[visit.hook] = summary
+        ledger.last_recorded[run.hook] = summary
 
-    visit.ledger_file.change(note)
+    run.ledger_file.change(note)
     return True
 
 
-def publish(visit: Visit) -> None:
-    failing = any(finding.severity in DRAINING for finding in visit.findings)
-    if failing and not visit.settings.enforcing:
-        visit.action = "observed"
-    news = (
-        _is_news(visit)
-        or bool(visit.found[EVENT])
-        or visit.action == "drained"
-        or (failing and visit.job is not None)
-    )
-    if news or visit.window or visit.reason:
-        store(visit)
-    if not news:
-        return
-    where = f"{visit.setup.node} {visit.hook}" + (f" job {visit.job.id}" if visit.job else "")
-    for finding in visit.findings:
+def _announce(run: HookRun, judged: Judgement, decision: Decision) -> None:
+    where = f"{run.setup.node} {run.hook}" + (f" job {run.job.id}" if run.job else "")
+    for finding in judged.findings:
         if finding.severity != "info":
             say(f"{where}: {finding.severity}: {finding.line()}", finding.severity)
-    if visit.unknown:
-        say(
-            f"{where}: unknown: {', '.join(dict.fromkeys(unknown.check for unknown in visit.unknown))}",
-            "info",
-        )
-    if failing:
-        say(
-            f"{where}: {visit.action}: {visit.why or visit.reason or 'nothing was changed'} (record {visit.id})",
-            "fail",
-        )
+    if judged.unknown:
+        say(f"{where}: unknown: {', '.join(dict.fromkeys(each.check for each in judged.unknown))}", "info")
+    if judged.failing:
+        detail = decision.why or decision.reason or "nothing was changed"
+        say(f"{where}: {decision.action}: {detail} (record {run.id})", "fail")
 
 
-def write_hook_metrics(
-    hook: str, settings: Settings, started: float, errors: int, visit: Visit | None
-) -> None:
+def record(run: HookRun, judged: Judgement, decision: Decision) -> list[str]:
+    """Sends what is worth keeping to the journal and the logs. Returns what went wrong."""
+    always = bool(judged.events) or decision.action == "drained" or (judged.failing and run.job is not None)
+    news = _is_news(run, judged, decision) or always
+    problems = write_record(run, judged, decision) if news or judged.window or decision.reason else []
+    if news:
+        _announce(run, judged, decision)
+    return problems
+
+
+def write_run_metrics(folder: str, run: HookRun, started: float, errors: int, ending: Ending | None) -> None:
+    """ending is None if the hook itself has failed."""
     from gate.store.metrics import hook_metrics, rail_metrics, write_metrics
 
-    folder = str(settings.textfile_dir)
-    record: dict[str, Any] | None = visit.record() if visit else None
-    write_metrics(folder, hook, hook_metrics(hook, time.monotonic() - started, time.time(), errors, record))
-    if visit and visit.inspection.facts.counters:
-        write_metrics(folder, "rails", rail_metrics(visit.inspection.facts, visit.inspection.profile))
+    found = record_of(run, ending.judged, ending.decision) if ending else None
+    write_metrics(
+        folder, run.hook, hook_metrics(run.hook, time.monotonic() - started, time.time(), errors, found)
+    )
+    if ending and (seen := ending.judged.seen).facts.counters:
+        write_metrics(folder, "rails", rail_metrics(seen.facts, seen.profile))
+
+
+keep_old_names(__name__)

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from gate.hooks import runner
-from gate.hooks.visit import Visit
+from gate import keep_old_names
+from gate.hooks.judging import judge, read
+from gate.hooks.runner import finish
+from gate.hooks.steps import Ending, HookRun
 from gate.model.window import snapshot
 from gate.policy.memory import note_new_job
 from gate.store.snapshots import Snapshots
 
 
-def prolog(visit: Visit) -> bool:
-    visit.look(counters=visit.job is not None)
-    start = {**snapshot(visit.inspection.facts), "drained_at": visit.earlier.drained_at}
-    visit.remember(lambda ledger: note_new_job(ledger, visit.time))
-    refused = runner.conclude(visit)
-    if visit.job and start["counters"] and not refused:
+def steps(run: HookRun) -> Ending:
+    seen = read(run, counters=run.job is not None)
+    start = snapshot(seen.facts)
+    judged = judge(run, seen, lambda ledger: note_new_job(ledger, run.time))
+    ending = finish(run, judged)
+    if run.job and start["counters"] and not ending.fails:
+        start.update({"drained_at": judged.ledger.drained_at, "multi_node": run.job.multi_node})
         try:
-            Snapshots(visit.setup.state_dir).save(visit.job, {**start, "multi_node": visit.job.multi_node})
+            Snapshots(run.setup.state_dir).save(run.job, start)
         except OSError as error:
-            visit.problems.append(f"cannot save the snapshot: {error}")
-    return refused
+            return ending._replace(problems=[*ending.problems, f"cannot save the snapshot: {error}"])
+    return ending
+
+
+keep_old_names(__name__)

@@ -5,27 +5,26 @@ from __future__ import annotations
 import os
 import time
 
+from gate import keep_old_names
 from gate.config.cache import cached_settings, last_good_settings
 from gate.config.setup import Setup
-from gate.hooks.output import complain, publish, write_hook_metrics
-from gate.hooks.visit import Visit
+from gate.hooks.output import complain, record, write_run_metrics
+from gate.hooks.steps import Decision, Ending, HookRun, Judgement
 from gate.model.errors import GateError
 from gate.model.job import Job
 from gate.model.settings import Settings
+from gate.store.journal import new_id
 from gate.typed import Callable
 
-Work = Callable[[Visit], bool]
 
+def finish(run: HookRun, judged: Judgement) -> Ending:
+    """A hook's last steps: act on the open faults, and record."""
+    if run.settings.enforcing and (judged.due or judged.ledger.faults):
+        from gate.hooks.enforce import act
 
-def conclude(visit: Visit) -> bool:
-    """Records the visit and acts on it. Returns whether the hook must fail."""
-    unseen = [fault for fault in visit.earlier.faults if fault not in visit.due]
-    if not visit.settings.enforcing or not (visit.due or unseen):
-        publish(visit)
-        return False
-    from gate.hooks.enforce import enforce
-
-    return enforce(visit, unseen)
+        return act(run, judged)
+    decision = Decision("observed" if judged.failing and not run.settings.enforcing else "none")
+    return Ending(False, [*judged.problems, *record(run, judged, decision)], judged, decision)
 
 
 def _has_work(hook: str, settings: Settings, job: Job | None) -> bool:
@@ -45,25 +44,28 @@ def _describe(error: Exception) -> str:
     return f"internal error at {os.path.basename(place.filename)}:{place.lineno}: {error!r}"
 
 
-def run_hook(hook: str, work: Work, setup: Setup, job: Job | None) -> bool:
-    """Whether the hook must fail."""
-    started, visit, fails = time.monotonic(), None, False
-    settings: Settings | None
+def run_guarded(hook: str, work: Callable[[HookRun], Ending], setup: Setup, job: Job | None) -> bool:
+    """Runs a hook's steps, and returns whether it must fail."""
+    started, ending = time.monotonic(), None
+    run = HookRun(hook, setup, Settings(), job, new_id(), time.time())
     try:
-        settings = cached_settings(setup)
-        if not _has_work(hook, settings, job):
+        run = run._replace(settings=cached_settings(setup))
+        if not _has_work(hook, run.settings, job):
             return False
         setup.require_root()
-        visit = Visit(hook, setup, settings, job)
-        fails, problems = work(visit), list(dict.fromkeys(visit.problems))
+        ending = work(run)
+        problems = list(dict.fromkeys(ending.problems))
     except Exception as error:
         problems = [f"{_describe(error)}\nthe {hook} has not checked {setup.node}, and lets jobs run"]
-        visit, settings = None, last_good_settings(setup)
+        run = run._replace(settings=last_good_settings(setup) or Settings())
     for problem in problems:
         complain(problem)
-    if settings and settings.textfile_dir:
+    if run.settings.textfile_dir:
         try:
-            write_hook_metrics(hook, settings, started, len(problems), visit)
+            write_run_metrics(run.settings.textfile_dir, run, started, len(problems), ending)
         except OSError as error:
             complain(f"cannot write the metrics: {error}")
-    return fails
+    return bool(ending and ending.fails)
+
+
+keep_old_names(__name__)

@@ -1,18 +1,49 @@
-"""Every check: its default level, meaning and repair. Where several fail, the first here is the reason."""
+"""Every check, and all that the gate knows about it. Where several fail, the first here is the reason."""
 
 from __future__ import annotations
 
-from gate.typed import NamedTuple
+from gate.typed import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from gate.model.record import Level
+
+# What a check reads. Every hook reads the first two, and only the health check the next two.
+DATA_PATH, KERNEL_LOG, NVML, HOST = "data path", "kernel log", "nvml", "host"
+WINDOW, FIGURES, PROGRAM = "window", "figures", "program"  # a job's counters, the sweep's, a site's own check
+
+# The sweep's steps.
+PASSIVE, BANDWIDTH, LATENCY, ALL_RAILS = "passive", "bandwidth", "latency", "all-rails"
+GPU_MEMORY, GPU_COPY, NCCL = "gpu-memory", "gpu-copy", "nccl"
+# What else a proof can need, beside clean NVML.
+COUNTERS = "counters"  # the port's error counters can be read, and can still rise
+PARTNERS = "partners"  # BANDWIDTH with several partners
+RESET = "reset"  # of the GPU, or a reboot
+LINK_FIGURES = "link figures"  # the widths and speeds on its PCIe path can be read
+
+# When the health check waits: after the node's boot, or also for a switch's.
+BOOT, SWITCH = "boot", "switch"
 
 
 class Check(NamedTuple):
-    level: str
+    level: Level
     meaning: str
     repair: tuple[str, ...]
+    reads: str = DATA_PATH
+    # Beside its own check, which must be readable and clean. BANDWIDTH applies where the device is a rail,
+    # GPU_COPY where it is a GPU, and GPU_MEMORY to both; the last two only where their tool is installed.
+    proof: tuple[str, ...] = ()
+    grace: str | None = None
+    far_end: bool = False  # the switch at the other end of the cable can cause it
+    hides_device: bool = False  # no other check can read a device that fails this one
 
     @property
     def action(self) -> str:
         return self.repair[0]
+
+    @property
+    def is_event(self) -> bool:
+        """Whether it finds what happened once, which no later reading shows or disproves."""
+        return self.reads in (KERNEL_LOG, WINDOW, FIGURES)
 
 
 _CABLE = (
@@ -40,43 +71,70 @@ CHECKS = {
             "Reseat the card and its power cable; replace it if it stays away.",
             "If it was removed on purpose, learn the profile again with gate init.",
         ),
+        proof=(BANDWIDTH, GPU_COPY),
+        hides_device=True,
     ),
     "device.hung": Check(
         "fail",
         "A read from the device itself had not returned at the deadline: its firmware or driver is stuck.",
         ("Reboot the node", "Look in the kernel log for command time-outs, and update the firmware."),
+        proof=(BANDWIDTH, GPU_COPY),
+        hides_device=True,
     ),
     "gpu.xid": Check(
         "fail",
         "The driver logged an Xid that only hardware or firmware causes, or a fatal NVSwitch SXid.",
         _RESET,
+        reads=KERNEL_LOG,
+        proof=(RESET, NVML),
     ),
     "gpu.count": Check(
         "fail",
         "A GPU of the profile is on the bus, but the NVIDIA driver has lost it or does not list it.",
         ("Reboot the node", "Look in the kernel log for RmInitAdapter errors; reseat or replace the GPU."),
+        reads=NVML,
+        proof=(NVML,),
+        grace=BOOT,
     ),
-    "gpu.recovery": Check("fail", "The driver asks for a reset of the GPU or a reboot.", _RESET),
+    "gpu.recovery": Check(
+        "fail", "The driver asks for a reset of the GPU or a reboot.", _RESET, reads=NVML, proof=(NVML,)
+    ),
     "gpu.remap": Check(
         "drain",
         "A memory row could not be remapped, or a remap waits for a reset.",
         ("Reset the GPU or reboot", "If the remap failed, have the GPU replaced."),
+        reads=NVML,
+        proof=(NVML,),
     ),
-    "gpu.ecc": Check("drain", "The GPU has had uncorrectable memory errors since its last reset.", _RESET),
+    "gpu.ecc": Check(
+        "drain",
+        "The GPU has had uncorrectable memory errors since its last reset.",
+        _RESET,
+        reads=NVML,
+        proof=(NVML,),
+    ),
     "gpu.nvlink": Check(
         "fail",
         "Fewer NVLinks are up than the profile says.",
         ("Reboot the node", "Check the fabric manager's log; reseat the GPU board or bridge."),
+        reads=NVML,
+        proof=(NVML, GPU_COPY),
+        grace=BOOT,
     ),
     "gpu.fabric": Check(
         "fail",
         "The GPU has not joined the NVLink fabric, or the fabric reports it unhealthy.",
         ("Restart the fabric manager", "Check that its version is the driver's, then reset the GPUs."),
+        reads=NVML,
+        proof=(NVML,),
+        grace=BOOT,
     ),
     "gpu.slowdown": Check(
         "drain",
         "The GPU's hardware is cutting its clocks because of heat or a power brake.",
         ("Check cooling and power supplies", "Look in the BMC's log for fan, inlet and power events."),
+        reads=NVML,
+        proof=(NVML, GPU_COPY),
     ),
     "link.state": Check(
         "fail",
@@ -86,22 +144,57 @@ CHECKS = {
             "INIT with LinkUp is no cable fault: check the subnet manager.",
             "For a wrong link layer, set the port type with mlxconfig and reboot.",
         ),
+        proof=(BANDWIDTH,),
+        grace=SWITCH,
+        far_end=True,
     ),
-    "pcie.width": Check("fail", "A PCIe link between a device and the CPU has lost lanes.", _SLOT),
+    "pcie.width": Check(
+        "fail", "A PCIe link between a device and the CPU has lost lanes.", _SLOT, proof=(BANDWIDTH, GPU_COPY)
+    ),
     "pcie.speed": Check(
-        "fail", "A PCIe link between a device and the CPU runs at a lower generation than it should.", _SLOT
+        "fail",
+        "A PCIe link between a device and the CPU runs at a lower generation than it should.",
+        _SLOT,
+        proof=(BANDWIDTH, GPU_COPY),
     ),
-    "link.rate": Check("fail", "A port, or one leg of its bond, came up below its rate.", _CABLE),
-    "pcie.aer": Check("fail", "A device or bridge on the data path had a fatal PCIe error in a job.", _SLOT),
+    "link.rate": Check(
+        "fail",
+        "A port, or one leg of its bond, came up below its rate.",
+        _CABLE,
+        proof=(BANDWIDTH,),
+        grace=BOOT,
+        far_end=True,
+    ),
+    "pcie.aer": Check(
+        "fail",
+        "A device or bridge on the data path had a fatal PCIe error in a job.",
+        _SLOT,
+        reads=WINDOW,
+        proof=(BANDWIDTH, GPU_COPY, LINK_FIGURES),
+    ),
     "link.errors": Check(
-        "fail", "This link's own physical error counters passed their thresholds during a job.", _CABLE
+        "fail",
+        "This link's own physical error counters passed their thresholds during a job.",
+        _CABLE,
+        reads=WINDOW,
+        proof=(BANDWIDTH, COUNTERS),
+        far_end=True,
     ),
     "link.flap": Check(
         "fail",
         "A link was lost during jobs. Once makes the node a suspect; repeated losses drain it.",
         _CABLE,
+        reads=WINDOW,
+        proof=(BANDWIDTH, COUNTERS),
+        far_end=True,
     ),
-    "link.bandwidth": Check("fail", "The sweep found this rail slow with one partner after another.", _CABLE),
+    "link.bandwidth": Check(
+        "fail",
+        "The sweep found this rail slow with one partner after another.",
+        _CABLE,
+        reads=FIGURES,
+        proof=(BANDWIDTH, PARTNERS),
+    ),
     "pcie.acs": Check(
         "fail",
         "ACS on a bridge sends traffic between a GPU and its peer through the CPU, not across their switch.",
@@ -110,6 +203,8 @@ CHECKS = {
             "The bits come back at boot: switch ACS off in the BIOS, or enable slurm-gate-acs.service.",
             'If this machine needs ACS (guests, Data Direct), say so with the profile\'s "acs" key.',
         ),
+        proof=(GPU_MEMORY, GPU_COPY),
+        grace=BOOT,
     ),
     "topo.locality": Check(
         "fail",
@@ -118,56 +213,73 @@ CHECKS = {
             "Compare gate topo with a good node",
             "Move the card back to its slot, or restore the BIOS's NUMA setting.",
         ),
+        proof=(GPU_MEMORY,),
     ),
     "roce.gid": Check(
         "fail",
         "A RoCE port has no routable RoCE v2 GID, so peers beyond its own segment cannot reach it.",
         ("Restore the netdev's IP address", "Check the network configuration and DHCP."),
+        proof=(BANDWIDTH,),
+        grace=SWITCH,
     ),
     "roce.mtu": Check(
         "fail",
         "A RoCE port's MTU is below the profile's. It only warns while the RDMA packet size is unchanged.",
         ("Set the netdev's MTU", "Make it permanent in the network configuration."),
+        proof=(BANDWIDTH,),
+        grace=BOOT,
     ),
     "host.service": Check(
         "fail",
         "A process that the profile requires, such as the fabric manager, is not running.",
         ("Start the service", "Read its log to see why it stopped."),
+        reads=HOST,
+        grace=BOOT,
     ),
     "link.retries": Check(
         "warn",
         "The transport had to resend during a job. The cause can be any link on the path, or a dead peer.",
         ("Wait for the sweep", "Or test the node now: gate-sweep --nodes NODE."),
+        reads=WINDOW,
+        proof=(BANDWIDTH,),
     ),
     "link.idle": Check(
         "warn",
         "A rail carried far less than its siblings in a multi-node job that had the whole node.",
         ("Wait for the sweep", "Check the job's NCCL_IB_HCA."),
+        reads=WINDOW,
+        proof=(BANDWIDTH,),
     ),
     "gpu.stray": Check(
         "warn",
         "A process holds a GPU although its owner has no job on the node.",
         ("End the process", "Use proctrack/cgroup, so that Slurm ends all of a job's processes."),
+        reads=HOST,
+        proof=(NVML,),
     ),
     "gpu.direct": Check(
         "warn",
         "The profile wants GPUDirect RDMA, and there is neither a peer-memory module nor dma-buf support.",
         ("Load nvidia_peermem", "Or use the open NVIDIA kernel modules on Linux 5.12 or later."),
+        reads=HOST,
     ),
     "host.memlock": Check(
         "warn",
         "slurmd may lock only a limited amount of memory, and its jobs may then fail to register buffers.",
         ("Set LimitMEMLOCK=infinity for slurmd", "Restart slurmd."),
+        reads=HOST,
     ),
     "version.driver": Check(
         "warn",
         "The NVIDIA driver is not the profile's version.",
         ("Install the profile's driver", "After a planned upgrade, change the profile."),
+        reads=HOST,
     ),
     "version.firmware": Check(
         "warn",
         "An adapter's firmware is not the profile's version.",
         ("Flash the profile's firmware", "After a planned upgrade, change the profile."),
+        reads=HOST,
     ),
     "profile.stale": Check(
         "warn",
@@ -177,12 +289,22 @@ CHECKS = {
 }
 
 SITE_PREFIX = "site."
-_SITE = Check("fail", "One of the site's own checks failed.", ("Run the site's check by hand",))
+_SITE = Check(
+    "fail", "One of the site's own checks failed.", ("Run the site's check by hand",), reads=PROGRAM
+)
 _FOREIGN = Check("fail", "A check that this release does not know.", ("Upgrade slurm-gate on this host",))
 
 
 def describe(check: str) -> Check:
     return CHECKS.get(check) or (_SITE if check.startswith(SITE_PREFIX) else _FOREIGN)
+
+
+def checks_reading(*sources: str) -> list[str]:
+    return [id for id, check in CHECKS.items() if check.reads in sources]
+
+
+def needs_reset(check: str) -> bool:
+    return RESET in describe(check).proof
 
 
 def rank(check: str) -> int:

@@ -26,6 +26,10 @@ class Function(NamedTuple):
 
 
 NO_ACS = -1
+# Request redirect, completion redirect and egress control: the kernel's own test for peer-to-peer traffic.
+ACS_REDIRECT = 0x2C
+# The Xid in which the driver says what a GPU needs.
+RECOVERY_ACTION = 154
 
 
 class Port(NamedTuple):

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from gate.model.catalogue import describe
-from gate.typed import Any, NamedTuple
+from gate.typed import TYPE_CHECKING, Any, NamedTuple, cast
+
+if TYPE_CHECKING:
+    from gate.model.record import FindingJson, Severity, UnknownJson, Verdict
 
 DRAINING = ("fail", "drain")
 
@@ -15,7 +20,7 @@ class Finding(NamedTuple):
     observed: str
     expected: str
     # A check leaves this empty for "as the config says"; "warn" or "info" is a ceiling that no config lifts.
-    severity: str = ""
+    severity: Severity = ""
     hop: str | None = None
     port: int | None = None
     rail: str | None = None
@@ -41,11 +46,11 @@ class Finding(NamedTuple):
     def seen_once(self) -> Unknown:
         return Unknown(self.check, self.device, f"{self.observed} was read once, and not again")
 
-    def as_json(self) -> dict[str, Any]:
-        return {**self._asdict(), "action": describe(self.check).action}
+    def as_json(self) -> FindingJson:
+        return cast("FindingJson", {**self._asdict(), "action": describe(self.check).action})
 
     @staticmethod
-    def from_json(fields: dict[str, Any]) -> Finding:
+    def from_json(fields: Mapping[str, Any]) -> Finding:
         return Finding(**{key: fields[key] for key in Finding._fields if key in fields})
 
 
@@ -56,8 +61,11 @@ class Unknown(NamedTuple):
     device: str | None
     why: str
 
+    def as_json(self) -> UnknownJson:
+        return {"check": self.check, "device": self.device, "why": self.why}
 
-def verdict(findings: list[Finding], unknown: list[Unknown]) -> str:
+
+def verdict(findings: list[Finding], unknown: list[Unknown]) -> Verdict:
     severities = {finding.severity for finding in findings}
     if severities.intersection(DRAINING):
         return "fail"

@@ -38,3 +38,12 @@ UNLIMITED = -1
 class Drivers(NamedTuple):
     version: str | None
     gpudirect: bool | None
+
+
+class Result(NamedTuple):
+    """How a program ended."""
+
+    status: int | None  # None: it did not start, or did not end in time
+    output: str
+    errors: str
+    timed_out: bool = False

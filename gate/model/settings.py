@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from gate.model.catalogue import describe
 from gate.model.profile import Profile
-from gate.typed import Any, NamedTuple
+from gate.typed import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from gate.model.record import Level, Mode, SiteCheck
 
 # A rise must reach both figures: (count in the window, count per hour).
 THRESHOLDS = {
@@ -22,9 +25,9 @@ THRESHOLDS = {
 
 
 class Settings(NamedTuple):
-    mode: str = "observe"
+    mode: Mode = "observe"
     profile: Profile | None = None
-    levels: dict[str, str] = {}  # noqa: RUF012
+    levels: dict[str, Level] = {}  # noqa: RUF012
     deadline: float = 10
     slurm_timeout: float = 15
     slurm_bin: str | None = None
@@ -39,7 +42,7 @@ class Settings(NamedTuple):
     idle_min_bytes: int = 10**9
     drain_xids: tuple[int, ...] = ()
     ignore_xids: tuple[int, ...] = ()
-    site_checks: tuple[dict[str, Any], ...] = ()
+    site_checks: tuple[SiteCheck, ...] = ()
     journal_records: int = 1000
     journal_days: float = 90
     textfile_dir: str | None = None
@@ -49,7 +52,7 @@ class Settings(NamedTuple):
         """A node in no profile is only ever recorded."""
         return self.mode == "enforce" and self.profile is not None
 
-    def level(self, check: str) -> str:
+    def level(self, check: str) -> Level:
         return self.levels.get(check) or describe(check).level
 
     def as_json(self) -> dict[str, Any]:

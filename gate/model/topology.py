@@ -15,6 +15,10 @@ def is_gpu(vendor: str, class_code: int) -> bool:
     return vendor in _GPU_VENDORS and class_code >> 8 in _GPU_CLASSES
 
 
+def is_address(name: str) -> bool:
+    return len(name) >= 12 and name[-2] == "." and name[-5] == name[-8] == ":"
+
+
 def normal_address(text: str) -> str:
     """The spelling of sysfs, from that of lspci (no domain) or nvidia-smi (capitals, eight digits) too."""
     import re  # no hook comes here

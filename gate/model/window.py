@@ -7,12 +7,15 @@ import time
 from gate.model.counters import CEILINGS, LINK_LOSS, RECEIVED, SENT
 from gate.model.facts import Facts, LogEvent
 from gate.model.profile import Profile
-from gate.typed import Any, NamedTuple
+from gate.typed import TYPE_CHECKING, NamedTuple, cast
+
+if TYPE_CHECKING:
+    from gate.model.record import LoggedJson, MovedJson, PortJson, Snapshot, WindowJson
 
 SNAPSHOT_VERSION = 1
 
 
-def snapshot(facts: Facts) -> dict[str, Any]:
+def snapshot(facts: Facts) -> Snapshot:
     return {
         "version": SNAPSHOT_VERSION,
         "time": time.time(),
@@ -78,7 +81,7 @@ def _movement(before: dict[str, int | None], after: dict[str, int | None]) -> Mo
     return moved
 
 
-def between(start: dict[str, Any], end: dict[str, Any]) -> Window:
+def between(start: Snapshot, end: Snapshot) -> Window:
     """Compares two snapshots of one boot."""
     moved = {}
     for key in {**start["counters"], **end["counters"]}:
@@ -98,23 +101,23 @@ def between(start: dict[str, Any], end: dict[str, Any]) -> Window:
     )
 
 
-def no_window(why: str) -> dict[str, Any]:
+def no_window(why: str) -> WindowJson:
     """A window's part of a journal record, where nothing could be compared."""
     return {"missing": why, "start": None, "seconds": None, "ports": [], "pcie": [], "log": []}
 
 
-def describe(window: Window, facts: Facts, profile: Profile, events: list[LogEvent]) -> dict[str, Any]:
+def describe(window: Window, facts: Facts, profile: Profile, events: list[LogEvent]) -> WindowJson:
     """A window's part of a journal record. Of the PCI functions it lists those where something moved."""
-    ports = []
+    ports: list[PortJson] = []
     for device in profile.ports:
         if moved := window.moved.get(device.key):
             where = {"device": device.address, "port": device.port, "name": facts.name(device, profile)}
             counted = not SENT.keys().isdisjoint(window.before.get(device.key, ()))  # not on Soft-RoCE
             sent, received = (moved.sent, moved.received) if counted else (None, None)
             traffic = {"rail": device.rail, "sent": sent, "received": received}
-            ports.append({**where, **traffic, **moved._asdict()})
+            ports.append(cast("PortJson", {**where, **traffic, **moved._asdict()}))
     pcie = [
-        {"device": address, **moved._asdict()}
+        cast("MovedJson", {"device": address, **moved._asdict()})
         for address, moved in window.moved.items()
         if "/" not in address and any(moved)
     ]
@@ -122,9 +125,16 @@ def describe(window: Window, facts: Facts, profile: Profile, events: list[LogEve
     for event in events:
         key = (event.kind, event.address, event.code)
         counts[key] = counts.get(key, 0) + 1
-    log = [
+    log: list[LoggedJson] = [
         {"kind": kind, "device": at, "code": code, "count": count}
         for (kind, at, code), count in counts.items()
     ]
-    times = {"start": window.start, "seconds": round(window.seconds, 2)}
-    return {"missing": None, **times, "ports": ports, "pcie": pcie, "log": log}
+    seconds = round(window.seconds, 2)
+    return {
+        "missing": None,
+        "start": window.start,
+        "seconds": seconds,
+        "ports": ports,
+        "pcie": pcie,
+        "log": log,
+    }

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 
+from gate import keep_old_names
 from gate.model.facts import NO_ACS
 
 _FIRST_EXTENDED = 0x100
 _ACS_ID = 0x000D
 _ACS_CONTROL = 6
-# Request redirect, completion redirect and egress control: the kernel's own test for peer-to-peer traffic.
-ACS_REDIRECT = 0x2C
 
 
 def fell_off_bus(header: bytes) -> bool:
@@ -50,3 +49,6 @@ def acs_control(path: str) -> int | None:
     except OSError:
         return None
     return int.from_bytes(raw, "little") if len(raw) == 2 and raw != b"\xff\xff" else None
+
+
+keep_old_names(__name__)

@@ -7,7 +7,7 @@ import re
 import stat
 from functools import partial
 
-from gate.model.facts import KernelLog, LogEvent
+from gate.model.facts import RECOVERY_ACTION, KernelLog, LogEvent
 from gate.node.source import Source
 
 KMSG = "dev/kmsg"
@@ -21,7 +21,6 @@ _LOST = rf"NVRM: GPU (?:at )?{_SLOT}:? (?:GPU )?has fallen off the bus"
 _SXID = rf"nvidia-nvswitch\d+: SXid \(PCI:{_SLOT}\): (\d{{1,6}}), (Fatal|Non-fatal)"
 _AER = rf"\S+ {_SLOT}: (?:AER: )?PCIe Bus Error: severity=Uncorrect(?:ed|able) \(Fatal\)"
 _FALLEN_OFF_BUS = 79
-RECOVERY_ACTION = 154
 # Reset, reboot, drain peer traffic, drain and reset.
 _SERIOUS_ACTIONS = ("1", "2", "3", "4")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gate.model.facts import Function
-from gate.model.topology import is_gpu
+from gate.model.topology import is_address, is_gpu
 from gate.node.config_space import acs_control, fell_off_bus
 from gate.node.source import Source
 from gate.typed import Any
@@ -22,10 +22,6 @@ AER_TOTALS = {
     "aer_nonfatal": "aer_dev_nonfatal",
     "aer_fatal": "aer_dev_fatal",
 }
-
-
-def is_address(name: str) -> bool:
-    return len(name) >= 12 and name[-2] == "." and name[-5] == name[-8] == ":"
 
 
 def position(target: str) -> tuple[str, tuple[str, ...]]:

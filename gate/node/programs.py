@@ -7,17 +7,11 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+
+from gate.model.health import Result
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OUTPUT_LIMIT = 64 << 20
-
-
-class Result(NamedTuple):
-    status: int | None  # None: it did not start, or did not end in time
-    output: str
-    errors: str
-    timed_out: bool = False
 
 
 class Started:

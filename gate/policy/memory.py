@@ -5,22 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from gate import keep_old_names
+from gate.checks.devices import NO_RDMA_PORT
+from gate.model.catalogue import SWITCH, describe, needs_reset
 from gate.model.facts import Facts, LogEvent
 from gate.model.finding import DRAINING, Finding
 from gate.model.ledger import EVENT, Fault, Ledger
-
-_LINK_CHECKS = ("link.state", "roce.gid")
-# Drivers, addresses and services come up in their own time after a boot.
-_BOOT_CHECKS = (
-    *_LINK_CHECKS,
-    "link.rate",
-    "roce.mtu",
-    "pcie.acs",
-    "host.service",
-    "gpu.fabric",
-    "gpu.nvlink",
-    "gpu.count",
-)
 
 
 def note_boot(ledger: Ledger, boot: str | None) -> None:
@@ -32,7 +21,7 @@ def note_boot(ledger: Ledger, boot: str | None) -> None:
         ledger.faults = [
             fault
             for fault in ledger.faults
-            if fault.acted or (fault.origin == EVENT and fault.finding.check != "gpu.xid")
+            if fault.acted or (fault.origin == EVENT and not needs_reset(fault.finding.check))
         ]
         ledger.before_boot = [fault.mark for fault in ledger.faults]
 
@@ -56,7 +45,9 @@ def new_events(ledger: Ledger, facts: Facts) -> list[LogEvent]:
 
 def note_down_links(ledger: Ledger, findings: list[Finding], uptime: float | None, now: float) -> None:
     down = [
-        finding.key for finding in findings if finding.check in _LINK_CHECKS and finding.severity in DRAINING
+        finding.key
+        for finding in findings
+        if describe(finding.check).grace == SWITCH and finding.severity in DRAINING
     ]
     ledger.down_since = {key: ledger.down_since.get(key, [uptime or 0, now]) for key in down}
 
@@ -76,7 +67,7 @@ def link_in_grace(ledger: Ledger, finding: Finding, uptime: float | None, now: f
 
 def in_grace(ledger: Ledger, finding: Finding, uptime: float | None, now: float, grace: float) -> bool:
     """Whether the health check should wait, because a switch or the node itself may be starting."""
-    starting = finding.check in _BOOT_CHECKS or finding.observed == "no-RDMA-port"
+    starting = describe(finding.check).grace or finding.observed == NO_RDMA_PORT
     if starting and uptime is not None and uptime < grace and not _is_pending(ledger, finding):
         return True
     return link_in_grace(ledger, finding, uptime, now, grace)

@@ -5,62 +5,32 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gate.model.catalogue import CHECKS, SITE_PREFIX
+from gate import keep_old_names
+from gate.model.catalogue import (
+    BANDWIDTH,
+    CHECKS,
+    COUNTERS,
+    GPU_COPY,
+    GPU_MEMORY,
+    LATENCY,
+    LINK_FIGURES,
+    NVML,
+    PARTNERS,
+    PASSIVE,
+    SITE_PREFIX,
+    checks_reading,
+    describe,
+    needs_reset,
+)
 from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.profile import Device, Profile
 from gate.model.reason import Reason
-
-# The steps of the ladder.
-PASSIVE, BANDWIDTH, LATENCY, ALL_RAILS = "passive", "bandwidth", "latency", "all-rails"
-GPU_MEMORY, GPU_COPY, NCCL = "gpu-memory", "gpu-copy", "nccl"
-# Needs that are not steps.
-COUNTERS = "counters"  # the port's error counters can be read, and can still rise
-PARTNERS = "partners"  # BANDWIDTH with several partners
-NVML, RESET = "nvml", "reset"
 
 # By default Slurm leaves a node DOWN after a power cycle, and the sweep revives none.
 LIFTING_DOWN = "with ReturnToService=2 in slurm.conf, starting its slurmd lifts DOWN and keeps the drain"
 
 # A bad rail can have a few good results.
 PARTNERS_AFTER_BLAME = 3
-
-# Every fault needs its own check to be readable and clean. BANDWIDTH applies where the device is a rail,
-# GPU_COPY where it is a GPU, and GPU_MEMORY to both; the last two only where their tool is installed.
-PROOFS: dict[str, tuple[str, ...]] = {
-    "device.missing": (BANDWIDTH, GPU_COPY),
-    "device.hung": (BANDWIDTH, GPU_COPY),
-    "link.state": (BANDWIDTH,),
-    "link.rate": (BANDWIDTH,),
-    "link.errors": (BANDWIDTH, COUNTERS),
-    "link.flap": (BANDWIDTH, COUNTERS),
-    "link.retries": (BANDWIDTH,),
-    "link.idle": (BANDWIDTH,),
-    "link.bandwidth": (BANDWIDTH, PARTNERS),
-    "roce.gid": (BANDWIDTH,),
-    "roce.mtu": (BANDWIDTH,),
-    "pcie.width": (BANDWIDTH, GPU_COPY),
-    "pcie.speed": (BANDWIDTH, GPU_COPY),
-    "pcie.aer": (BANDWIDTH, GPU_COPY),
-    "pcie.acs": (GPU_MEMORY, GPU_COPY),
-    "topo.locality": (GPU_MEMORY,),
-    "gpu.xid": (RESET, NVML),
-    "gpu.count": (NVML,),
-    "gpu.recovery": (NVML,),
-    "gpu.remap": (NVML,),
-    "gpu.ecc": (NVML,),
-    "gpu.nvlink": (NVML, GPU_COPY),
-    "gpu.fabric": (NVML,),
-    "gpu.slowdown": (NVML, GPU_COPY),
-    "gpu.stray": (NVML,),
-    "gpu.direct": (),
-    "host.service": (),
-    "host.memlock": (),
-    "version.driver": (),
-    "version.firmware": (),
-    "profile.stale": (),
-}
-_NVML_CHECKS = ("gpu.count", "gpu.recovery", "gpu.remap", "gpu.ecc", "gpu.nvlink", "gpu.fabric")
-_UNREAD_DEVICE = ("device.missing", "device.hung")
 
 
 class OpenFault(NamedTuple):
@@ -172,11 +142,11 @@ def needs(case: Case) -> dict[tuple[str, str], int]:
     """For each step, and each rail or GPU that needs it, with how many partners it has to pass."""
     profile = case.passive.profile
     wanted = [
-        (PROOFS.get(fault.finding.check, ()), _concerned(fault.finding, profile))
+        (describe(fault.finding.check).proof, _concerned(fault.finding, profile))
         for fault in open_faults(case)
     ]
     if not case.reason or _forgotten(case):
-        blamed = (PARTNERS,) if case.reason and case.reason.check == "link.bandwidth" else ()
+        blamed = {PARTNERS}.intersection(describe(case.reason.check).proof if case.reason else ())
         wanted.append(((BANDWIDTH, GPU_COPY, *blamed), [*profile.rails, *profile.gpus]))
     served = {gpu.rail for gpu in profile.gpus}
     found: dict[tuple[str, str], int] = {}
@@ -196,9 +166,11 @@ def needs(case: Case) -> dict[tuple[str, str], int]:
 
 def _unread(fault: OpenFault, case: Case) -> Iterator[str]:
     finding, passive = fault.finding, case.passive
-    proof, devices = PROOFS.get(finding.check, ()), _concerned(finding, passive.profile)
-    checks = {finding.check, *_UNREAD_DEVICE, *(_NVML_CHECKS if NVML in proof else ())}
-    if finding.check == "pcie.aer":
+    proof, devices = describe(finding.check).proof, _concerned(finding, passive.profile)
+    checks = {finding.check, *(id for id, check in CHECKS.items() if check.hides_device)}
+    if NVML in proof:
+        checks.update(checks_reading(NVML))
+    if LINK_FIGURES in proof:
         checks.update(("pcie.width", "pcie.speed"))
     places = {None, finding.device, finding.hop, *(device.address for device in devices)}
     for unknown in passive.unknown:
@@ -223,7 +195,7 @@ def _fault_gaps(fault: OpenFault, case: Case) -> Iterator[str]:
         yield "the config no longer has this check, so nothing can prove it; resume the node by hand"
     elif not check.startswith(SITE_PREFIX) and check not in CHECKS:
         yield "this release knows no proof for it"
-    if RESET in PROOFS.get(check, ()) and not _was_reset(fault, case):
+    if needs_reset(check) and not _was_reset(fault, case):
         xid = fault.finding.observed or "the Xid"
         yield f"no reboot or GPU reset since {xid} is known; after a reset, sweep it with --after-reset"
     yield from _unread(fault, case)
@@ -292,3 +264,6 @@ def gaps(case: Case) -> list[Gap]:
     if BANDWIDTH not in case.steps and any(step == BANDWIDTH for step, _ in needed):
         found.append(Gap("ib_write_bw is not installed, and a rail cannot be proven without it"))
     return list(dict.fromkeys(found)) or doubts(case.node, case.trials, needed)
+
+
+keep_old_names(__name__)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
+from gate.model.catalogue import describe, needs_reset
 from gate.model.finding import DRAINING, Finding
 from gate.model.ledger import EVENT, PATH, Fault, Ledger
+from gate.model.record import Record
 from gate.policy.memory import note_boot
 
-_EVENTS = ("gpu.xid", "pcie.aer", "link.errors", "link.flap", "link.retries", "link.idle")
 _HELD, _PUT_OFF = ("drained", "held"), ("pending", "capped", "taken", "paused", "failed-hook")
 
 
-def _replay(ledger: Ledger, record: dict[str, Any]) -> None:
+def _replay(ledger: Ledger, record: Record) -> None:
     findings, action = list(map(Finding.from_json, record["findings"])), record["action"]
     note_boot(ledger, record["boot"])
-    if any(finding.check == "gpu.xid" for finding in findings):
+    if any(needs_reset(finding.check) for finding in findings):
         ledger.sequence = max(ledger.sequence, int(record.get("log_sequence") or -1))
     if action == "drained":
         ledger.faults = [fault for fault in ledger.faults if not fault.acted]
@@ -25,14 +25,14 @@ def _replay(ledger: Ledger, record: dict[str, Any]) -> None:
     pending = {fault.finding: fault for fault in ledger.faults if not fault.acted}
     faults = {fault.finding.key: fault for fault in ledger.faults if fault.acted}
     for finding in (finding for finding in findings if finding.severity in DRAINING):
-        origin = EVENT if finding.check in _EVENTS else PATH
+        origin = EVENT if describe(finding.check).is_event else PATH
         if action in _HELD or (action in _PUT_OFF and origin == EVENT):
             fault = Fault(finding, origin, float(record["time"]), record["hook"], record["job"])
             faults[finding.key] = pending.get(finding, fault)._replace(acted=action in _HELD)
     ledger.faults = list(faults.values())
 
 
-def ledger_from(records: Iterable[dict[str, Any]]) -> Ledger:
+def ledger_from(records: Iterable[Record]) -> Ledger:
     """Records are oldest first. An Xid that none of them has is left for the next hook to judge, however old."""
     ledger = Ledger({"boot": "unknown"})
     for record in records:

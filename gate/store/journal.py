@@ -7,7 +7,10 @@ import time
 from collections.abc import Iterator
 
 from gate import files
-from gate.typed import Any
+from gate.typed import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from gate.model.record import Record
 
 RECORD_VERSION = 1
 # Routine records never push rarer ones out.
@@ -19,7 +22,7 @@ def new_id() -> str:
     return os.urandom(3).hex()
 
 
-def _shelf(record: dict[str, Any]) -> str:
+def _shelf(record: Record) -> str:
     if record["action"] in ("drained", "failed-hook"):
         return "drains"
     if record["verdict"] == "fail" or any(finding["suspect"] for finding in record["findings"]):
@@ -31,7 +34,7 @@ class Journal:
     def __init__(self, state_dir: str) -> None:
         self.folder = os.path.join(state_dir, "journal")
 
-    def write(self, record: dict[str, Any], most: int, days: float) -> None:
+    def write(self, record: Record, most: int, days: float) -> None:
         """A hook may write its record twice: before it drains, and with the outcome."""
         name = f"{int(record['time'] * 1e6):017d}-{record['id']}.json"
         shelf = _shelf(record)
@@ -67,11 +70,11 @@ class Journal:
         found = {name: shelf for shelf in reversed(SHELVES) for name in self._names(shelf) if name[0] != "."}
         return [os.path.join(self.folder, found[name], name) for name in sorted(found)]
 
-    def records(self, damaged: list[str] | None = None) -> Iterator[dict[str, Any]]:
+    def records(self, damaged: list[str] | None = None) -> Iterator[Record]:
         """Oldest first. A file that a power cut has damaged is passed over, and named in damaged."""
         for path in self.paths():
             record = files.read_json(path)
             if record and record.keys() >= {"id", "time", "hook", "findings"}:
-                yield record
+                yield cast("Record", record)
             elif damaged is not None and os.path.exists(path):
                 damaged.append(path)

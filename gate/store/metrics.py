@@ -9,7 +9,10 @@ from gate import files
 from gate.model.counters import RECEIVED, SENT
 from gate.model.facts import Facts
 from gate.model.profile import Profile
-from gate.typed import Any, NamedTuple
+from gate.typed import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from gate.model.record import Record
 
 
 class Metric(NamedTuple):
@@ -34,9 +37,7 @@ def write_metrics(folder: str, subject: str, metrics: Iterable[Metric]) -> None:
     files.write_text(os.path.join(folder, f"slurm_gate_{subject}.prom"), text)
 
 
-def hook_metrics(
-    hook: str, seconds: float, ended: float, errors: int, record: dict[str, Any] | None
-) -> list[Metric]:
+def hook_metrics(hook: str, seconds: float, ended: float, errors: int, record: Record | None) -> list[Metric]:
     """record is None when the hook itself failed."""
     own = {"hook": hook}
     metrics = [

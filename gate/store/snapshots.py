@@ -7,8 +7,12 @@ import os
 from gate import files
 from gate.model.job import Job
 from gate.model.window import SNAPSHOT_VERSION
-from gate.typed import Any
+from gate.typed import TYPE_CHECKING, cast
 
+if TYPE_CHECKING:
+    from gate.model.record import Snapshot
+
+_KEYS = {"time", "boot", "uptime", "sequence", "counters", "instances"}
 _SHARED = ".shared"
 # A snapshot that no epilog has fetched by then has lost its job.
 _STALE_SECONDS = 60 * 86400
@@ -29,10 +33,18 @@ class Snapshots:
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
-    def save(self, job: Job, snapshot: dict[str, Any]) -> None:
+    def _read(self, name: str) -> Snapshot | None:
+        stored = files.read_json(self._path(name)) or {}
+        return (
+            cast("Snapshot", stored)
+            if stored.get("version") == SNAPSHOT_VERSION and stored.keys() >= _KEYS
+            else None
+        )
+
+    def save(self, job: Job, snapshot: Snapshot) -> None:
         boot = "." + (snapshot["boot"] or "")[:8]
         own = f"{job.id}.{job.restart or 0}{boot}"
-        files.write_json(self._path(own), snapshot)
+        files.write_json(self._path(own), {**snapshot})
         # Listed after the write, so that of two jobs that start together at least one sees the other.
         names = self._names()
         others = [name for name in names if name.endswith(boot) and not name.startswith((".", f"{job.id}."))]
@@ -40,7 +52,7 @@ class Snapshots:
             if name + _SHARED not in names:
                 os.close(os.open(self._path(name + _SHARED), os.O_CREAT | os.O_WRONLY, 0o644))
 
-    def take(self, job: Job) -> dict[str, Any] | None:
+    def take(self, job: Job) -> Snapshot | None:
         """The run's snapshot, with "restart" and "shared". It and those of earlier runs are removed."""
         runs = {}
         for name in self._names():
@@ -51,26 +63,21 @@ class Snapshots:
         newest = max(
             (name for name in runs if not name.endswith(_SHARED)), key=runs.__getitem__, default=None
         )
-        snapshot = files.read_json(self._path(newest)) if newest else None
+        snapshot = self._read(newest) if newest else None
         for name in runs:
             files.remove(self._path(name))
         # When a job is requeued, its epilog already sees the next run's count.
-        if not newest or runs[newest] < (job.restart or 0) - 1 or not snapshot or not _whole(snapshot):
+        if not newest or runs[newest] < (job.restart or 0) - 1 or not snapshot:
             return None
         return {**snapshot, "restart": runs[newest], "shared": newest + _SHARED in runs}
 
-    def of_running_jobs(self) -> list[dict[str, Any]]:
+    def of_running_jobs(self) -> list[Snapshot]:
         """The snapshots that no epilog has taken yet."""
         names = (name for name in self._names() if not name.endswith((_SHARED, files.DRAFT_SUFFIX)))
-        return [each for each in map(files.read_json, map(self._path, names)) if each and _whole(each)]
+        return list(filter(None, map(self._read, names)))
 
     def clean(self, boot: str | None, clock_lead: float = 0) -> None:
         """After a reboot, Slurm runs the epilogs of lost jobs at once, or never."""
         for name in self._names():
             this_boot = not boot or f".{boot[:8]}" in name
             files.remove_if_older(self._path(name), clock_lead + (_STALE_SECONDS if this_boot else 86400))
-
-
-def _whole(snapshot: dict[str, Any]) -> bool:
-    keys = {"time", "boot", "uptime", "sequence", "counters", "instances"}
-    return snapshot.get("version") == SNAPSHOT_VERSION and snapshot.keys() >= keys

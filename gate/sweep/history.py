@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from statistics import median
 from typing import Any, NamedTuple
 
+from gate.model.catalogue import PASSIVE
 from gate.model.finding import DRAINING, Finding
 from gate.model.ledger import EVENT
-from gate.policy.proof import PASSIVE, Trial
+from gate.policy.proof import Trial
 from gate.store.fleet import open_database
 from gate.sweep.blame.marks import FLEET
 

@@ -9,11 +9,13 @@ from statistics import median_high
 from typing import Any, TypeVar
 
 from gate.config.sweep import SweepSettings
+from gate.model.catalogue import ALL_RAILS, BANDWIDTH, GPU_COPY, GPU_MEMORY, LATENCY, NCCL, PASSIVE
 from gate.model.finding import DRAINING
 from gate.model.profile import Device
+from gate.model.record import Snapshot
 from gate.model.topology import NEAR, PATH_CLASSES
 from gate.model.window import Window, between
-from gate.policy.proof import ALL_RAILS, BANDWIDTH, GPU_COPY, GPU_MEMORY, LATENCY, NCCL, PASSIVE, Trial
+from gate.policy.proof import Trial
 from gate.sweep import expected
 from gate.sweep.bench import Bench, Refused, Seat, Unavailable
 from gate.sweep.blame.marks import PEER_SHARE
@@ -57,7 +59,7 @@ def _own_errors(seat: Seat, window: Window, devices: Iterable[Device]) -> list[s
     ]
 
 
-def passive(seat: Seat, since: dict[str, Any] | None = None) -> Trial:
+def passive(seat: Seat, since: Snapshot | None = None) -> Trial:
     """The seat's last look, and what its own links have counted since that snapshot."""
     look = seat.look
     window = between(since or look.counters, look.counters)
@@ -144,7 +146,7 @@ class Ladder:
         self.marks = {rail: min(mark, b.look.marks.get(rail, mark)) for rail, mark in a.look.marks.items()}
         self.trials: list[Trial] = []
         self._complete = 0  # how many of them belong to tests that were judged in both directions
-        self._counters: list[dict[str, Any]] = []
+        self._counters: list[Snapshot] = []
         self._windows: list[Window] = []
 
     def _watched(self, what: str, probe: Callable[[], T]) -> T:

@@ -8,6 +8,7 @@ from typing import Any
 from gate.model.finding import Finding, Unknown
 from gate.model.ledger import Account
 from gate.model.profile import Device, Profile
+from gate.model.record import Snapshot
 from gate.model.window import between
 from gate.policy.proof import OpenFault, Passive
 from gate.sweep import expected
@@ -21,7 +22,7 @@ def open_fault(fields: dict[str, Any]) -> OpenFault:
 class Look:
     def __init__(self, document: dict[str, Any]) -> None:
         self.time, self.document = time.time(), document
-        self.counters: dict[str, Any] = document["counters"]
+        self.counters: Snapshot = document["counters"]
         self.profile = profile = Profile.from_json(document["profile"])
         self.faults = [open_fault(fault) for fault in document["faults"]]
         self.account = Account.from_json(document.get("account", {}))

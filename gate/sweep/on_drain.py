@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import time
-from typing import Any
 
+from gate.inspection import grade
 from gate.model.finding import Finding
 from gate.model.reason import Reason, encode
+from gate.model.record import Record
 from gate.model.settings import Settings
-from gate.node.programs import run, site_environment
-
-_SECONDS = 10
 
 
-def drain_record(
-    node: str, settings: Settings, boot: str | None, finding: Finding, reason: Reason
-) -> dict[str, Any]:
-    now, graded = time.time(), finding._replace(severity=settings.level(finding.check))
+def drain_record(node: str, settings: Settings, boot: str | None, finding: Finding, reason: Reason) -> Record:
+    now, graded = time.time(), grade([finding], settings)[0][0]
     return {
         "id": reason.fields["id"],
         "node": node,
@@ -26,7 +21,7 @@ def drain_record(
         "job": None,
         "restart": None,
         "boot": boot,
-        "profile": settings.profile and settings.profile.name,
+        "profile": settings.profile.name if settings.profile else None,
         "mode": "enforce",
         "verdict": "fail",
         "action": "drained",
@@ -38,12 +33,3 @@ def drain_record(
         "window": None,
         "log_sequence": None,
     }
-
-
-def tell_site(settings: Settings, record: dict[str, Any]) -> str | None:
-    """Returns what went wrong, if anything did."""
-    node = record["node"]
-    result = run(settings.on_drain, _SECONDS, site_environment(node), json.dumps({"schema": 1, **record}))
-    if result.status == 0:
-        return None
-    return f"on_drain failed for {node}: {result.errors.strip()[-200:] or f'exit status {result.status}'}"

@@ -9,13 +9,14 @@ from typing import Any
 from gate import files
 from gate.checks.xid import check_xids
 from gate.config.setup import Setup
-from gate.health import check_slow
-from gate.inspection import Inspection, grade, inspect, worst_first
+from gate.examine import Examination, Scope, examine
+from gate.inspection import grade
 from gate.model.errors import GateError
 from gate.model.facts import Facts
-from gate.model.finding import DRAINING, Unknown
-from gate.model.ledger import EVENT, Fault, Ledger
+from gate.model.finding import DRAINING
+from gate.model.ledger import EVENT, PATH, Fault, Ledger
 from gate.model.profile import Device, Profile
+from gate.model.record import Snapshot
 from gate.model.topology import real_links
 from gate.model.window import snapshot
 from gate.node.gids import IPV4_MAPPED, routable_gid
@@ -65,13 +66,15 @@ class Site:
         self.ledger_file, self.journal = LedgerFile(setup.state_dir), Journal(setup.state_dir)
         self._judged: Profile | None = None
 
-    def _inspect(self) -> Inspection:
-        seen = inspect(self.setup.root, self.settings, Request(None, True, _WHOLE_LOG, firmware=True))
+    def _examine(self, everything: bool = False) -> Examination:
+        lock, site_checks = os.path.join(self.setup.state_dir, "nvml.lock"), self.settings.site_checks
+        scope = Scope(everything, site_checks if everything else (), True, _WHOLE_LOG, lock)
+        seen = examine(self.setup, self.settings, scope)
         self._judged = seen.profile
         return seen
 
     def _read(self, counters: bool) -> Facts:
-        request = Request(self._judged or self._inspect().profile, counters)
+        request = Request(self._judged or self._examine().profile, counters)
         return read_node(self.setup.root, request, self.settings.deadline)
 
     def _boot_of(self, fault: Fault, ledger: Ledger) -> str | None:
@@ -81,7 +84,7 @@ class Site:
                 return str(record.get("boot") or "") or None
         return "earlier" if fault.mark in ledger.before_boot else ledger.boot
 
-    def _faults(self, ledger: Ledger, seen: Inspection) -> Iterator[dict[str, Any]]:
+    def _faults(self, ledger: Ledger, seen: Examination) -> Iterator[dict[str, Any]]:
         """Those in the ledger, and the Xids that no hook has judged yet."""
         facts = seen.facts
         for fault in ledger.faults:
@@ -107,19 +110,13 @@ class Site:
 
     def look(self) -> dict[str, Any]:
         """The checks of all three hooks, the open faults, and what the probes must know of each device."""
-        seen, site_checks = self._inspect(), self.settings.site_checks
+        seen, ledger = self._examine(everything=True), self.ledger_file.read()
         facts, profile, source = seen.facts, seen.profile, Source(self.setup.root)
-        lock = os.path.join(self.setup.state_dir, "nvml.lock")
-        slow = check_slow(self.setup, seen, True, site_checks, lock, self.settings)
-        findings, unknown = grade((result for results in slow.values() for result in results), self.settings)
-        ledger = self.ledger_file.read()
-        if profile.gpus and not facts.log:
-            unknown.append(Unknown("gpu.xid", None, "the kernel log could not be read"))
         return {
             "profile": profile.as_json(),
-            "findings": [finding.as_json() for finding in worst_first(seen.findings + findings)],
-            "unknown": [each._asdict() for each in seen.unknown + unknown],
-            "site_checks": list(slow),
+            "findings": [finding.as_json() for finding in seen.findings],
+            "unknown": [each.as_json() for each in seen.unknown],
+            "site_checks": [origin for origin in seen.found if origin != PATH],
             "faults": list(self._faults(ledger, seen)),
             "account": ledger.account._asdict(),
             "damage": self.ledger_file.damage,
@@ -129,7 +126,7 @@ class Site:
             "counters": snapshot(facts),
         }
 
-    def counters(self) -> dict[str, Any]:
+    def counters(self) -> Snapshot:
         return snapshot(self._read(counters=True))
 
     def speeds(self) -> dict[str, float | None]:
@@ -138,7 +135,7 @@ class Site:
 
     def close(self, proven: Collection[str]) -> list[dict[str, Any]]:
         """Closes all faults if these marks cover them. Else it changes nothing, and returns the others."""
-        seen = self._inspect()
+        seen = self._examine()
 
         def edit(ledger: Ledger) -> list[dict[str, Any]]:
             fresh = [fault for fault in self._faults(ledger, seen) if fault["mark"] not in proven]

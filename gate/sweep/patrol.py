@@ -11,17 +11,18 @@ from statistics import median_low
 from typing import Any
 
 from gate import actions
+from gate.model.catalogue import BANDWIDTH, GPU_COPY
 from gate.model.errors import GateError
 from gate.model.finding import DRAINING, Finding
 from gate.model.reason import reason_for
 from gate.policy import proof
-from gate.policy.proof import BANDWIDTH, GPU_COPY, Case, Trial
+from gate.policy.proof import Case, Trial
 from gate.store.journal import new_id
 from gate.sweep import ladder
 from gate.sweep.bench import Seat, Unavailable
 from gate.sweep.blame import Accusation, Assessment, Measurement, assess
 from gate.sweep.history import Conclusion, RailVerdict
-from gate.sweep.on_drain import drain_record, tell_site
+from gate.sweep.on_drain import drain_record
 from gate.sweep.rounds import Pairing, next_round
 from gate.sweep.team import Team
 from gate.sweep.threads import each
@@ -206,9 +207,8 @@ class Patrol:
         reason = reason_for(finding, "sweep", None, len(charges) - 1, self._boots[node], new_id())
         outcome = actions.drain(self.bench.slurm, node, settings, reason)
         if outcome.action == "drained":
-            if settings.on_drain:
-                record = drain_record(node, settings, self._boots[node], finding, reason)
-                self.bench.problems += filter(None, [tell_site(settings, record)])
+            record = drain_record(node, settings, self._boots[node], finding, reason)
+            self.bench.problems += actions.tell_site(settings, record)
             return Conclusion(node, "drained", why)
         return Conclusion(
             node, "suspect", f"{why}; not drained: {outcome.why or 'the gate holds it already'}"

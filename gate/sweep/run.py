@@ -18,6 +18,7 @@ from gate.config.setup import Setup
 from gate.config.sweep import SweepSettings
 from gate.fleet.collect import fetch
 from gate.fleet.drains import note_drains
+from gate.model.catalogue import WINDOW, checks_reading
 from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
 from gate.model.job import ADMIN_COMMENT
@@ -43,7 +44,6 @@ from gate.sweep.threads import wait_until
 from gate.sweep.verify import Verification
 
 _BODY_VERSION = 1
-_OF_A_JOB = ("link.errors", "link.flap", "pcie.aer")
 _RECEIPT_SECONDS = 86400
 # No node can have this name.
 _PATROL_LOCK = "the patrol"
@@ -104,7 +104,11 @@ class _Sweep:
                 cap = cap_for(
                     self.config.settings_for(next(iter(members))).max_drained, pool_size(members, [])
                 )
-                if any(not cap.has_room(held, check) for check in _OF_A_JOB if check in held.values()):
+                if any(
+                    not cap.has_room(held, check)
+                    for check in checks_reading(WINDOW)
+                    if check in held.values()
+                ):
                     found.update(members)
         return found
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from gate.model.catalogue import ALL_RAILS, BANDWIDTH, GPU_COPY, NCCL
 from gate.model.errors import GateError
 from gate.policy import markers, proof
-from gate.policy.proof import ALL_RAILS, BANDWIDTH, GPU_COPY, NCCL, Case, Trial
+from gate.policy.proof import Case, Trial
 from gate.scheduler.commands import SlurmError
 from gate.sweep import holds, ladder, plan
 from gate.sweep.bench import MOST_PARTNERS, Refused, Seat, Unavailable

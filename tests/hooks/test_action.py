@@ -10,7 +10,7 @@ from ClusterShell.NodeSet import NodeSet
 
 from gate import files
 from gate.admin.pause import set_pause
-from gate.hooks import visit
+from gate.hooks import judging
 from gate.policy.markers import fence_name
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
@@ -278,7 +278,7 @@ def test_a_pause_keeps_the_link_errors_that_were_pending_before_it(node, monkeyp
 
 
 def test_a_crash_lets_the_job_run_loudly(bad, monkeypatch, capfd):
-    monkeypatch.setattr(visit, "inspect", lambda *_: 1 / 0)
+    monkeypatch.setattr(judging, "examine", lambda *_: 1 / 0)
     assert not bad.prolog()
     assert "ZeroDivisionError" in capfd.readouterr().err
 

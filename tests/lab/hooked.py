@@ -6,10 +6,7 @@ from itertools import count
 
 from gate import health, inspection
 from gate.config.setup import Setup
-from gate.hooks import enforce, runner
-from gate.hooks.epilog import epilog
-from gate.hooks.healthcheck import healthcheck
-from gate.hooks.prolog import prolog
+from gate.hooks import enforce, epilog, healthcheck, prolog, runner
 from gate.model.job import Job
 from gate.model.reason import decode
 from gate.scheduler.slurm import Slurm
@@ -41,13 +38,13 @@ class HookedNode:
         return str(self.root)
 
     def prolog(self, run=None):
-        return runner.run_hook("prolog", prolog, self.setup, run or job())
+        return runner.run_guarded("prolog", prolog.steps, self.setup, run or job())
 
     def epilog(self, run=None):
-        return runner.run_hook("epilog", epilog, self.setup, run or job())
+        return runner.run_guarded("epilog", epilog.steps, self.setup, run or job())
 
     def healthcheck(self):
-        return runner.run_hook("healthcheck", healthcheck, self.setup, None)
+        return runner.run_guarded("healthcheck", healthcheck.steps, self.setup, None)
 
     def wait(self, seconds):
         faults.uptime(self, float((self.root / "proc/uptime").read_text().split()[0]) + seconds)

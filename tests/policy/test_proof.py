@@ -8,7 +8,7 @@ from gate.model.catalogue import CHECKS
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 from gate.model.reason import decode, reason_for
-from gate.policy.proof import PROOFS, Case, OpenFault, Passive, Trial, gaps, needs
+from gate.policy.proof import Case, OpenFault, Passive, Trial, gaps, needs
 
 GPU, RAIL, OTHER_RAIL, STORAGE = "0000:13:00.0", "0000:14:00.0", "0000:24:00.0", "0000:c1:00.0"
 PROFILE = Profile(
@@ -39,10 +39,6 @@ def run(partner="n2", rail="0", why="", step="bandwidth", status="ok", **more):
 
 def whys(subject):
     return [gap.why for gap in gaps(subject)]
-
-
-def test_every_check_has_a_row():
-    assert PROOFS.keys() == CHECKS.keys()
 
 
 @pytest.mark.parametrize("check", [check for check in CHECKS if check.startswith(("link.", "roce."))])
@@ -174,4 +170,4 @@ def test_the_manual_names_every_check_that_needs_more_than_itself():
         .partition("## The proof")[2]
         .partition("###")[0]
     )
-    assert [check for check, proof in PROOFS.items() if proof and f"`{check}`" not in table] == []
+    assert [check for check, entry in CHECKS.items() if entry.proof and f"`{check}`" not in table] == []

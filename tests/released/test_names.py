@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.lab import faults
+from tests.lab.hooked import RAIL, HookedFleet, job
+
 RELEASED = json.loads((Path(__file__).with_name("5080e20") / "names.json").read_text())
 
 
@@ -41,3 +44,18 @@ def test_a_name_that_never_was_is_still_an_error():
         from gate.policy.memory import no_such_name  # noqa: F401
     with pytest.raises(ModuleNotFoundError):
         import_module("gate.sweep.no_such_module")
+
+
+def test_a_hook_runs_through_its_old_names(tmp_path, monkeypatch):
+    from gate.hooks.prolog import prolog
+    from gate.hooks.runner import conclude, run_hook
+
+    def own_steps(visit):
+        visit.look(counters=False)
+        visit.remember()
+        return conclude(visit) and visit.record()["action"] == visit.action == "held"
+
+    node = HookedFleet(tmp_path, monkeypatch)[1]
+    faults.narrow(node, RAIL)
+    assert (run_hook("prolog", prolog, node.setup, job()), node.reason.check) == (True, "pcie.width")
+    assert run_hook("prolog", own_steps, node.setup, job())

@@ -119,7 +119,9 @@ def test_a_pass_does_not_clear_an_xid_that_the_node_still_has_open(watched):
 
 def test_a_node_whose_clock_is_ahead_still_shows_its_fault_while_it_lasts(watched):
     narrow = faults.narrow(watched.node, RAIL)
-    with mock.patch("gate.hooks.visit.time", mock.Mock(time=lambda: time.time() + YEAR)):
+    with mock.patch(
+        "gate.hooks.runner.time", mock.Mock(time=lambda: time.time() + YEAR, monotonic=time.monotonic)
+    ):
         watched.node.healthcheck()
     assert watched.listed() == [("pcie.width", None)]
     assert "check the clock of n1" in watched.head.report().out

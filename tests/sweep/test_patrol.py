@@ -3,12 +3,11 @@
 import json
 import math
 import time
-from unittest.mock import MagicMock
 
 import pytest
 
-from gate.hooks.visit import Visit
 from gate.model.reason import decode
+from gate.model.record import Record
 from tests.sweep.simulated import SimulatedPatrol
 
 
@@ -83,8 +82,7 @@ def test_the_site_hears_of_a_drain(tmp_path):
     swept(16, slow_nodes("n2"), settings=f'mode = "enforce"\non_drain = ["/usr/bin/tee", "{tmp_path}/heard"]')
     heard = json.loads((tmp_path / "heard").read_text())
     assert (heard["node"], heard["findings"][0]["check"]) == ("n2", "link.bandwidth")
-    hooks = Visit.record(MagicMock(findings=[], unknown=[], due=[]))
-    assert heard.keys() == {"schema", "log_sequence", *hooks}
+    assert heard.keys() == {"schema", *Record.__annotations__}
 
 
 def test_the_reason_has_the_figure_of_the_slow_direction():

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gate.model.catalogue import describe
+from gate.model.facts import ACS_REDIRECT
 from gate.model.finding import DRAINING, Finding
 from gate.model.text import size
-from gate.node.config_space import ACS_REDIRECT
 from gate.report.layouts.overview import notices
 from gate.report.layouts.parts import far_end, figure
 from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, fold, minute, span

@@ -1,0 +1,124 @@
+"""The shapes of what a node stores and prints, for the type checker.
+
+A module that a passing hook imports must import this one only under TYPE_CHECKING, since typing is slow to load.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+Level = Literal["fail", "drain", "warn", "off"]
+# A check leaves it empty for "as the config says".
+Severity = Literal["fail", "drain", "warn", "info", ""]
+Verdict = Literal["pass", "warn", "fail"]
+Mode = Literal["observe", "enforce"]
+# What a hook did about its faults.
+Action = Literal["none", "observed", "drained", "held", "taken", "capped", "paused", "pending", "failed-hook"]
+
+
+class FindingJson(TypedDict):
+    check: str
+    device: str | None
+    name: str | None
+    observed: str
+    expected: str
+    severity: Severity
+    hop: str | None
+    port: int | None
+    rail: str | None
+    suspect: bool
+    action: str
+
+
+class UnknownJson(TypedDict):
+    check: str
+    device: str | None
+    why: str
+
+
+class MovedJson(TypedDict):
+    device: str | None
+    deltas: dict[str, int]
+    reset: list[str]
+    blind: list[str]
+    unreadable: list[str]
+    reloaded: bool
+
+
+class PortJson(MovedJson):
+    port: int | None
+    name: str | None
+    rail: str | None
+    sent: int | None
+    received: int | None
+
+
+class LoggedJson(TypedDict):
+    kind: str
+    device: str
+    code: int
+    count: int
+
+
+class WindowJson(TypedDict, total=False):
+    """One that is missing lacks the last four keys."""
+
+    missing: str | None
+    start: float | None
+    seconds: float | None
+    ports: list[PortJson]
+    pcie: list[MovedJson]
+    log: list[LoggedJson]
+    shared: bool
+    multi_node: bool
+    whole_node: bool
+    log_wrapped: bool
+
+
+class Record(TypedDict):
+    """One run of a hook, as the journal has it."""
+
+    id: str
+    node: str
+    time: float
+    hook: str
+    job: str | None
+    restart: int | None
+    boot: str | None
+    profile: str | None
+    mode: Mode
+    verdict: Verdict
+    action: Action
+    why: str | None
+    reason: str | None
+    first_seen: float | None
+    findings: list[FindingJson]
+    unknown: list[UnknownJson]
+    window: WindowJson | None
+    log_sequence: int | None  # absent in older records
+
+
+class Snapshot(TypedDict, total=False):
+    """A node's counters at one moment. The last four keys are those of a job's start."""
+
+    version: int
+    time: float
+    boot: str | None
+    uptime: float | None
+    sequence: int | None
+    counters: dict[str, dict[str, int | None]]
+    instances: dict[str, str]
+    drained_at: float
+    multi_node: bool
+    restart: int
+    shared: bool
+
+
+class SiteCheck(TypedDict):
+    """One of the config's [[site_checks]]."""
+
+    name: str
+    command: list[str]
+    hooks: list[str]
+    deadline: float
+    critical: list[int]
