@@ -5,7 +5,7 @@ import pytest
 from tests.lab import faults, standins
 from tests.lab.gated import BIN, RAIL
 from tests.lab.sites import BlockCluster, TieredCluster
-from tests.lab.slurm import USER, program, write_script
+from tests.lab.slurm import USER, program, wait_for, write_script
 from tests.lab.swept import cluster_fixture, results
 
 pytestmark = pytest.mark.slurm
@@ -16,6 +16,11 @@ QUICK = '[sweep]\nskip = ["latency", "all-rails", "gpu-memory", "gpu-copy"]\n'
 
 def keep_only(lab, *nodes):
     lab.drain(",".join(node for node in lab.nodes if node not in nodes), "aside")
+
+
+def before_bandwidth(lab, script):
+    (lab.tools / "ib_write_bw").unlink()
+    write_script(lab.tools / "ib_write_bw", f'{script}\nexec {standins.PATHS["ib_write_bw"]} "$@"')
 
 
 def test_a_queued_partner_preempts_nobody_even_beside_a_node_of_the_high_tier_alone(lab):
@@ -66,11 +71,14 @@ def test_where_every_job_could_preempt_a_partner_gets_a_reservation_and_the_patr
 
 def test_a_patrols_job_that_is_preempted_casts_no_doubt(lab):
     keep_only(lab, "n1", "c001n01")
-    with lab.sweeping() as sweep, lab.holding_tools("n1", "c001n01") as started:
-        started()
-        lab.submit("true", "--partition=high", "--nodelist=n1,c001n01", user=USER)
+    sign = lab.work / "measuring"
+    before_bandwidth(lab, f'case "$*" in *mlx5*) touch {sign}; exec sleep 600;; esac')
+    with lab.sweeping() as sweep:
+        wait_for(sign.exists, "the test to start")
+        lab.submit("sleep 600", "--partition=high", "--nodelist=n1,c001n01", user=USER)
         found = results(sweep.communicate()[0])
-    assert {result for result, _ in found.values()} <= {"untested", "passed"}
+    assert {result for result, _ in found.values()} == {"untested"}
+    assert any("was preempted" in why for _, why in found.values())
 
 
 def test_a_node_comes_back_under_all_the_limits_that_leave_a_way(lab):
@@ -82,9 +90,8 @@ def test_a_node_comes_back_under_all_the_limits_that_leave_a_way(lab):
     keep_only(lab, "c001n01", "c002n01")
     lab.drain_by_fault("c001n01")
     note = lab.work / "seen"
-    (lab.tools / "ib_write_bw").unlink()
     spy = f'echo "$(ulimit -l) $SLURM_STEP_GPUS ${{SLURM_STEP_NICS:+nics}} $SLURM_CPUS_ON_NODE" >>{note}'
-    write_script(lab.tools / "ib_write_bw", f'{spy}\nexec {standins.PATHS["ib_write_bw"]} "$@"')
+    before_bandwidth(lab, spy)
 
     done = lab.run("prlimit", "--memlock=4096", BIN / "gate-sweep", "--drained", "--json", env=lab.sweep_env)
     assert results(done.stdout)["c001n01"][0] == "resumed"
