@@ -27,11 +27,16 @@ def _of_window(run: HookRun, seen: Examination, start: Snapshot, ledger: Ledger)
     gpus = run.job and run.job.gpus
     whole_node = not start["shared"] and (not gpus or gpus >= len(profile.gpus))
     multi_node = bool(start.get("multi_node") or (run.job and run.job.multi_node))
+    testing = bool(run.job and run.job.is_test)  # the sweep loads one rail at a time
     results = [
         *check_port_counters(window, facts, profile, settings),
         *check_aer(window, during, facts, profile, settings),
         *count_flaps(ledger, window, facts, profile, settings, across_drain, start["shared"]),
-        *(check_idle_rails(window, facts, profile, settings) if whole_node and multi_node else ()),
+        *(
+            check_idle_rails(window, facts, profile, settings)
+            if whole_node and multi_node and not testing
+            else ()
+        ),
     ]
     described = describe(window, facts, profile, during)
     described.update({"shared": start["shared"], "multi_node": multi_node, "whole_node": whole_node})
