@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from statistics import median
 from typing import NamedTuple
 
+from gate.model.catalogue import PASSIVE
 from gate.model.finding import DRAINING
-from gate.policy.proof import PASSIVE
 from gate.store.fleet.rows import Database, column, horizon, value
 
 OBSTACLE, REPEAT = "obstacle", "repeat"
