@@ -35,6 +35,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "gate.cli.tables": ("gate.report.terminal",),
     "gate.admin.doctor.patient": ("gate.admin.doctor.host", "gate.scheduler.slurm"),
     "gate.report.inquiry": ("gate.report.builder",),
+    "gate.fleet.upkeep": ("gate.store.fleet.upkeep",),
     # The sweep
 }
 
@@ -83,6 +84,10 @@ NAMES: dict[str, str] = {
     "gate.admin.doctor.patient.Patient": "gate.admin.doctor.host:Host",
     "gate.report.inquiry.Inquiry": "gate.report.builder:ReportBuilder",
     "gate.report.inquiry.Answer": "gate.report.builder:Report",
+    "gate.report.page.Document": "gate.fleet.wire:Message",
+    "gate.report.views.diagnosis.marks": "gate.report.views.diagnosis:over_thresholds",
+    "gate.report.views.diagnosis.mark_idle": "gate.report.views.diagnosis:flag_idle",
+    "gate.report.views.diagnosis.mark_odd": "gate.report.views.diagnosis:flag_odd",
     # The sweep
 }
 

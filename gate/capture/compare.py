@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gate.capture.inventory import PRESENT, UNSET, Inventory, Part
+from gate.capture.inventory import ABSENT, PRESENT, UNSET, Inventory, Part
 from gate.checks.stale import follow_devices
 from gate.config.learn import learn
 
@@ -68,7 +68,7 @@ def _differences(good: Inventory, suspect: Inventory) -> Iterator[Difference]:
     goods = {(moves.get(adapter, adapter), port): part for (adapter, port), part in good.parts.items()}
     for key, part in {**goods, **suspect.parts}.items():
         where = (part.name, part.address, part.port, None)
-        was, now = (side[key].state if key in side else "absent" for side in (goods, suspect.parts))
+        was, now = (side[key].state if key in side else ABSENT for side in (goods, suspect.parts))
         if was != now:
             yield Difference("devices", *where, "device", was, now)
         elif now == PRESENT:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from gate.config.roles import gpus_of
 from gate.model.facts import Facts
@@ -61,7 +60,7 @@ def paths(source: Source, survey: Facts) -> Iterator[str]:
         yield from (f"{INFINIBAND}/{port.name}/{name}" for name in ("board_id", "node_guid"))
 
 
-def slurmd_limits(source: Source) -> dict[str, Any] | None:
+def slurmd_limits(source: Source) -> dict[str, object] | None:
     """The hard limits, which bound every job's."""
     if not source.live:
         return recorded(source, "limits")

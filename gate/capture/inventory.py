@@ -26,7 +26,7 @@ from gate.node.rdma import INFINIBAND
 from gate.node.reader import Request, read_node
 from gate.node.source import Source
 
-PRESENT, UNSET = "present", "unset"
+PRESENT, ABSENT, UNSET = "present", "absent", "unset"
 # Kernel parameters that tell one node from another.
 _PER_NODE = re.compile(
     r"(BOOT_IMAGE|BOOTIF|initrd|root|nfsroot|resume|ip|ifname|bond|ds|rd\..*(uuid|lv)|.*(host|node)name|.*(uuid|_id))\Z"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from voluptuous import In, Match, Schema
@@ -57,16 +58,16 @@ class Manifest(NamedTuple):
         return config
 
 
-def _table(fields: dict[str, Any], keys: dict[Any, Any]) -> dict[str, Any]:
+def _table(fields: dict[str, object], keys: Iterable[object]) -> dict[str, object]:
     return {key: fields[key] for key in map(str, keys) if fields.get(key) is not None}
 
 
-def _device(device: Device) -> dict[str, Any]:
+def _device(device: Device) -> dict[str, object]:
     fields = {**device._asdict(), "links": [format_link(link) for link in device.links] or None}
     return _table(fields, GPU if device.role == "gpu" else PORT)
 
 
-def portable(settings: Settings) -> dict[str, Any]:
+def portable(settings: Settings) -> dict[str, object]:
     """In the config's own keys, so that its schema can vouch for them. No other node is named."""
     profile = settings.profile
     return {

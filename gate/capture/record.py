@@ -36,7 +36,7 @@ def _json(content: Any) -> Entry:
     return Entry(FILE, json.dumps(content).encode() + b"\n")
 
 
-def _wire_counters(root: str, facts: Facts) -> dict[str, Any]:
+def _wire_counters(root: str, facts: Facts) -> dict[str, object]:
     source = Source(root)
     ports = [port for port in facts.ports.values() if port.link_layer == "Ethernet"]
     return {wire: read_ethtool(source, wire) for port in ports for wire in net.wires(source, port)}

@@ -9,6 +9,8 @@ from gate.model.facts import Facts, Port
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 
+# What link.state observes on a port whose cable is up, and which nobody has configured.
+AWAITS_SUBNET_MANAGER = ("INIT/LinkUp", "ARMED/LinkUp")
 _SDR_LANE, _XDR_LANE = 2.5, 200  # Gb/s
 
 

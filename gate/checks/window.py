@@ -71,6 +71,17 @@ def check_aer(
             judged.add(hop)
 
 
+def idle_among(traffic: list[int], settings: Settings) -> dict[int, int]:
+    """Of one node's rails, the place of each that carried far less than its siblings, with what they carried."""
+    idle = {}
+    for place, carried in enumerate(traffic):
+        siblings = sorted(traffic[:place] + traffic[place + 1 :])
+        usual = siblings[(len(siblings) - 1) // 2] if siblings else 0
+        if usual >= settings.idle_min_bytes and carried < usual * settings.idle_share:
+            idle[place] = usual
+    return idle
+
+
 def check_idle_rails(window: Window, facts: Facts, profile: Profile, settings: Settings) -> Iterator[Finding]:
     """Only for a multi-node job that had the whole node, which should load all rails alike."""
     traffic = {}
@@ -78,9 +89,7 @@ def check_idle_rails(window: Window, facts: Facts, profile: Profile, settings: S
         moved = window.moved.get(rail.key)
         if moved and moved.sent is not None and moved.received is not None:
             traffic[rail] = moved.sent + moved.received
-    for rail, carried in traffic.items():
-        siblings = sorted(amount for other, amount in traffic.items() if other is not rail)
-        usual = siblings[(len(siblings) - 1) // 2] if siblings else 0
-        if usual >= settings.idle_min_bytes and carried < usual * settings.idle_share:
-            observed, expected = f"{carried / 1e9:.1f}GB", f"{usual / 1e9:.1f}GB"
-            yield rail.finding("link.idle", facts.name(rail, profile), observed, expected, suspect=True)
+    for place, usual in idle_among(list(traffic.values()), settings).items():
+        rail = list(traffic)[place]
+        observed, expected = f"{traffic[rail] / 1e9:.1f}GB", f"{usual / 1e9:.1f}GB"
+        yield rail.finding("link.idle", facts.name(rail, profile), observed, expected, suspect=True)

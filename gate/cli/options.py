@@ -6,7 +6,8 @@ import io
 import json
 import os
 import sys
-from typing import Any, Callable
+from collections.abc import Mapping
+from typing import Callable
 
 from gate.model.errors import GateError
 from gate.model.text import printable
@@ -14,7 +15,7 @@ from gate.model.text import printable
 COULD_NOT_RUN = 2
 
 
-def print_json(document: dict[str, Any]) -> None:
+def print_json(document: Mapping[str, object]) -> None:
     print(json.dumps({"schema": 1, **document}, indent=2))
 
 

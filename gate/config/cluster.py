@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from voluptuous import Invalid, MultipleInvalid
 
+from gate.config.fleet import FleetTable
+from gate.config.report import ReportTable
 from gate.config.schema import CONFIG, SETTINGS
 from gate.config.values import likely
 from gate.model.catalogue import SITE_PREFIX
@@ -35,9 +37,9 @@ def _profile(name: str, fields: dict[str, Any]) -> Profile:
 class Config:
     def __init__(self, document: dict[str, Any]) -> None:
         self.document = document
-        self.fleet: dict[str, Any] = document["fleet"]
+        self.fleet: FleetTable = document["fleet"]
         self.sweep: dict[str, Any] = document["sweep"]
-        self.report: dict[str, Any] = document["report"]
+        self.report: ReportTable = document["report"]
         self._tables: dict[str, dict[str, Any]] = document.get("profiles", {})
         self.profiles = {name: _profile(name, fields) for name, fields in self._tables.items()}
         self._members = {node: name for name, fields in self._tables.items() for node in fields["nodes"]}
@@ -52,7 +54,7 @@ class Config:
         )
 
     def database(self, state_dir: str) -> str:
-        return str(self.fleet.get("database") or os.path.join(state_dir, "fleet.db"))
+        return self.fleet.get("database") or os.path.join(state_dir, "fleet.db")
 
     def profile_for(self, node: str) -> Profile | None:
         return self.profiles.get(self._members.get(node, ""))
@@ -81,7 +83,7 @@ class Config:
                 if check.startswith(SITE_PREFIX) and check not in site:
                     yield f"{key}.{check}: no site check has this name{likely(check, site)}"
 
-    def _tables_by_check(self) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _tables_by_check(self) -> Iterator[tuple[str, Iterable[str]]]:
         """Each table whose keys are check ids, with its place in the config."""
         yield "levels", self.defaults.levels
         for name, fields in self._tables.items():

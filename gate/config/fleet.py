@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypedDict
 
 from voluptuous import All, Length, Optional
 
@@ -42,3 +42,19 @@ FLEET_KEYS: dict[Any, Any] = {
     Optional("bundle_tools", default=dict): All({name: _COMMAND}, lambda given: {**_BUNDLE_TOOLS, **given}),
 }
 FLEET = table(FLEET_KEYS)
+
+
+class FleetTable(TypedDict, total=False):
+    database: str
+    read_group: str
+    keep_days: float
+    keep_records: int
+    fetch: bool
+    ssh_options: list[str]
+    ssh_user: str
+    deadline: float
+    fanout: int
+    gate_bin: str
+    capture_days: float
+    bundle_commands: list[list[str]]
+    bundle_tools: dict[str, list[str]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypedDict
 
 from voluptuous import Optional
 
@@ -22,3 +22,13 @@ REPORT_KEYS: dict[Any, Any] = {
     ),
 }
 REPORT = table(REPORT_KEYS)
+
+
+class ReportTable(TypedDict):
+    refresh_deadline: float
+    recent_days: float
+    trend_days: float
+    trend_drop: float
+    event_nodes: int
+    event_window: float
+    congestion: dict[str, float]

@@ -26,7 +26,7 @@ def _version(value: Any) -> int:
     return CONFIG_VERSION
 
 
-def _identified(port: dict[str, Any]) -> dict[str, Any]:
+def _identified(port: dict[str, object]) -> dict[str, object]:
     if port.keys().isdisjoint(("address", "netdev", "name")):
         raise Invalid('a port needs an "address" or, without a PCI parent, a "netdev"')
     if port["role"] == "rail" and "rail" not in port:
@@ -83,7 +83,7 @@ SITE_CHECK = {
 }
 _THRESHOLD = table({"count": number(1, whole=True), "per_hour": number()})
 # Each is a field of Settings.
-SETTINGS: dict[str, Any] = {
+SETTINGS: dict[str, object] = {
     "mode": _MODE,
     "deadline": seconds(0.1, 100),
     "slurm_timeout": seconds(0.1, 100),

@@ -51,7 +51,7 @@ def table(keys: dict[Any, Any], top_keys: Collection[str] = ()) -> Validator:
 def by_check(validator: Validator, example: str) -> Validator:
     """A table whose keys are check ids."""
 
-    def validate(value: Any) -> dict[str, Any]:
+    def validate(value: Any) -> dict[str, object]:
         if not isinstance(value, dict):
             raise Invalid(f"expected a table such as {example}")
         # Without quotes around it, TOML reads pcie.speed as a table pcie with a key speed.

@@ -5,9 +5,7 @@ The sweep calls trace() on a node whose rails are healthy. far_ends() is for rep
 
 from __future__ import annotations
 
-import json
 import re
-import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Callable, NamedTuple
 
@@ -17,7 +15,9 @@ from gate.config.setup import Setup
 from gate.fleet.commands import run_on
 from gate.model.errors import GateError
 from gate.model.text import printable
-from gate.store.fleet.cables import Cable, noted
+from gate.store.fleet import Database
+from gate.store.fleet.cables import Cable, neighbours, noted
+from gate.store.fleet.nodes import last_fetch
 
 # Runs a command on the node for at most that many seconds, and gives its output.
 Runner = Callable[[Sequence[str], float], str]
@@ -97,16 +97,17 @@ def read_far_end(run: Runner, cable: Cable, ways: Sequence[End]) -> FarEnd | Non
     return None
 
 
-def _ways(database: sqlite3.Connection, node: str, cable: Cable) -> list[End]:
+def _ways(database: Database, node: str, cable: Cable) -> list[End]:
     """The node's InfiniBand rails as last fetched: those on the same switch first, and the cable itself last."""
-    row = database.execute(
-        "SELECT status FROM nodes WHERE node = ? AND status IS NOT NULL", (node,)
-    ).fetchone()
-    cables = noted(database, node)
-    paths = json.loads(row[0])["paths"] if row else []
-    rails = [path for path in paths if path["role"] == "rail" and path["rail"] in cables and path["name"]]
-    rails.sort(key=lambda path: (cables[path["rail"]] == cable, cables[path["rail"]][0] != cable.switch_guid))
-    return [(path["name"], path["port"]) for path in rails]
+    last, cables = last_fetch(database, node), noted(database, node)
+    paths = last.status["paths"] if last else []
+    ways = [
+        (cables[rail], (name, path["port"] or 1))
+        for path in paths
+        if path["role"] == "rail" and (rail := path["rail"] or "") in cables and (name := path["name"])
+    ]
+    ways.sort(key=lambda way: (way[0] == cable, way[0].switch_guid != cable.switch_guid))
+    return [end for _, end in ways]
 
 
 def _over_ssh(config: Config, setup: Setup, node: str) -> Runner:
@@ -114,18 +115,19 @@ def _over_ssh(config: Config, setup: Setup, node: str) -> Runner:
 
 
 def far_ends(
-    database: sqlite3.Connection, config: Config, setup: Setup, node: str, rails: Iterable[str]
+    database: Database, config: Config, setup: Setup, node: str, rails: Iterable[str], ssh: bool = True
 ) -> dict[str, FarEnd]:
-    """Over ssh, from the node itself, else from its neighbours on that switch. Gives the rails that answered."""
-    neighbours = (
-        "SELECT DISTINCT node FROM cables JOIN nodes USING (node)"
-        " WHERE switch_guid = ? AND node != ? AND error IS NULL ORDER BY seen DESC LIMIT ?"
-    )
+    """Over ssh, from the node itself, else from its neighbours on that switch. Gives the rails that answered.
+
+    Without ssh, only this host is asked.
+    """
     cables, found, unreachable = noted(database, node), {}, set()
     for rail in (rail for rail in rails if rail in cables):
         cable = cables[rail]
-        others = [name for (name,) in database.execute(neighbours, (cable.switch_guid, node, _HELPERS))]
-        for helper in (name for name in (node, *others) if name not in unreachable):
+        others = neighbours(database, node, cable, _HELPERS)
+        for helper in (
+            name for name in (node, *others) if name not in unreachable and (ssh or name == setup.node)
+        ):
             try:
                 end = read_far_end(_over_ssh(config, setup, helper), cable, _ways(database, helper, cable))
             except GateError:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import sqlite3
 import sys
 import time
 from collections.abc import Iterable
@@ -14,13 +12,14 @@ from voluptuous import Invalid
 from gate.config.cluster import Config
 from gate.config.foreign import conform, parse_json
 from gate.config.setup import Setup
-from gate.fleet import captures, shapes, upkeep
+from gate.fleet import captures, shapes
 from gate.fleet.cursor import RECORD_LIMIT
 from gate.fleet.ssh import ask
-from gate.fleet.wire import Message
 from gate.model.errors import GateError
 from gate.model.text import printable
+from gate.store.fleet import Database, records, upkeep
 from gate.store.fleet.drains import note_recorded_drain
+from gate.store.fleet.nodes import cursor, update
 
 # A journal that is larger than this many batches is caught up with at the next fetch.
 _MOST_BATCHES = 4
@@ -29,29 +28,19 @@ _NODES_A_COMMIT = 50
 _CAPTURE_SECONDS = 30
 
 
-def _question(database: sqlite3.Connection, node: str) -> Message:
-    row = database.execute("SELECT cursor FROM nodes WHERE node = ?", (node,)).fetchone()
-    return {"ask": "evidence", "cursor": json.loads(row[0]) if row and row[0] else []}
-
-
-def _store_record(database: sqlite3.Connection, node: str, text: str) -> bool:
-    """False for a damaged one, as a power cut leaves it. That must not hold up those after it."""
+def _store_record(database: Database, node: str, text: str) -> bool:
+    """Stores one record. False for a damaged one, as a power cut leaves it, which must not stop the rest."""
     try:
-        record = {**shapes.RECORD(parse_json(text[:RECORD_LIMIT])), "node": node}
+        record = shapes.RECORD(parse_json(text[:RECORD_LIMIT])) | {"node": node}
     except (ValueError, Invalid):
         return False
-    columns = [record[key] for key in ("node", "time", "id", "hook", "job", "verdict", "action")]
-    suspect = any(finding["suspect"] for finding in record["findings"])
-    database.execute(
-        "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*columns, suspect, json.dumps(record, separators=(",", ":"))),
-    )
+    records.add(database, record)
     note_recorded_drain(database, record)
     return True
 
 
-def _store(database: sqlite3.Connection, config: Config, node: str, answer: Any, asked: float) -> bool:
-    """Whether the node has more. Raises GateError where it gave no present state."""
+def _store(database: Database, config: Config, node: str, answer: Any, asked: float) -> bool:
+    """Stores an answer, and returns whether the node has more. Raises GateError where it gave no present state."""
     if isinstance(answer, str):
         raise GateError(answer)
     answer = conform(shapes.EVIDENCE, answer)
@@ -59,37 +48,38 @@ def _store(database: sqlite3.Connection, config: Config, node: str, answer: Any,
         print(f"slurm-gate: {node}: damaged journal records were passed over: {damaged}", file=sys.stderr)
     if answer["records"]:
         upkeep.trim_node(database, node, config.fleet["keep_records"])
-    database.execute("UPDATE nodes SET cursor = ? WHERE node = ?", (json.dumps(answer["cursor"]), node))
+    update(database, node, cursor=answer["cursor"])
     if not answer["status"]:
         raise GateError(printable(f"its checks could not run: {answer['problem']}"[:500]))
-    database.execute(
-        "UPDATE nodes SET fetched = ?, status = ? WHERE node = ?", (asked, json.dumps(answer["status"]), node)
-    )
+    update(database, node, fetched=asked, status=answer["status"])
     return bool(answer["more"])
 
 
-def fetch(database: sqlite3.Connection, config: Config, setup: Setup, nodes: Iterable[str]) -> dict[str, str]:
+def fetch(
+    database: Database, config: Config, setup: Setup, nodes: Iterable[str], seconds: float | None = None
+) -> dict[str, str]:
     """Returns why each node that gave no present state did not; its last status stays. Commits.
 
     With fetching switched off, nobody is asked and nobody is listed.
+    seconds replaces the config's deadline.
     """
     errors: dict[str, str] = {}
+    seconds = seconds or config.fleet["deadline"]
     waiting = nodes = list(dict.fromkeys(nodes)) if config.fleet["fetch"] else []
     for _ in range(_MOST_BATCHES):
-        questions, waiting, asked = {node: _question(database, node) for node in waiting}, [], time.time()
+        questions = {node: {"ask": "evidence", "cursor": cursor(database, node)} for node in waiting}
+        waiting, asked = [], time.time()
         with database:
-            for count, (node, answer) in enumerate(ask(config, setup, questions), 1):
-                database.execute("INSERT OR IGNORE INTO nodes (node) VALUES (?)", (node,))
+            for count, (node, answer) in enumerate(ask(config, setup, questions, seconds), 1):
                 try:
-                    waiting += [node] * _store(database, config, node, answer, asked)
+                    if _store(database, config, node, answer, asked):
+                        waiting.append(node)
                 except GateError as error:
                     errors[node] = str(error)
-                database.execute(
-                    "UPDATE nodes SET tried = ?, error = ? WHERE node = ?", (asked, errors.get(node), node)
-                )
+                update(database, node, tried=asked, error=errors.get(node))
                 if count % _NODES_A_COMMIT == 0:  # readers wait while a large write is open
                     database.commit()
-    if config.fleet["capture_days"] and config.fleet["deadline"] >= _CAPTURE_SECONDS:
-        captures.renew(database, config, setup, nodes)
+    if config.fleet["capture_days"] and seconds >= _CAPTURE_SECONDS:
+        captures.renew(database, config, setup, nodes, seconds)
     upkeep.tend(database, config, time.time())
     return errors

@@ -19,6 +19,7 @@ from gate.fleet.wire import Message
 from gate.node.programs import Started
 
 FOLDER = "{dir}"
+NOT_INSTALLED = "not installed"
 SCRATCH = "/var/tmp"  # /tmp may be memory
 OUTPUT_LIMIT = 4 << 20  # for each command
 FILES_LIMIT = 24 << 20  # for all of one call
@@ -70,7 +71,7 @@ def run_here(commands: Sequence[Sequence[str]], seconds: float) -> list[Message]
         )
     results, room = [], FILES_LIMIT
     for each in running:
-        result = Ran(None, "", "", {}, "not installed")._asdict()
+        result = Ran(None, "", "", {}, NOT_INSTALLED)._asdict()
         if each:
             result, room = _finish(*each, room)
         results.append(result)

@@ -22,6 +22,7 @@ from gate.model.errors import GateError
 from gate.model.text import printable
 from gate.node.programs import SYSTEM_PATH
 
+SWITCHED_OFF = "no node can be asked, since fetching is switched off"
 _CONNECT_SECONDS = 10
 _ERROR_LENGTH = 500
 _POLL_SECONDS = 0.1
@@ -98,7 +99,7 @@ def _ssh(config: Config, seconds: float) -> list[str]:
 
 def require_ssh(config: Config) -> None:
     if not config.fleet["fetch"]:
-        raise GateError("no node can be asked, since fetching is switched off")
+        raise GateError(SWITCHED_OFF)
 
 
 def _answer(spool: IO[bytes], call: Future[tuple[int, int]]) -> wire.Message | str:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from gate.config.setup import Setup
 from gate.config.values import parse_duration, parse_nodes
 from gate.model.errors import GateError
 from gate.model.nodeset import unfold
+from gate.report.documents import JobView, View
 from gate.report.layouts import job, nodes, overview, rails
-from gate.report.page import Block, Document, Sheet
+from gate.report.page import Block, Row, Sheet
 from gate.report.refresh import ask_far_ends, gated_nodes, note_gaps, one_wave, refresh
 from gate.report.selection import Selection, in_partitions, known_checks, known_nodes
 from gate.report.sources import Sources
@@ -24,13 +25,15 @@ from gate.report.views.rails import rails_view
 
 
 class Report(NamedTuple):
-    document: Document
+    document: View
     blocks: Iterable[Block]
     sheet: Sheet
     trouble: bool  # for --exit-code
 
 
 class ReportBuilder:
+    """answer gives the view that the flags ask for, and page all of them as HTML."""
+
     def __init__(self, arguments: argparse.Namespace, setup: Setup, stack: ExitStack) -> None:
         self.arguments, self.stack = arguments, stack
         self.named = None if arguments.nodes is None else list(parse_nodes(arguments.nodes))
@@ -52,7 +55,7 @@ class ReportBuilder:
         return Selection(None if chosen is None else dict.fromkeys(chosen), checks, *ages)
 
     def _refresh(self, names: list[str], hurry: bool = False) -> bool:
-        """Whether the caller may, and wants to."""
+        """Fetches from these nodes. False if the flags or this user's rights forbid it."""
         arguments, sources = self.arguments, self.sources
         refreshed = not arguments.no_refresh and refresh(sources, names, hurry and not arguments.refresh)
         if arguments.refresh and not refreshed:
@@ -66,7 +69,7 @@ class ReportBuilder:
         self._refresh([node for node in gated_nodes(self.sources) if selection.has_node(node)], hurry=True)
         return selection
 
-    def _windows(self, asked: str) -> Document:
+    def _windows(self, asked: str) -> JobView:
         sources = self.sources
         state = find_job(sources, asked)
         id = state.id if state else asked
@@ -88,11 +91,10 @@ class ReportBuilder:
         arguments, sources = self.arguments, self.sources
         log = nccl.read_logs(arguments.nccl_log) if arguments.nccl_log else None
         sources.open_database(self.stack)
-        view = (
-            self._windows(arguments.job) if arguments.job else {"job": None, "cells": [], "conclusions": []}
-        )
-        followed = nccl.follow(sources, log, view["cells"]) if log else None
-        view = {**view, **sources.document("job", nccl=followed)}
+        view = self._windows(arguments.job) if arguments.job else None
+        followed = nccl.follow(sources, log, view["cells"] if view else []) if log else None
+        windows: Row = view or {"job": None, "cells": [], "conclusions": []}
+        view = cast(JobView, {**windows, **sources.document("job", nccl=followed)})
         trouble = any(each["kind"] not in ("nothing", "unknown") for each in view["conclusions"])
         trouble = trouble or bool(followed and followed["problems"])
         return Report(view, job.blocks(view, arguments.all), job.sheet(view), trouble)
@@ -127,5 +129,5 @@ class ReportBuilder:
         from gate.report.html import page
 
         selection = self._whole_fleet()
-        asked = self._job().document if self.arguments.job or self.arguments.nccl_log else None
+        asked = cast(JobView, self._job().document) if self.arguments.job or self.arguments.nccl_log else None
         return page(self.sources, selection, asked, self.arguments.all)

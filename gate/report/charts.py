@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gate.model.text import name_order
+from gate.report.documents import RailCell, RailsView
 from gate.report.layouts.parts import far_end, figure
-from gate.report.page import Document
 
 _NODES_A_PANEL = 32
 LINE_WIDTH, LINE_HEIGHT = 160, 36
@@ -35,7 +35,7 @@ class Line(NamedTuple):
     falling: bool
 
 
-def _shade(cell: Document) -> str:
+def _shade(cell: RailCell) -> str:
     if cell["value"] is None:
         return "dead" if cell["low"] else "none"
     share = cell["value"] / cell["expected"] if cell["expected"] else 1
@@ -44,14 +44,14 @@ def _shade(cell: Document) -> str:
     return "falling" if cell["falling"] else "good"
 
 
-def _words(cell: Document) -> str:
+def _words(cell: RailCell) -> str:
     figures = f"{figure(cell['value'])} Gb/s, expected {figure(cell['expected'])}"
     return f"{cell['node']} rail {cell['rail']}: {figures}, {cell['verdict']}, {cell['time'][:10]}"
 
 
-def heat_map(cells: list[Document], drained: set[str]) -> Iterator[Panel]:
+def heat_map(cells: list[RailCell], drained: set[str]) -> Iterator[Panel]:
     """A drained node has its column even if no sweep has measured it."""
-    nodes: dict[str, list[Document]] = {node: [] for node in drained if cells}
+    nodes: dict[str, list[RailCell]] = {node: [] for node in drained if cells}
     for cell in cells:
         nodes.setdefault(cell["node"], []).append(cell)
     names = sorted(nodes, key=name_order)
@@ -67,7 +67,7 @@ def heat_map(cells: list[Document], drained: set[str]) -> Iterator[Panel]:
         yield Panel(rails, columns)
 
 
-def _line(label: str, each: Document, cable: str = "") -> Iterator[Line]:
+def _line(label: str, each: RailCell, cable: str = "") -> Iterator[Line]:
     """The axis spans at least a fifth of the highest figure, so that noise stays flat."""
     known = [(night, value) for night, value in enumerate(each["trend"]) if value is not None]
     if not known:
@@ -82,12 +82,14 @@ def _line(label: str, each: Document, cable: str = "") -> Iterator[Line]:
     yield Line(label, " ".join(f"{x},{y}" for x, y in points), points[-1], words, cable, each["falling"])
 
 
-def rail_lines(rails: Document) -> list[Line]:
+def rail_lines(rails: RailsView) -> list[Line]:
     return [line for rail in rails["rails"] for line in _line(f"rail {rail['rail']}", rail)]
 
 
-def falling_lines(rails: Document) -> list[Line]:
-    falling = sorted((cell for cell in rails["cells"] if cell["falling"]), key=lambda cell: cell["change"])
+def falling_lines(rails: RailsView) -> list[Line]:
+    falling = sorted(
+        (cell for cell in rails["cells"] if cell["falling"]), key=lambda cell: cell["change"] or 0
+    )
     return [
         line for cell in falling for line in _line(f"{cell['node']} rail {cell['rail']}", cell, far_end(cell))
     ]

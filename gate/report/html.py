@@ -7,14 +7,16 @@ from markupsafe import Markup
 
 from gate.model.text import name_order, printable
 from gate.report import charts
+from gate.report.documents import Fault, JobView
 from gate.report.layouts import job, nodes, overview, rails
-from gate.report.page import Document, minute, words_of
+from gate.report.page import minute, words_of
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.job import job_view
-from gate.report.views.nodes import in_full
+from gate.report.views.nodes import in_full, in_service
 from gate.report.views.overview import overview as overview_view
 from gate.report.views.rails import rails_view
+from gate.store.fleet.records import job_has_news
 
 _MOST_JOBS = 10
 
@@ -24,21 +26,22 @@ def _as_text(value: object) -> object:
     return printable(str(value)) if plain else value
 
 
-def _jobs(sources: Sources, faults: list[Document], asked: Document | None) -> list[Document]:
+def _jobs(sources: Sources, faults: list[Fault], asked: JobView | None) -> list[JobView]:
     """The one that was asked for, and the latest in whose windows a fault showed."""
-    youngest = sorted((fault for fault in faults if fault["job"]), key=lambda fault: fault["age"] or 0)
-    ids = dict.fromkeys(fault["job"] for fault in youngest if not asked or fault["job"] != asked["job"])
+    youngest = sorted(faults, key=lambda fault: fault["age"] or 0)
+    ids = dict.fromkeys(
+        id for fault in youngest if (id := fault["job"]) and not (asked and id == asked["job"])
+    )
     found = [asked] if asked else []
-    marked = "SELECT 1 FROM records WHERE job = ? AND hook = 'epilog' AND (suspect OR action != 'none')"
     for id in ids:
-        if len(found) < _MOST_JOBS and sources.first(marked, id):
+        if len(found) < _MOST_JOBS and sources.ask(job_has_news, id):
             found.append(job_view(sources, id, None))
     return found
 
 
-def page(sources: Sources, selection: Selection, asked_job: Document | None, everything: bool) -> str:
+def page(sources: Sources, selection: Selection, asked_job: JobView | None, everything: bool) -> str:
     now, measured = overview_view(sources, selection), rails_view(sources, selection)
-    faults = [fault for kind in ("nodes", "spared", "observed", "suspects") for fault in now[kind]]
+    faults = [*now["nodes"], *in_service(now)]
     troubled = in_full(sources, now, sorted({fault["node"] for fault in faults}, key=name_order), everything)
     jobs = _jobs(sources, faults, asked_job)
     environment = Environment(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Union
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Union
 
 from gate import keep_old_names
 
-Document = dict[str, Any]
+Row = Mapping[str, object]
 
 
 class Words(NamedTuple):
@@ -41,7 +41,7 @@ class Sheet(NamedTuple):
     """The CSV of a view."""
 
     columns: Sequence[str]
-    rows: Iterable[Document]
+    rows: Iterable[Row]
 
 
 def words_of(cell: Cell) -> Words:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Collection
+from typing import cast
 
 from gate.model.errors import GateError
 from gate.model.nodeset import fold, unfold
 from gate.policy.ownership import in_slurms_words, our_reason
-from gate.report.page import Document, counted, span
+from gate.report.documents import Entry, FarEnd
+from gate.report.page import counted, span
 from gate.report.sources import Sources
 from gate.store.fleet import open_database
+from gate.store.fleet.connection import wait_at_most
 from gate.store.fleet.drains import note_drains
+from gate.store.fleet.nodes import attempts
 
-_BUSY_MILLISECONDS = 2000
+_BUSY_SECONDS = 2
 _FRESH_SECONDS = 3600
 _CAUSES_SHOWN = 3
 _FAR_END_NODES = 4
@@ -53,24 +56,29 @@ def _only_observed(sources: Sources, nodes: list[str]) -> bool:
 
 
 def refresh(sources: Sources, nodes: list[str], hurry: bool) -> bool:
-    """Whether the caller may. In a hurry it asks one wave of nodes, and waits only briefly."""
-    path, config = sources.database_path, copy.copy(sources.config)
+    """Fetches new records; false if this user cannot write the database. In a hurry it asks one wave, briefly."""
+    path, config = sources.database_path, sources.config
     if not (sources.has_config and _may_write(path)):
         return False
     if hurry:
         nodes = one_wave(sources, nodes)
-        config.fleet = {**config.fleet, "deadline": sources.options["refresh_deadline"]}
         # A glance from any host must not leave a database there, unless Slurm has nothing to show.
         if not os.path.exists(path) and not _only_observed(sources, nodes):
             return True
     try:
         with open_database(path, write=True) as database:
             if hurry:
-                database.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+                wait_at_most(database, _BUSY_SECONDS)
             if nodes and config.fleet["fetch"]:
                 from gate.fleet.collect import fetch
 
-                fetch(database, config, sources.setup, nodes)
+                fetch(
+                    database,
+                    config,
+                    sources.setup,
+                    nodes,
+                    sources.options["refresh_deadline"] if hurry else None,
+                )
             note_drains(database, sources.fleet.nodes, sources.now)
     except GateError as error:
         sources.unseen.append(f"fresh evidence: {error}")
@@ -86,31 +94,31 @@ def note_gaps(sources: Sources, nodes: Collection[str]) -> None:
     """Says of which nodes the database's evidence is missing or old."""
     if not sources.database:
         return
-    last = {row["node"]: row for row in sources.rows("SELECT node, fetched, error FROM nodes")}
+    last = sources.ask(attempts) or {}
     failed: dict[str, list[str]] = {}
     never, old = [], []
     for node in nodes:
         if node not in last:
             never.append(node)
-        elif last[node]["error"]:
-            failed.setdefault(last[node]["error"].replace(node, "NODE"), []).append(node)
-        elif sources.now - (last[node]["fetched"] or 0) > _FRESH_SECONDS:
+        elif error := last[node].error:
+            failed.setdefault(error.replace(node, "NODE"), []).append(node)
+        elif sources.now - (last[node].fetched or 0) > _FRESH_SECONDS:
             old.append(node)
     causes = sorted(failed.items(), key=lambda each: -len(each[1]))
     for cause, names in causes[:_CAUSES_SHOWN]:
         sources.unseen.append(
-            f"news of {_named(names)}: {last[names[0]]['error'] if len(names) == 1 else cause}"
+            f"news of {_named(names)}: {last[names[0]].error if len(names) == 1 else cause}"
         )
     if others := [node for _, names in causes[_CAUSES_SHOWN:] for node in names]:
         sources.unseen.append(f"news of {_named(others)}: the last fetch failed")
     if never:
         sources.unseen.append(f"the journal of {_named(never)}: never fetched (see --refresh)")
     if old:
-        oldest = min(last[node]["fetched"] or 0 for node in old)
+        oldest = min(last[node].fetched or 0 for node in old)
         sources.unseen.append(f"news of {_named(old)}: fetched up to {span(sources.now - oldest)} ago")
 
 
-def ask_far_ends(sources: Sources, entries: list[Document]) -> None:
+def ask_far_ends(sources: Sources, entries: list[Entry]) -> None:
     """Adds the switch port's live counters to each finding whose cable is known. Each node can take seconds."""
     from gate.fleet.cables import far_ends
 
@@ -120,11 +128,11 @@ def ask_far_ends(sources: Sources, entries: list[Document]) -> None:
     if not (sources.database and sources.config.fleet["fetch"]) or len(cabled) > _FAR_END_NODES:
         return
     for node, findings in cabled.items():
-        rails = list(dict.fromkeys(finding["rail"] for finding in findings))
+        rails = list(dict.fromkeys(str(finding["rail"]) for finding in findings))
         ends = far_ends(sources.database, sources.config, sources.setup, node, rails)
         for finding in findings:
-            end = ends.get(finding["rail"])
-            finding["far_end"] = end and end._asdict()
+            end = ends.get(str(finding["rail"]))
+            finding["far_end"] = cast(FarEnd, end._asdict()) if end else None
         for rail in (rail for rail in rails if rail not in ends):
             sources.unseen.append(
                 f"the counters at the far end of {node} rail {rail}: no answer from the switch"

@@ -9,7 +9,7 @@ from gate.config.values import likely
 from gate.model.catalogue import CHECKS, SITE_PREFIX
 from gate.model.errors import GateError
 from gate.model.nodeset import fold
-from gate.report.page import Document
+from gate.report.documents import Fault
 from gate.report.sources import Sources
 
 _AREAS = {check.partition(".")[0] for check in (*CHECKS, SITE_PREFIX)}
@@ -29,7 +29,7 @@ class Selection(NamedTuple):
     def has_check(self, check: str | None) -> bool:
         return self.checks is None or bool(check and {check, check.partition(".")[0]} & set(self.checks))
 
-    def has(self, entry: Document) -> bool:
+    def has(self, entry: Fault) -> bool:
         age = entry["age"]
         old = self.older_than is None or (age is not None and age >= self.older_than)
         new = self.newer_than is None or (age is not None and age < self.newer_than)
@@ -54,9 +54,7 @@ def known_nodes(sources: Sources, nodes: Iterable[str]) -> list[str]:
     strangers = [
         node
         for node in names
-        if node not in known
-        and not sources.config.profile_for(node)
-        and not sources.first("SELECT 1 FROM nodes WHERE node = ? AND fetched IS NOT NULL", node)
+        if node not in known and not sources.config.profile_for(node) and not sources.status(node)
     ]
     if strangers:
         raise GateError(

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-import json
-import sqlite3
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, Callable, TypeVar
+from math import inf
+from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
 
 from gate.config.cluster import parse
 from gate.config.setup import Setup
 from gate.model.cluster import Reservation
 from gate.model.errors import GateError
+from gate.model.record import Record
 from gate.model.text import iso_time
-from gate.report.page import Document
+from gate.report.documents import Cable, Dated, Latest
 from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
-from gate.store.fleet import failure, open_database
+from gate.store.fleet import Database, DatabaseError, cables, failure, horizon, nodes, open_database, records
+from gate.store.fleet.nodes import NodeStatus
+from gate.store.fleet.rows import ALL
+
+if TYPE_CHECKING:
+    from typing_extensions import Concatenate, ParamSpec
+
+    P = ParamSpec("P")
 
 T = TypeVar("T")
 
@@ -38,12 +46,13 @@ class Sources:
             self.unseen.append(f"the config, and so the cap: {str(error).splitlines()[0]}")
         self.has_config = not self.unseen
         self.options = self.config.report
+        self.horizon = horizon(self.now)
         self.recent = self.now - self.options["recent_days"] * 86400
         self.slurm = connect(self.config.defaults)
         self.fleet = lookup.Fleet({}, {})
         self.reservations: list[Reservation] = []
         self.database_path = self.config.database(setup.state_dir)
-        self.database: sqlite3.Connection | None = None
+        self.database: Database | None = None
         self._no_database = "journals and sweeps"
 
     def ask_slurm(self, needed: bool) -> None:
@@ -70,41 +79,51 @@ class Sources:
             if isinstance(error.__context__, FileNotFoundError):
                 self._no_database += " (on the sweep's host, gate-report --refresh starts it)"
 
-    def ask(self, question: Callable[[sqlite3.Connection], T]) -> T | None:
-        """None without a database. One that turns out damaged must not hide what Slurm says."""
+    def ask(
+        self, query: Callable[Concatenate[Database, P], T], *values: P.args, **named: P.kwargs
+    ) -> T | None:
+        """Runs a query of the store. None without a database: a damaged one must not hide what Slurm says."""
         try:
-            return question(self.database) if self.database else None
-        except sqlite3.Error as error:
+            return query(self.database, *values, **named) if self.database else None
+        except DatabaseError as error:
             self._no_database = f"journals and sweeps: {failure(self.database_path, error)}"
             self.database = None
             return None
 
-    def rows(self, query: str, *values: object) -> list[sqlite3.Row]:
-        return self.ask(lambda database: database.execute(query, values).fetchall()) or []
+    def rows(self, query: str, *values: object) -> list[Any]:
+        """Runs a script's own query."""
+        return self.ask(lambda database: list(database.execute(query, values))) or []
 
-    def first(self, query: str, *values: object) -> sqlite3.Row | None:
-        return next(iter(self.rows(f"{query} LIMIT 1", *values)), None)
+    def first(self, query: str, *values: object) -> Any:
+        return next(iter(self.rows(query, *values)), None)
 
-    def status(self, node: str) -> Document:
+    def latest(self, node: str, kind: records.Kind, after: float = -inf, most: int = ALL) -> Iterator[Record]:
+        """A node's newest records, and then as many of those that a wrong clock has dated in the future."""
+        for start, end in ((after, self.horizon), (self.horizon, inf)):
+            yield from self.ask(records.latest, node, kind, start, end, most) or ()
+
+    def status(self, node: str) -> NodeStatus:
         """What the node said about itself at the last fetch; empty if there was none."""
-        row = self.first("SELECT status, fetched FROM nodes WHERE node = ? AND status IS NOT NULL", node)
-        return {**json.loads(row["status"]), "fetched": row["fetched"]} if row else {}
+        last = self.ask(nodes.last_fetch, node)
+        return {**last.status, "fetched": last.fetched} if last else {}
 
-    def cable(self, node: str, rail: str | None) -> Document | None:
-        row = self.first("SELECT * FROM cables WHERE node = ? AND rail = ?", node, rail) if rail else None
-        if not row:
+    def cable(self, node: str, rail: str | None) -> Cable | None:
+        if not (rail and (found := self.ask(cables.last_seen, node, rail))):
             return None
-        where = {"switch": row["switch_name"] or row["switch_guid"], "port": row["switch_port"]}
-        return {**where, "guid": row["switch_guid"], "seen": iso_time(row["seen"])}
+        (guid, name, _, port), seen = found
+        return {"switch": name or guid, "port": port, "guid": guid, "seen": iso_time(seen)}
 
-    def dated(self, when: float | None, key: str = "since") -> dict[str, Any]:
-        return {
-            key: iso_time(when) if when else None,
-            "age": max(round(self.now - when), 0) if when else None,
-        }
+    def age(self, when: float) -> int:
+        return max(round(self.now - when), 0)
+
+    def timed(self, when: float) -> Latest:
+        return {"time": iso_time(when), "age": self.age(when)}
+
+    def dated(self, when: float | None, key: str = "since") -> Dated:
+        return cast(Dated, {key: iso_time(when), "age": self.age(when)} if when else {key: None, "age": None})
 
     def all_unseen(self) -> list[str]:
         return list(dict.fromkeys(self.unseen + [self._no_database] * (not self.database)))
 
-    def document(self, view: str, **content: Any) -> Document:
+    def document(self, view: str, **content: object) -> dict[str, object]:
         return {"view": view, "time": iso_time(self.now), **content, "unseen": self.all_unseen()}

@@ -2,7 +2,7 @@ import grp
 import os
 
 from gate.config.cluster import parse
-from gate.fleet.upkeep import tend, trim_node
+from gate.store.fleet.upkeep import tend, trim_node
 
 DAY = 86400
 

@@ -8,8 +8,6 @@ import pytest
 
 from gate.fleet import collect
 from gate.fleet.status import node_status
-from gate.model.catalogue import CHECKS
-from gate.report.views.recovery import EVENTS, PATH_CHECKS
 from gate.store.fleet import open_database
 from tests.lab import faults
 from tests.lab.hooked import GPU, RAIL, HookedFleet
@@ -159,7 +157,3 @@ def test_a_drain_that_was_lifted_settles_it_too(sample):
     sample.record("gpu01", 3 * HOUR, "epilog", FLAP, "capped")
     sample.drain("gpu01", 2 * HOUR, FLAP, lasted=HOUR)
     assert sample.save().json()["spared"] == []
-
-
-def test_the_kinds_of_checks_name_real_ones():
-    assert {*EVENTS, *PATH_CHECKS} <= set(CHECKS)

@@ -13,6 +13,7 @@ from gate.model.text import iso_time
 from gate.node.programs import SYSTEM_PATH, run
 from gate.store.fleet import open_database
 from gate.store.fleet.damage import REMEDY, DamagedDatabase
+from gate.store.fleet.sweeps import last_ends
 from gate.sweep.probes.host import Outcome
 from gate.sweep.probes.station import survey
 
@@ -98,9 +99,7 @@ def check_last_sweeps(host: Host) -> Iterator[Advice]:
     if os.path.exists(path):
         try:
             with open_database(path) as database:
-                # One that a wrong clock has dated in the future would hide that none has followed.
-                query = "SELECT kind, max(ended) FROM sweeps WHERE ended < ? GROUP BY kind"
-                ends = dict(database.execute(query, (time.time() + 3600,)).fetchall())
+                ends = last_ends(database)
         except DamagedDatabase as damage:
             yield Advice(PROBLEM, "state.database", damage.fact, REMEDY)
             return

@@ -72,7 +72,7 @@ def _data(found: Evidence) -> str:
             }
             for part in parts
         ],
-        "tests": found.tests,
+        "tests": [{**test, "time": iso_time(test["time"])} for test in found.tests],
         "cables": [
             {
                 "rail": rail,

@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-import json
 import shlex
-import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import cast
 
 from gate.capture.compare import Comparison, compare
-from gate.capture.inventory import Inventory, take_inventory
+from gate.capture.inventory import ABSENT, Inventory, take_inventory
 from gate.capture.manifest import read_manifest
 from gate.capture.replay import replay
 from gate.capture.tree import Tree
 from gate.config.setup import Setup
 from gate.config.values import parse_nodes
 from gate.fleet import cables
-from gate.fleet.captures import fetch_capture, last_healthy, seems_healthy
-from gate.fleet.commands import Ran, run_on
+from gate.fleet.captures import fetch_capture, last_healthy
+from gate.fleet.commands import NOT_INSTALLED, Ran, run_on
+from gate.fleet.ssh import SWITCHED_OFF
 from gate.fleet.status import node_status
 from gate.model.errors import GateError
 from gate.model.profile import Profile
-from gate.model.text import iso_time
-from gate.report.page import Document
+from gate.report.documents import Entry
 from gate.report.refresh import refresh
 from gate.report.selection import Selection, known_nodes
 from gate.report.sources import Sources
 from gate.report.views.nodes import nodes_view
+from gate.store.fleet import DatabaseError
 from gate.store.fleet.cables import Cable, noted
+from gate.store.fleet.nodes import NodeStatus, seems_healthy
+from gate.store.fleet.sweeps import Test, tests_of
 
 _COMMAND_SECONDS, _TOOL_SECONDS = 60, 1800
 _PEERS_TRIED = 3
@@ -38,14 +40,14 @@ class Evidence:
     def __init__(self, node: str, time: float) -> None:
         self.node, self.time = node, time
         self.gaps: list[str] = []
-        self.report: Document | None = None  # its entry in gate-report NODE --json
-        self.status: Document = {}
+        self.report: Entry | None = None  # its entry in gate-report NODE --json
+        self.status: NodeStatus = {}
         self.profile: Profile | None = None
         self.captures: dict[str, Tree] = {}  # by the name of the file
         self.inventory: Inventory | None = None
         self.is_current = False  # whether the inventory shows the node as it is now
         self.comparisons: dict[str, Comparison] = {}  # by the good capture's name
-        self.tests: list[Document] = []
+        self.tests: list[Test] = []
         self.cables: dict[str, Cable] = {}
         self.far_ends: dict[str, cables.FarEnd] = {}
         self.commands: list[tuple[list[str], Ran]] = []
@@ -54,7 +56,7 @@ class Evidence:
     def trying(self, what: str) -> Iterator[None]:
         try:
             yield
-        except (GateError, OSError, sqlite3.Error) as error:
+        except (GateError, OSError, DatabaseError) as error:
             self.gaps.append(f"{what}: {error}")
 
 
@@ -62,8 +64,7 @@ class _Gatherer:
     def __init__(self, sources: Sources, node: str, ask_nodes: bool) -> None:
         self.sources, self.setup, self.config = sources, sources.setup, sources.config
         self.node, self.found = node, Evidence(node, sources.now)
-        if not (ask_nodes and sources.has_config):  # only the config knows how to reach a node
-            self.config.fleet = {**self.config.fleet, "fetch": False}
+        self.ssh = ask_nodes and sources.has_config  # only the config knows how to reach a node
         self.found.profile = self.config.profile_for(node)
 
     def history(self) -> None:
@@ -72,24 +73,22 @@ class _Gatherer:
             (found.report,) = nodes_view(sources, Selection({self.node: None}), True)["nodes"]
             found.status = sources.status(self.node)
         with found.trying("the sweep's tests"):
-            of_node = "SELECT DISTINCT sweep FROM tests WHERE a = ?1 OR b = ?1 ORDER BY sweep DESC LIMIT ?2"
-            query = f"SELECT * FROM tests WHERE (a = ?1 OR b = ?1) AND sweep IN ({of_node}) ORDER BY time"
-            rows = sources.rows(query, self.node, _SWEEPS)
-            found.tests = [
-                {**json.loads(row["body"]), **dict(row), "time": iso_time(row["time"])} for row in rows
-            ]
-            for test in found.tests:
-                del test["body"]
-            if not rows:
+            found.tests = sources.ask(tests_of, self.node, _SWEEPS) or []
+            if not found.tests:
                 raise GateError(f"none is on record; gate-sweep --nodes {self.node} runs them")
+
+    def capture(self, node: str) -> Tree:
+        if not self.ssh and node != self.setup.node:
+            raise GateError(SWITCHED_OFF)
+        return fetch_capture(self.config, self.setup, node)
 
     def own_capture(self) -> None:
         found = self.found
         with found.trying(f"a capture of {self.node} as it is now, and the output of its commands"):
-            tree = found.captures[self.node] = fetch_capture(self.config, self.setup, self.node)
+            tree = found.captures[self.node] = self.capture(self.node)
             found.inventory, found.is_current = take_inventory(tree, self.setup), True
             with replay(tree, self.setup) as replayed:
-                found.status = node_status(replayed, replayed.settings())
+                found.status = cast(NodeStatus, node_status(replayed, replayed.settings()))
 
     def kept(self, node: str) -> Tree | None:
         return last_healthy(self.sources.database, node) if self.sources.database else None
@@ -110,7 +109,7 @@ class _Gatherer:
             past = take_inventory(tree, self.setup)
             now = found.inventory or past
             gone = {
-                key: part._replace(state="absent") for key, part in past.parts.items() if key not in now.parts
+                key: part._replace(state=ABSENT) for key, part in past.parts.items() if key not in now.parts
             }
             found.inventory = now._replace(parts={**now.parts, **gone})
 
@@ -128,7 +127,7 @@ class _Gatherer:
             problem = "its profile has no other node in service; name one with --peer"
             for peer in [named] if named else self.peers():
                 try:
-                    tree: Tree | None = fetch_capture(self.config, self.setup, peer)
+                    tree: Tree | None = self.capture(peer)
                 except GateError as error:
                     tree, problem = self.kept(peer), str(error)
                 if tree and (named or _passes(tree)):
@@ -145,7 +144,9 @@ class _Gatherer:
         with found.trying("the far ends of its cables"):
             if database := self.sources.database:
                 found.cables = noted(database, self.node)
-                found.far_ends = cables.far_ends(database, self.config, self.setup, self.node, found.cables)
+                found.far_ends = cables.far_ends(
+                    database, self.config, self.setup, self.node, found.cables, self.ssh
+                )
         if unknown := [str(rail.rail) for rail in rails if rail.rail not in found.cables]:
             found.gaps.append(f"the switch port of rail {', '.join(unknown)}: no sweep has noted it")
         if silent := [rail for rail in found.cables if rail not in found.far_ends]:
@@ -161,7 +162,11 @@ class _Gatherer:
                 [command] if not any("{hca}" in word or "{address}" in word for word in command) else []
             )
             for path in paths if not versions else ():
-                values = {"{hca}": path["name"], "{port}": path["port"], "{address}": path["device"]}
+                values: dict[str, object] = {
+                    "{hca}": path["name"],
+                    "{port}": path["port"],
+                    "{address}": path["device"],
+                }
                 versions.append([_filled(word, values) for word in command])
             yield from versions
 
@@ -172,7 +177,7 @@ class _Gatherer:
                 if ran.status is not None or ran.files:
                     found.commands.append((command, ran))
                 if ran.problem or ran.status:
-                    name = command[0] if ran.problem == "not installed" else shlex.join(command)
+                    name = command[0] if ran.problem == NOT_INSTALLED else shlex.join(command)
                     found.gaps.append(f"{name}: {ran.problem or f'it failed with exit status {ran.status}'}")
 
 

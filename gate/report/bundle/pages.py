@@ -11,7 +11,9 @@ from gate.model.text import iso_time
 from gate.model.topology import path_class
 from gate.report.bundle.gather import Evidence
 from gate.report.layouts.nodes import headline, link_figure, one_node
-from gate.report.page import Block, Cell, Document, Heading, Table, Words
+from gate.report.page import Block, Cell, Heading, Table, Words
+from gate.store.fleet.nodes import PciePath
+from gate.store.fleet.sweeps import Test
 
 
 def summary(found: Evidence, files: dict[str, str]) -> Iterator[Block]:
@@ -43,7 +45,7 @@ def _which(found: Evidence, address: str | None) -> str:
     return f" ({', '.join(words)})" if words else ""
 
 
-def _passive(found: Evidence, path: Document) -> Iterator[list[Cell]]:
+def _passive(found: Evidence, path: PciePath) -> Iterator[list[Cell]]:
     if not path["hops"] and path["device"]:
         yield ["on the PCIe bus", "present", "absent", "FAULT"]
     for hop in (hop for hop in path["hops"] if hop["width"] or hop["expected_width"]):
@@ -79,14 +81,14 @@ def _figure(value: float | None, unit: str | None) -> str | None:
     return None if value is None else f"{value:.4g} {unit}"
 
 
-def _title(test: Document) -> str:
+def _title(test: Test) -> str:
     return f"{test['step']}, {test['a']}" + (f" to {test['b']}" if test["b"] else "")
 
 
-def _test_row(test: Document) -> list[Cell]:
+def _test_row(test: Test) -> list[Cell]:
     row: list[Cell] = [_title(test), _figure(test["expected"], test["unit"])]
     row += [_figure(test["value"], test["unit"]) or test["status"], "" if test["passed"] else "FAULT"]
-    row.append(" ".join(filter(None, (test["time"], test.get("why")))))
+    row.append(" ".join(filter(None, (iso_time(test["time"]), test.get("why")))))
     for node, deltas in test.get("deltas", {}).items():
         rises = [
             f"{name} +{rise}" for name, rise in deltas.items() if name not in SENT and name not in RECEIVED
@@ -121,10 +123,10 @@ def results(found: Evidence) -> Iterator[Block]:
             tests = [test for test in found.tests if test["gpu"] == path["device"] and not test["rail"]]
         shown += tests
         yield Heading(
-            " ".join(filter(None, (is_rail and f"Rail {path['rail']}:", path["name"], path["device"])))
+            " ".join(filter(None, (f"Rail {path['rail']}:" * is_rail, path["name"], path["device"])))
         )
         yield Table(columns, [*_passive(found, path), *map(_test_row, tests)])
-        yield from _far_end(found, path["rail"]) if is_rail else ()
+        yield from _far_end(found, str(path["rail"])) if is_rail else ()
     if others := [test for test in found.tests if test not in shown]:
         yield Heading("Other tests")
         yield Table(columns, list(map(_test_row, others)))

@@ -5,20 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gate.model.text import name_order
+from gate.report.documents import JobView, Measure, NcclLog, PortCell, RankRow
 from gate.report.layouts.parts import MOST_NODES, by_eight
-from gate.report.page import (
-    Block,
-    Cell,
-    Document,
-    Heading,
-    Sheet,
-    Table,
-    Words,
-    compact,
-    counted,
-    minute,
-    span,
-)
+from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, compact, counted, minute, span
 from gate.report.views.diagnosis import MEASURES
 
 _TONES = {"link": "bad", "node": "bad", "nothing": "good"}
@@ -30,13 +19,13 @@ _RANK_COLUMNS = ("rank", "node", "gpu", "network", "hcas", "rails", "near", "gpu
 _PROBLEMS = {"socket": "socket", "gpudirect": "no GDR", "far": "far NIC"}
 
 
-def headline(document: Document) -> str:
+def headline(document: JobView) -> str:
     about = ", ".join(filter(None, (document["name"], document["user"], document["state"])))
     nodes = f" on {document['nodeset']}" if document["nodeset"] else ""
     return f"Job {document['job']}{f' ({about})' * bool(about)}{nodes}"
 
 
-def _circumstances(document: Document) -> Iterator[Block]:
+def _circumstances(document: JobView) -> Iterator[Block]:
     if document["start"]:
         run = f", after {counted(document['restart'], 'restart')}" if document["restart"] else ""
         yield Words(f"Window: {span(document['seconds'])} from {minute(document['start'])} UTC{run}.")
@@ -48,18 +37,18 @@ def _circumstances(document: Document) -> Iterator[Block]:
         yield Words(f"The counters of {document['shared']} include other jobs.", "warn")
 
 
-def _column(cell: Document) -> str:
+def _column(cell: PortCell) -> str:
     return str(cell["rail"] or cell["name"])
 
 
-def _figure(cell: Document | None, measure: str) -> Cell:
+def _figure(cell: PortCell | None, measure: Measure) -> Cell:
     if not cell:
         return ""
     odd, over = measure in cell["odd"], measure in cell["marks"]
     return Words("*" * odd + compact(cell[measure]), "bad" if odd else "warn" if over else "")
 
 
-def _rows(nodes: dict[str, dict[str, Document]], rails: Sequence[str]) -> Iterator[list[Cell]]:
+def _rows(nodes: dict[str, dict[str, PortCell]], rails: Sequence[str]) -> Iterator[list[Cell]]:
     for node, cells in nodes.items():
         for measure in MEASURES:
             if measure == "traffic" or any(cells[rail][measure] for rail in rails if rail in cells):
@@ -70,10 +59,10 @@ def _rows(nodes: dict[str, dict[str, Document]], rails: Sequence[str]) -> Iterat
                 ]
 
 
-def _matrix(cells: list[Document], everything: bool) -> Iterator[Block]:
+def _matrix(cells: list[PortCell], everything: bool) -> Iterator[Block]:
     shown = [cell for cell in cells if cell["rail"] or cell["marks"] or everything] or cells
     rails = sorted(set(map(_column, shown)), key=name_order)
-    nodes: dict[str, dict[str, Document]] = {}
+    nodes: dict[str, dict[str, PortCell]] = {}
     for cell in cells:
         nodes.setdefault(cell["node"], {})[_column(cell)] = cell
     count = len(nodes)
@@ -91,7 +80,7 @@ def _matrix(cells: list[Document], everything: bool) -> Iterator[Block]:
         yield Words(f"These {len(nodes)} of {count} nodes stand out most; --all shows the rest.", "faint")
 
 
-def _rank_row(rank: Document) -> list[Cell]:
+def _rank_row(rank: RankRow) -> list[Cell]:
     hcas = ",".join(hca.removesuffix(":1") for hca in rank["hcas"])
     return [
         rank["rank"],
@@ -105,7 +94,7 @@ def _rank_row(rank: Document) -> list[Cell]:
     ]
 
 
-def _nccl(log: Document, everything: bool) -> Iterator[Block]:
+def _nccl(log: NcclLog, everything: bool) -> Iterator[Block]:
     ranks = log["ranks"]
     yield Heading(f"NCCL log: {counted(len(ranks), 'rank')}")
     yield from (Words(problem["text"], "bad") for problem in log["problems"])
@@ -124,7 +113,7 @@ def _nccl(log: Document, everything: bool) -> Iterator[Block]:
         yield Words(f"These are {len(shown)} of the ranks; --all shows the rest.", "faint")
 
 
-def one_job(document: Document, everything: bool = False) -> Iterator[Block]:
+def one_job(document: JobView, everything: bool = False) -> Iterator[Block]:
     if document["job"]:
         yield from _circumstances(document)
         yield from _matrix(document["cells"], everything)
@@ -134,17 +123,17 @@ def one_job(document: Document, everything: bool = False) -> Iterator[Block]:
         yield from (Words(each["text"], _TONES.get(each["kind"], "warn")) for each in shown)
         if len(shown) < len(conclusions):
             yield Words(f"And {len(conclusions) - len(shown)} more, which --all shows.", "faint")
-    if document.get("nccl"):
-        yield from _nccl(document["nccl"], everything)
+    if log := document.get("nccl"):
+        yield from _nccl(log, everything)
 
 
-def blocks(document: Document, everything: bool) -> Iterator[Block]:
+def blocks(document: JobView, everything: bool) -> Iterator[Block]:
     if document["job"]:
         yield Heading(headline(document))
     yield from one_job(document, everything)
 
 
-def sheet(document: Document) -> Sheet:
+def sheet(document: JobView) -> Sheet:
     """A CSV holds one table: that of the ranks, if a log was given."""
     log = document.get("nccl")
     return Sheet(_RANK_COLUMNS, log["ranks"]) if log else Sheet(_CELL_COLUMNS, document["cells"])

@@ -9,14 +9,16 @@ from gate.model.facts import ACS_REDIRECT
 from gate.model.finding import DRAINING, Finding
 from gate.model.nodeset import fold
 from gate.model.text import size
+from gate.report.documents import Entry, NodeFinding, Overview, SweepResult, Window
 from gate.report.layouts.overview import notices
 from gate.report.layouts.parts import far_end, figure
-from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, minute, span
+from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, counted, minute, span
+from gate.store.fleet.nodes import Hop
 
 _COLUMNS = ("node", "kind", "time", "result", "check", "device", "hop", "rail", "job", "detail")
 
 
-def headline(entry: Document) -> str:
+def headline(entry: Entry) -> str:
     state = entry["state"] or "not seen in Slurm"
     if not entry["owner"]:
         return f"{entry['node']}: {state}"
@@ -25,7 +27,7 @@ def headline(entry: Document) -> str:
     return f"{entry['node']}: {state}{since}, by {who}"
 
 
-def _standing(entry: Document) -> Iterator[Block]:
+def _standing(entry: Entry) -> Iterator[Block]:
     if entry["reason"]:
         yield Words(f"Reason: {entry['reason']}")
     if entry["replaced"]:
@@ -41,7 +43,7 @@ def _standing(entry: Document) -> Iterator[Block]:
         yield Words(f"Held for a person: {entry['held']}", "warn")
 
 
-def _finding_row(finding: Document, checked: bool) -> list[Cell]:
+def _finding_row(finding: NodeFinding, checked: bool) -> list[Cell]:
     level = "suspect" if finding["suspect"] else finding["severity"]
     job = f" in job {finding['job']}" if finding["job"] else ""
     seen = f"Found by the {finding['by'] or 'hooks'}{job}, {minute(finding['since'])} UTC"
@@ -68,7 +70,7 @@ def link_figure(speed: float | None, width: int | None) -> str:
     return f"{f'{speed:g}GT/s' if speed else ''} {f'x{width}' if width else ''}".strip()
 
 
-def _hop_row(hop: Document, depth: int, name: str | None) -> list[Cell]:
+def _hop_row(hop: Hop, depth: int, name: str | None) -> list[Cell]:
     acs = "" if hop["acs"] is None or hop["acs"] < 0 else "on" if hop["acs"] & ACS_REDIRECT else "off"
     tone = "bad" if hop["faults"] else ""
     cells = (
@@ -82,7 +84,7 @@ def _hop_row(hop: Document, depth: int, name: str | None) -> list[Cell]:
     return [Words(text, tone) for text in cells]
 
 
-def _paths(entry: Document, everything: bool) -> Iterator[Block]:
+def _paths(entry: Entry, everything: bool) -> Iterator[Block]:
     """One bad hop above several devices is drawn once."""
     named = {
         finding["hop"] or finding["device"]: finding["device"] for finding in reversed(entry["findings"])
@@ -94,11 +96,11 @@ def _paths(entry: Document, everything: bool) -> Iterator[Block]:
         yield Table(columns, rows) if rows else Words("It is not on the PCIe bus.", "bad")
 
 
-def _window_news(window: Document) -> str:
+def _window_news(window: Window) -> str:
     return f"no window: {window['missing']}" if window["missing"] else " ".join(window["checks"])
 
 
-def _sweep_news(sweep: Document) -> str:
+def _sweep_news(sweep: SweepResult) -> str:
     rails = [
         f"rail {rail['rail']} {rail['verdict']}"
         + (
@@ -111,7 +113,7 @@ def _sweep_news(sweep: Document) -> str:
     return "; ".join(filter(None, (sweep["why"], *rails)))
 
 
-def _history(entry: Document) -> Iterator[Block]:
+def _history(entry: Entry) -> Iterator[Block]:
     tables = {
         "Drains": Table(
             ("SINCE (UTC)", "CHECK", ">LASTED", "ENDED"),
@@ -139,7 +141,7 @@ def _history(entry: Document) -> Iterator[Block]:
             yield from (Heading(heading), table)
 
 
-def one_node(entry: Document, everything: bool = False) -> Iterator[Block]:
+def one_node(entry: Entry, everything: bool = False) -> Iterator[Block]:
     yield from _standing(entry)
     rows = [_finding_row(finding, bool(entry["checked"])) for finding in entry["findings"]]
     for unknown in entry["unknown"]:
@@ -155,7 +157,7 @@ def one_node(entry: Document, everything: bool = False) -> Iterator[Block]:
         yield from (Words(f"{number}. {step}") for number, step in enumerate(entry["repair"], 1))
 
 
-def blocks(document: Document, everything: bool) -> Iterator[Block]:
+def blocks(document: Overview, everything: bool) -> Iterator[Block]:
     yield from notices(document)
     entries, quiet = document["nodes"], []
     for entry in entries:
@@ -170,7 +172,7 @@ def blocks(document: Document, everything: bool) -> Iterator[Block]:
         yield Words("The filters let none of these nodes through.")
 
 
-def _rows(entry: Document) -> Iterator[Document]:
+def _rows(entry: Entry) -> Iterator[Row]:
     yield {
         **entry,
         "kind": "state",
@@ -181,16 +183,15 @@ def _rows(entry: Document) -> Iterator[Document]:
     for each in entry["findings"]:
         detail = f"{each['observed']}, expected {each['expected']}"
         yield {**each, "kind": "finding", "time": each["since"], "result": each["severity"], "detail": detail}
-    for each in entry["unknown"]:
-        yield {**each, "kind": "unknown", "detail": each["why"]}
-    for each in entry["drains"]:
-        result = "ended" if each["ended"] else "open"
-        yield {**each, "kind": "drain", "time": each["since"], "result": result, "detail": each["reason"]}
-    for each in entry["windows"]:
-        yield {**each, "kind": "window", "result": each["verdict"], "detail": _window_news(each)}
+    yield from ({**each, "kind": "unknown", "detail": each["why"]} for each in entry["unknown"])
+    for drain in entry["drains"]:
+        result = "ended" if drain["ended"] else "open"
+        yield {**drain, "kind": "drain", "time": drain["since"], "result": result, "detail": drain["reason"]}
+    for window in entry["windows"]:
+        yield {**window, "kind": "window", "result": window["verdict"], "detail": _window_news(window)}
     yield from ({**each, "kind": "sweep", "detail": _sweep_news(each)} for each in entry["sweeps"])
     yield from ({"kind": "repair", "detail": step} for step in entry["repair"])
 
 
-def sheet(document: Document) -> Sheet:
+def sheet(document: Overview) -> Sheet:
     return Sheet(_COLUMNS, ({**row, "node": e["node"]} for e in document["nodes"] for row in _rows(e)))

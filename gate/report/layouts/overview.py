@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Callable
+from collections.abc import Iterator, Sequence
+from typing import Callable, Optional, TypeVar, cast
 
 from gate.model.nodeset import fold
+from gate.report.documents import Entry, Event, Fault, Overview
 from gate.report.layouts.parts import far_end, figure, slow_fabric
-from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, minute, span
+from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, counted, minute, span
 
+Events = dict[Optional[int], Event]
+F = TypeVar("F", bound=Fault)
+T = TypeVar("T")
 _WIDEST_SET = 18
 _FAR_ENDS = 4
 _FENCES_NAMED = 16
@@ -19,21 +23,8 @@ _FENCES = {
 }
 _COLUMNS = (
     *("kind", "node", "state", "owner", "check", "name", "device", "hop", "rail", "observed", "expected"),
-    *(
-        "since",
-        "age",
-        "repeats",
-        "gpu_hours",
-        "sweep",
-        "swept",
-        "held",
-        "event",
-        "far_end",
-        "job",
-        "next",
-        "reason",
-        "gone",
-    ),
+    *("since", "age", "repeats", "gpu_hours", "sweep", "swept", "held", "event", "far_end"),
+    *("job", "next", "reason", "gone"),
 )
 _GONE = {
     "check": "the node's checks no longer showed it",
@@ -43,7 +34,7 @@ _GONE = {
 }
 
 
-def notices(document: Document) -> Iterator[Block]:
+def notices(document: Overview) -> Iterator[Block]:
     for cap in document["caps"]:
         checks = cap["check"] or f"all checks ({', '.join(cap['checks'])})"
         share = f"the gate holds {cap['held']} of {cap['size']} nodes of profile {cap['profile']}"
@@ -62,7 +53,7 @@ def notices(document: Document) -> Iterator[Block]:
     yield from slow_fabric(document)
 
 
-def _summary(document: Document) -> Words:
+def _summary(document: Overview) -> Words:
     drained = document["nodes"]
     among = " that the filters let through" if document["filtered"] else ""
     if not drained:
@@ -74,41 +65,41 @@ def _summary(document: Document) -> Words:
     return Words(f"{text}: {ours} by the gate, {len(drained) - ours} by others{lost}.", "strong")
 
 
-def _groups(faults: list[Document], also: Callable[[Document], object]) -> list[list[Document]]:
+def _groups(faults: list[F], also: Callable[[F], object]) -> list[list[F]]:
     """Like faults together: events, then the gate's, then others'; in each of these the largest and oldest first."""
-    groups: dict[object, list[Document]] = {}
+    groups: dict[object, list[F]] = {}
     for fault in faults:
         key = (fault["check"], fault["name"], fault["device"], fault["hop"], fault["rail"], also(fault))
         groups.setdefault(key if fault["event"] is None else fault["event"], []).append(fault)
 
-    def rank(group: list[Document]) -> tuple[bool, bool, int, float]:
+    def rank(group: list[F]) -> tuple[bool, bool, int, float]:
         return group[0]["event"] is None, not group[0]["check"], -len(group), -(_age(group) or 0)
 
     return sorted(groups.values(), key=rank)
 
 
-def _age(group: list[Document]) -> float | None:
+def _age(group: Sequence[Fault]) -> float | None:
     return max((fault["age"] for fault in group if fault["age"] is not None), default=None)
 
 
-def _named(group: list[Document]) -> tuple[Cell, list[Cell]]:
+def _named(group: Sequence[Fault]) -> tuple[Cell, list[Cell]]:
     """The first cell of a row, and the note that holds a node set too long for it."""
     nodes = fold(fault["node"] for fault in group)
     fits = len(nodes) <= _WIDEST_SET or len(group) == 1
     return (nodes, []) if fits else (counted(len(group), "node"), [Words(nodes, "strong")])
 
 
-def _distinct(group: list[Document], value: Callable[[Document], object]) -> list[str]:
+def _distinct(group: Sequence[T], value: Callable[[T], object]) -> list[str]:
     return [str(each) for each in dict.fromkeys(map(value, group)) if each]
 
 
-def _fault(group: list[Document]) -> str:
+def _fault(group: Sequence[Fault]) -> str:
     first, names = group[0], _distinct(group, lambda fault: fault["name"])
     rail = first["rail"] and f"rail {first['rail']}"
     return " ".join(filter(None, (first["check"], names[0] if len(names) == 1 else None, rail)))
 
 
-def _evidence(group: list[Document], events: dict[int, Document]) -> Iterator[Cell]:
+def _evidence(group: Sequence[Fault], events: Events) -> Iterator[Cell]:
     first, observed = group[0], _distinct(group, lambda fault: fault["observed"])
     if event := events.get(first["event"]):
         switches = f" ({', '.join(event['switches'])})" if 0 < len(event["switches"]) <= 3 else ""
@@ -116,7 +107,7 @@ def _evidence(group: list[Document], events: dict[int, Document]) -> Iterator[Ce
         yield Words(f"One probable {event['cause']} event{switches}: {when}", "warn")
     elif observed:
         hop = f"link above {first['hop']}" if first["check"] != "pcie.acs" else f"bridge {first['hop']}"
-        place = [first["device"], first["hop"] not in (None, first["device"]) and hop]
+        place = [first["device"], hop * (first["hop"] not in (None, first["device"]))]
         seen = ", ".join(observed[:2]) + " and others" * (len(observed) > 2)
         more = max(fault.get("more", 0) for fault in group)
         expected = f", expected {first['expected']}" if first["expected"] else ""
@@ -124,7 +115,7 @@ def _evidence(group: list[Document], events: dict[int, Document]) -> Iterator[Ce
         yield f"{where}{seen}{expected}" + f"; {counted(more, 'more fault')}" * bool(more)
 
 
-def _next(group: list[Document], events: dict[int, Document]) -> Iterator[str]:
+def _next(group: list[Entry], events: Events) -> Iterator[str]:
     if event := events.get(group[0]["event"]):
         yield f"Next: Check the {event['cause']} before any node"
         return
@@ -133,7 +124,7 @@ def _next(group: list[Document], events: dict[int, Document]) -> Iterator[str]:
     yield f"Next: {group[0]['next']}"
 
 
-def _drained_row(group: list[Document], events: dict[int, Document]) -> list[Cell]:
+def _drained_row(group: list[Entry], events: Events) -> list[Cell]:
     first, (nodes, notes) = group[0], _named(group)
     hours = [entry["gpu_hours"] for entry in group if entry["gpu_hours"] is not None]
     # A pass from before the drain says nothing about it.
@@ -167,19 +158,19 @@ def _drained_row(group: list[Document], events: dict[int, Document]) -> list[Cel
     ]
 
 
-def _course(group: list[Document]) -> Iterator[Cell]:
+def _course(group: Sequence[Fault]) -> Iterator[Cell]:
     """On which nodes the fault has gone, and whose date is wrong."""
-    if gone := [fault for fault in group if fault.get("gone")]:
-        last = min((fault["gone"] for fault in gone), key=lambda end: end["age"])
-        where = f" on {fold(fault['node'] for fault in gone)}" * (len(gone) < len(group))
+    if gone := [(fault["node"], end) for fault in group if (end := fault.get("gone"))]:
+        last = min((end for _, end in gone), key=lambda end: end["age"])
+        where = f" on {fold(node for node, _ in gone)}" * (len(gone) < len(group))
         how = _GONE.get(last["by"], f"the {last['by']} no longer saw it")
-        alike = all(fault["gone"]["by"] == last["by"] for fault in gone)
+        alike = all(end["by"] == last["by"] for _, end in gone)
         yield Words(f"Gone{where}" + f": {how} {span(last['age'])} ago" * alike, "good")
     if misdated := [fault["node"] for fault in group if fault["since"] and fault["age"] is None]:
         yield Words(f"Dated in the future: check the clock of {fold(misdated)}", "warn")
 
 
-def _watched_row(group: list[Document], events: dict[int, Document]) -> list[Cell]:
+def _watched_row(group: Sequence[Fault], events: Events) -> list[Cell]:
     nodes, notes = _named(group)
     notes += _evidence(group, events)
     notes += _distinct(group, lambda fault: fault.get("why"))[:1]
@@ -189,31 +180,32 @@ def _watched_row(group: list[Document], events: dict[int, Document]) -> list[Cel
     return [nodes, Words(_fault(group) or "the sweep's doubt", "warn"), span(_age(group)), job, *notes]
 
 
-def watched(document: Document) -> Iterator[Block]:
-    events = {event["id"]: event for event in document["events"]}
-    headings = {
-        "spared": "Failing, and still in service",
-        "observed": f"Observe mode would have drained, in the last {span(document['recent_days'] * 86400)}",
-        "suspects": "Suspects: in service, and first in the next sweep",
+def watched(document: Overview) -> Iterator[Block]:
+    events: Events = {event["id"]: event for event in document["events"]}
+    recent = span(document["recent_days"] * 86400)
+    sections = {
+        "Failing, and still in service": document["spared"],
+        f"Observe mode would have drained, in the last {recent}": document["observed"],
+        "Suspects: in service, and first in the next sweep": document["suspects"],
     }
-    for kind, heading in headings.items():
-        if groups := _groups(document[kind], lambda fault: (fault.get("action"), not fault.get("gone"))):
+    for heading, faults in sections.items():
+        if groups := _groups(faults, lambda fault: (fault.get("action"), not fault.get("gone"))):
             yield Heading(heading)
             yield Table(("NODES", "*FAULT", ">AGE", "JOB"), [_watched_row(group, events) for group in groups])
 
 
-def blocks(document: Document) -> Iterator[Block]:
+def blocks(document: Overview) -> Iterator[Block]:
     yield from notices(document)
     yield _summary(document)
-    events = {event["id"]: event for event in document["events"]}
+    events: Events = {event["id"]: event for event in document["events"]}
     if groups := _groups(document["nodes"], lambda entry: entry["next"] or entry["reason"]):
         columns = ("NODES", "*FAULT", ">AGE", ">DRAINS", ">GPU-H", "SWEEP")
         yield Table(columns, [_drained_row(group, events) for group in groups])
     yield from watched(document)
 
 
-def _row(kind: str, fault: Document) -> Document:
-    sweep = fault.get("last_sweep") or {}
+def _row(kind: str, fault: Fault) -> Row:
+    sweep = cast(Entry, fault).get("last_sweep") or {}
     return {
         **fault,
         "kind": kind,
@@ -224,6 +216,11 @@ def _row(kind: str, fault: Document) -> Document:
     }
 
 
-def sheet(document: Document) -> Sheet:
-    kinds = {"nodes": "drained", "spared": "spared", "observed": "observed", "suspects": "suspect"}
-    return Sheet(_COLUMNS, (_row(kind, fault) for key, kind in kinds.items() for fault in document[key]))
+def sheet(document: Overview) -> Sheet:
+    kinds: dict[str, Sequence[Fault]] = {
+        "drained": document["nodes"],
+        "spared": document["spared"],
+        "observed": document["observed"],
+        "suspect": document["suspects"],
+    }
+    return Sheet(_COLUMNS, (_row(kind, fault) for kind, faults in kinds.items() for fault in faults))

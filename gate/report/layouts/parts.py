@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gate.report.page import Block, Document, Heading, Words
+from gate.report.documents import Cabled, Overview, RailsView, View
+from gate.report.page import Block, Heading, Words
 
 # Longer lists show only what stands out, unless --all is given.
 MOST_NODES = 32
 _RAILS_A_TABLE = 8
 
 
-def far_end(fault: Document) -> str:
+def far_end(fault: Cabled) -> str:
     return f"{fault['cable']['switch']} port {fault['cable']['port']}" if fault["cable"] else ""
 
 
@@ -24,7 +25,7 @@ def by_eight(rails: Sequence[str]) -> list[Sequence[str]]:
     return [rails[start : start + _RAILS_A_TABLE] for start in range(0, len(rails), _RAILS_A_TABLE)]
 
 
-def slow_fabric(document: Document) -> Iterator[Block]:
+def slow_fabric(document: Overview | RailsView) -> Iterator[Block]:
     for each in document["fabric"]:
         nodes = each["nodes"] or f"all of profile {each['profile']}"
         yield Words(
@@ -32,7 +33,7 @@ def slow_fabric(document: Document) -> Iterator[Block]:
         )
 
 
-def unseen(document: Document) -> Iterator[Block]:
+def unseen(document: View) -> Iterator[Block]:
     if document["unseen"]:
         yield Heading("Could not see")
         yield from (Words(f"- {text}", "faint") for text in document["unseen"])

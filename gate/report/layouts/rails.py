@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gate.model.text import name_order
+from gate.report.documents import RailCell, RailsView
 from gate.report.layouts.parts import MOST_NODES, by_eight, far_end, figure, slow_fabric
-from gate.report.page import Block, Cell, Document, Heading, Sheet, Table, Words, counted, minute
+from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, counted, minute
 
 _NIGHTS_SHOWN = 10
 _COLUMNS = (
@@ -23,7 +24,7 @@ _COLUMNS = (
 )
 
 
-def summary(document: Document) -> Words:
+def summary(document: RailsView) -> Words:
     if not (sweep := document["sweep"]):
         return Words("No sweep is known to have measured a rail.")
     cells = [cell for cell in document["cells"] if cell["in_last_sweep"]]
@@ -33,15 +34,15 @@ def summary(document: Document) -> Words:
     return Words(f"{when}: {nodes}, {counted(low, 'low rail')}, {falling} falling.", "strong")
 
 
-def _figure(cell: Document | None) -> Cell:
+def _figure(cell: RailCell | None) -> Cell:
     if not cell:
         return ""
     sign = "*" if cell["low"] else "v" if cell["falling"] else ""
     return Words(sign + figure(cell["value"]), {"*": "bad", "v": "warn"}.get(sign, ""))
 
 
-def _matrix(cells: list[Document], everything: bool) -> Iterator[Block]:
-    nodes: dict[str, dict[str, Document]] = {}
+def _matrix(cells: list[RailCell], everything: bool) -> Iterator[Block]:
+    nodes: dict[str, dict[str, RailCell]] = {}
     for cell in cells:
         nodes.setdefault(cell["node"], {})[cell["rail"]] = cell
     count = len(nodes)
@@ -61,7 +62,7 @@ def _matrix(cells: list[Document], everything: bool) -> Iterator[Block]:
         )
 
 
-def _trend(each: Document) -> list[Cell]:
+def _trend(each: RailCell) -> list[Cell]:
     """The first figures stay in sight, since the change is reckoned from them."""
     figures = [figure(value) for value in each["trend"] if value is not None]
     if len(figures) > _NIGHTS_SHOWN:
@@ -72,7 +73,7 @@ def _trend(each: Document) -> list[Cell]:
     return [" ".join(figures), Words(change or "-", "warn" if each["falling"] else "")]
 
 
-def _trends(document: Document, everything: bool) -> Iterator[Block]:
+def _trends(document: RailsView, everything: bool) -> Iterator[Block]:
     cells, nights = document["cells"], document["nights"]
     if not cells:
         return
@@ -94,7 +95,7 @@ def _trends(document: Document, everything: bool) -> Iterator[Block]:
         yield Table(("NODE", "RAIL", "*GBIT/S, OLDEST FIRST", ">CHANGE"), rows)
 
 
-def blocks(document: Document, everything: bool) -> Iterator[Block]:
+def blocks(document: RailsView, everything: bool) -> Iterator[Block]:
     yield summary(document)
     yield from slow_fabric(document)
     yield from _matrix(
@@ -103,7 +104,7 @@ def blocks(document: Document, everything: bool) -> Iterator[Block]:
     yield from _trends(document, everything)
 
 
-def sheet(document: Document) -> Sheet:
+def sheet(document: RailsView) -> Sheet:
     nights = document["nights"]
     return Sheet(
         (*_COLUMNS, *nights), ({**cell, **dict(zip(nights, cell["trend"]))} for cell in document["cells"])

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import median_low
 
-from gate.checks.window import passes
+from gate import keep_old_names
+from gate.checks.window import idle_among, passes
 from gate.model import counters
+from gate.model.catalogue import BANDWIDTH, DATA_PATH, describe
 from gate.model.finding import Finding
 from gate.model.nodeset import fold
 from gate.model.settings import Settings
-from gate.report.page import Document, compact, counted
+from gate.report.documents import Conclusion, Measure, NodeFinding, PortCell
+from gate.report.page import compact, counted
 
 CONGESTION = counters.CONGESTION
-MEASURES = ("traffic", "errors", "retries", "congestion")
+MEASURES: tuple[Measure, ...] = ("traffic", "errors", "retries", "congestion")
 _SHORTEST_SECONDS = 60
 _ODD_FACTOR = 4
 _NAMED = 3
-# Findings that slow a link down, and leave its counters quiet.
-_OF_THE_LINK = ("link.state", "link.rate", "roce.gid", "roce.mtu")
 
 
 def _congested(counter: str, rise: int, seconds: float, rates: dict[str, float]) -> bool:
@@ -28,12 +29,12 @@ def _congested(counter: str, rise: int, seconds: float, rates: dict[str, float])
     return rise >= min(least, counters.CEILINGS.get(counter, 2 * least) / 2)
 
 
-def marks(
-    cell: Document, seconds: float, thresholds: dict[str, tuple[int, int]], rates: dict[str, float]
-) -> list[str]:
+def over_thresholds(
+    cell: PortCell, seconds: float, thresholds: dict[str, tuple[int, int]], rates: dict[str, float]
+) -> list[Measure]:
     """The measures that are over their thresholds."""
     rises = cell["deltas"].items()
-    over = {
+    over: dict[Measure, object] = {
         "errors": cell["links_lost"]
         or any(passes(rise, thresholds[name], seconds) for name, rise in rises if name in counters.PHYSICAL),
         "retries": passes(cell["retries"], thresholds["retries"], seconds),
@@ -44,48 +45,44 @@ def marks(
     return [measure for measure, is_over in over.items() if is_over]
 
 
-def mark_idle(cells: list[Document], settings: Settings) -> None:
-    """For the nodes that a multi-node job had to itself, where it should load all rails alike."""
-    nodes: dict[str, list[Document]] = {}
+def flag_idle(cells: list[PortCell], settings: Settings) -> None:
+    """Flags the rails that the epilog's rule finds idle, on nodes that a multi-node job had to itself."""
+    nodes: dict[str, list[PortCell]] = {}
     for cell in cells:
         if cell["rail"] and cell["traffic"] is not None:
             nodes.setdefault(cell["node"], []).append(cell)
     for rails in nodes.values():
-        for cell in rails:
-            usual = median_low([other["traffic"] for other in rails if other is not cell] or [0])
-            if usual >= settings.idle_min_bytes and cell["traffic"] < usual * settings.idle_share:
-                cell["marks"].append("traffic")
+        for place in idle_among([cell["traffic"] or 0 for cell in rails], settings):
+            rails[place]["marks"].append("traffic")
 
 
-def mark_odd(cells: list[Document]) -> None:
-    """Odd is what is over its threshold, and far from what the job's other rails show."""
+def flag_odd(cells: list[PortCell]) -> None:
+    """Flags what is over its threshold, and far from what the job's other rails show."""
     for measure in MEASURES[1:]:
-        usual = median_low([cell[measure] for cell in cells if cell["rail"] or cell[measure]] or [0])
+        usual = median_low([cell[measure] or 0 for cell in cells if cell["rail"] or cell[measure]] or [0])
         for cell in cells:
-            if measure in cell["marks"] and cell[measure] >= usual * _ODD_FACTOR:
+            if measure in cell["marks"] and (cell[measure] or 0) >= usual * _ODD_FACTOR:
                 cell["odd"].append(measure)
     for cell in cells:
-        cell["odd"] += ["traffic"] * ("traffic" in cell["marks"])
+        if "traffic" in cell["marks"]:
+            cell["odd"].append("traffic")
 
 
-def _port(cell: Document) -> str:
+def _port(cell: PortCell) -> str:
     return f"rail {cell['rail']}" if cell["rail"] else str(cell["name"])
 
 
-def _largest(cell: Document, names: tuple[str, ...]) -> str:
+def _largest(cell: PortCell, names: tuple[str, ...]) -> str:
     name = max(names, key=lambda name: cell["deltas"].get(name, 0))
     return f"{name} +{compact(cell['deltas'][name])}"
 
 
-def _conclusion(kind: str, cells: list[Document], text: str) -> Document:
-    return {
-        "kind": kind,
-        "text": text,
-        "at": [{key: c[key] for key in ("node", "rail", "name")} for c in cells],
-    }
+def _conclusion(kind: str, places: Sequence[PortCell | NodeFinding], text: str) -> Conclusion:
+    at = [PortCell(node=place["node"], rail=place["rail"], name=place["name"]) for place in places]
+    return {"kind": kind, "text": text, "at": at}
 
 
-def _where(cells: list[Document]) -> str:
+def _where(cells: list[PortCell]) -> str:
     ports: dict[str, list[str]] = {}
     for cell in cells:
         ports.setdefault(_port(cell), []).append(cell["node"])
@@ -96,7 +93,7 @@ def _where(cells: list[Document]) -> str:
     return "; ".join(places) if len(places) <= _NAMED else counted(len(cells), "port")
 
 
-def _links(cells: list[Document], findings: list[Document]) -> Iterator[Document]:
+def _links(cells: list[PortCell], findings: list[NodeFinding]) -> Iterator[Conclusion]:
     for cell in sorted((cell for cell in cells if "errors" in cell["marks"]), key=lambda c: -c["errors"]):
         seen = [_largest(cell, counters.PHYSICAL)] if cell["errors"] > cell["links_lost"] else []
         seen += [f"went down {counted(cell['links_lost'], 'time')}"] * bool(cell["links_lost"])
@@ -105,13 +102,14 @@ def _links(cells: list[Document], findings: list[Document]) -> Iterator[Document
         text = f"This link: {where}, {', '.join(seen)}. Reseat or replace its cable{far}."
         yield _conclusion("link", [cell], text)
     for finding in findings:
-        if finding["check"] in _OF_THE_LINK:
+        # A fault of the link that lasts slows it down, and leaves its counters quiet.
+        if (check := describe(finding["check"])).reads == DATA_PATH and check.proof == (BANDWIDTH,):
             yield _conclusion(
                 "link", [finding], f"This link: {finding['node']} {Finding.from_json(finding).line()}."
             )
 
 
-def _in_the_network(cells: list[Document], findings: list[Document]) -> Iterator[Document]:
+def _in_the_network(cells: list[PortCell], findings: list[NodeFinding]) -> Iterator[Conclusion]:
     links = list(_links(cells, findings))
     yield from links
     # A bad link makes every node on its rail resend and wait.
@@ -136,7 +134,9 @@ def _in_the_network(cells: list[Document], findings: list[Document]) -> Iterator
         yield _conclusion("idle", idle, text)
 
 
-def conclusions(cells: list[Document], findings: list[Document], seen: bool, partly: bool) -> list[Document]:
+def conclusions(
+    cells: list[PortCell], findings: list[NodeFinding], seen: bool, partly: bool
+) -> list[Conclusion]:
     """The likeliest cause first."""
     found = list(_in_the_network(cells, findings))
     if not found and not seen:
@@ -150,3 +150,6 @@ def conclusions(cells: list[Document], findings: list[Document], seen: bool, par
             text = f"Inside the node: {finding['node']} {Finding.from_json(finding).line()}."
             found.append(_conclusion("node", [finding], text))
     return found
+
+
+keep_old_names(__name__)

@@ -6,18 +6,20 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from gate.model.catalogue import describe
 from gate.model.nodeset import fold
-from gate.report.page import Document
+from gate.report.documents import Event, Fault
 from gate.report.views.entry import waits_for_subnet_manager
 
-# Only what the far end can cause. A sweep's findings, and a job's retries, fall together in any case.
-_FROM_OUTSIDE = ("link.state", "link.rate", "link.errors", "link.flap")
+
+def _age(fault: Fault) -> int:
+    return fault["age"] or 0
 
 
-def _bursts(faults: list[Document], least: int, window: float) -> Iterator[list[Document]]:
+def _bursts(faults: list[Fault], least: int, window: float) -> Iterator[list[Fault]]:
     """A burst starts with least nodes within the window, and goes on for as long as that rate does."""
-    faults = sorted(faults, key=lambda fault: -fault["age"])
-    times = [-fault["age"] for fault in faults]
+    faults = sorted(faults, key=_age, reverse=True)
+    times = [-_age(fault) for fault in faults]
     start = end = 0
     for at, time in enumerate(times):
         reach = bisect_right(times, time + window)
@@ -29,28 +31,31 @@ def _bursts(faults: list[Document], least: int, window: float) -> Iterator[list[
     yield faults[start:end]
 
 
-def _event(burst: list[Document]) -> Document:
+def _event(burst: list[Fault]) -> Event:
     first = burst[0]
     switches = Counter(fault["cable"]["switch"] for fault in burst if fault["cable"])
     return {
         "cause": "subnet manager" if waits_for_subnet_manager(first) else "switch",
-        **{key: first[key] for key in ("check", "rail", "since", "age")},
-        "seconds": first["age"] - burst[-1]["age"],
+        "check": first["check"],
+        "rail": first["rail"],
+        "since": first["since"],
+        "age": first["age"],
+        "seconds": _age(first) - _age(burst[-1]),
         "nodes": fold(fault["node"] for fault in burst),
         "count": len(burst),
         "switches": [switch for switch, _ in switches.most_common()],
     }
 
 
-def find_events(faults: Iterable[Document], least: int, window: float) -> list[Document]:
+def find_events(faults: Iterable[Fault], least: int, window: float) -> list[Event]:
     """Sets each fault's "event" to its event's place in the list, or to null."""
-    alike: dict[object, dict[str, Document]] = {}
+    alike: dict[object, dict[str, Fault]] = {}
     for fault in faults:
         fault["event"] = None
-        if fault["check"] in _FROM_OUTSIDE and fault["rail"] and fault["age"] is not None:
+        if describe(fault["check"] or "").far_end and fault["rail"] and fault["age"] is not None:
             kind = fault["check"], fault["rail"], waits_for_subnet_manager(fault)
             alike.setdefault(kind, {}).setdefault(fault["node"], fault)
-    events: list[Document] = []
+    events: list[Event] = []
     for same in alike.values():
         for burst in filter(None, _bursts(list(same.values()), least, window)):
             for fault in burst:

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-import json
+from typing import cast
 
 from gate.model.counters import PHYSICAL, RETRIES
 from gate.model.nodeset import fold, unfold
+from gate.model.record import PortJson, Record, WindowJson
 from gate.model.text import iso_time, name_order
 from gate.model.window import Movement
-from gate.report.page import Document
+from gate.report.documents import JobView, NodeFinding, PortCell
 from gate.report.sources import Sources
 from gate.report.views import diagnosis
 from gate.report.views.entry import FAULT_KEYS
 from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
+from gate.store.fleet.records import nodes_of_job, of_job
 
 # Slurm uses a job's number again. The windows of one run overlap, but for the nodes' clocks.
 _CLOCK_SECONDS = 3600
 
 
-def port_figures(port: Document) -> Document:
-    moved = Movement(*(port[field] for field in Movement._fields))
-    known = port["sent"] is not None and port["received"] is not None
+def port_figures(port: PortJson) -> PortCell:
+    moved = Movement(port["deltas"], port["reset"], port["blind"], port["unreadable"], port["reloaded"])
+    sent, received = port["sent"], port["received"]
     return {
-        **{key: port[key] for key in ("rail", "name", "device", "port", "sent", "received")},
-        "traffic": port["sent"] + port["received"] if known else None,
+        **PortCell(rail=port["rail"], name=port["name"], device=port["device"], port=port["port"]),
+        "sent": sent,
+        "received": received,
+        "traffic": None if sent is None or received is None else sent + received,
         "errors": moved.total(PHYSICAL) + moved.links_lost,
         "links_lost": moved.links_lost,
         "retries": moved.total(RETRIES),
@@ -42,42 +46,46 @@ def find_job(sources: Sources, id: str) -> lookup.JobState | None:
 
 
 def recorded_nodes(sources: Sources, id: str) -> list[str]:
-    return [row["node"] for row in sources.rows("SELECT DISTINCT node FROM records WHERE job = ?", id)]
+    return sources.ask(nodes_of_job, id) or []
 
 
-def _run(records: list[Document], restart: int | None) -> list[Document]:
+def _window(record: Record) -> WindowJson:
+    return record["window"] or {}
+
+
+def _run(records: list[Record], restart: int | None) -> list[Record]:
     """The last epilog of each node, in the run that was asked for or else the last one."""
     ended = [each for each in records if each["window"] and restart in (None, each["restart"] or 0)]
     if not ended:
         return []
     last = ended[-1]
-    began = (last["window"]["start"] or last["time"]) - _CLOCK_SECONDS
+    began = (_window(last)["start"] or last["time"]) - _CLOCK_SECONDS
     same = (
         each for each in ended if (each["restart"] or 0) == (last["restart"] or 0) and each["time"] > began
     )
     return sorted({each["node"]: each for each in same}.values(), key=lambda each: name_order(each["node"]))
 
 
-def _cells(sources: Sources, record: Document) -> list[Document]:
-    node, window = record["node"], record["window"]
+def _cells(sources: Sources, record: Record) -> list[PortCell]:
+    node, window = record["node"], _window(record)
     settings = sources.config.defaults
-    cells = []
+    cells: list[PortCell] = []
     for port in window["ports"]:
-        cell = {"node": node, **port_figures(port)}
-        marks = diagnosis.marks(
+        cell: PortCell = {"node": node, **port_figures(port)}
+        over = diagnosis.over_thresholds(
             cell, window["seconds"] or 0, settings.thresholds, sources.options["congestion"]
         )
         blind = sorted({*port["blind"], *port["unreadable"]} & {*PHYSICAL, *RETRIES, *diagnosis.CONGESTION})
-        cable = sources.cable(node, cell["rail"]) if marks else None
+        cable = sources.cable(node, cell["rail"]) if over else None
         blind = ["all counters"] if port["reloaded"] else blind
-        cells.append({**cell, "marks": marks, "odd": [], "blind": blind, "cable": cable})
+        cells.append({**cell, "marks": over, "odd": [], "blind": blind, "cable": cable})
     return cells
 
 
-def _note_gaps(sources: Sources, run: list[Document], nodes: list[str], cells: list[Document]) -> bool:
-    """Whether anything of the job's network was out of sight."""
+def _note_gaps(sources: Sources, run: list[Record], nodes: list[str], cells: list[PortCell]) -> bool:
+    """Notes what of the job's network was out of sight, and returns whether anything was."""
     gaps: dict[str, list[str]] = {}
-    windows = {record["node"]: record["window"] for record in run}
+    windows = {record["node"]: _window(record) for record in run}
     for node in nodes:
         if why := windows[node]["missing"] if node in windows else "no record of the job's end":
             gaps.setdefault(f"the window of {{}}: {why}", []).append(node)
@@ -88,32 +96,32 @@ def _note_gaps(sources: Sources, run: list[Document], nodes: list[str], cells: l
     return bool(gaps)
 
 
-def job_view(
-    sources: Sources, id: str, state: lookup.JobState | None, restart: int | None = None
-) -> Document:
-    rows = sources.rows("SELECT body FROM records WHERE job = ? ORDER BY time", id)
-    records = [json.loads(row["body"]) for row in rows]
+def job_view(sources: Sources, id: str, state: lookup.JobState | None, restart: int | None = None) -> JobView:
+    records = sources.ask(of_job, id) or []
     run = _run(records, restart)
     listed = unfold(state.nodes) if state and restart is None else []
     if run and not {record["node"] for record in run} <= set(listed):
         listed = []  # Slurm names the nodes of another run
     nodes = sorted({*listed, *(record["node"] for record in run)}, key=name_order)
-    windows = {each["node"]: each["window"] for each in run if not each["window"]["missing"]}
+    windows = {each["node"]: _window(each) for each in run if not _window(each)["missing"]}
     cells = [cell for record in run for cell in _cells(sources, record)]
     whole = {
         node for node, window in windows.items() if window.get("whole_node") and window.get("multi_node")
     }
-    diagnosis.mark_idle([cell for cell in cells if cell["node"] in whole], sources.config.defaults)
-    diagnosis.mark_odd(cells)
+    diagnosis.flag_idle([cell for cell in cells if cell["node"] in whole], sources.config.defaults)
+    diagnosis.flag_odd(cells)
     findings = [
-        {"node": record["node"], **{key: finding[key] for key in (*FAULT_KEYS, "severity")}}
+        cast(
+            NodeFinding,
+            {"node": record["node"], **{key: finding.get(key) for key in (*FAULT_KEYS, "severity")}},
+        )
         for record in run
         for finding in record["findings"]
         if finding["severity"] != "info"
     ]
     partly = _note_gaps(sources, run, nodes, cells)
     start = min((window["start"] for window in windows.values() if window["start"]), default=None)
-    return sources.document(
+    document = sources.document(
         "job",
         job=id,
         **{key: state and getattr(state, key) for key in ("state", "user", "name")},
@@ -136,3 +144,4 @@ def job_view(
         cells=cells,
         findings=findings,
     )
+    return cast(JobView, document)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.text import name_order
-from gate.report.page import Document
+from gate.report.documents import Conclusion, NcclLog, PortCell, RankRow
 from gate.report.sources import Sources
 from gate.sweep.probes import nccl_log
 from gate.sweep.probes.nccl_log import Hca, Rank
@@ -40,22 +40,23 @@ def read_logs(paths: list[str]) -> str:
 class _Layout:
     """A node's rails by HCA, and the rails near each GPU: from its last status, else from its profile."""
 
-    def __init__(self, sources: Sources, node: str, cells: list[Document]) -> None:
+    def __init__(self, sources: Sources, node: str, cells: list[PortCell]) -> None:
         profile, paths = sources.config.profile_for(node), sources.status(node).get("paths", [])
-        ports = [port._asdict() for port in profile.rails] if profile else []
-        ports += [path for path in paths if path["role"] == "rail"]
+        ports = [(port.rail, port.name, port.port) for port in profile.rails] if profile else []
+        ports += [(path["rail"], path["name"], path["port"]) for path in paths if path["role"] == "rail"]
         # Names change, so the one that the job's own window gives a rail counts.
-        named = {port["rail"]: port for port in (*ports, *cells) if port["rail"] and port["name"]}
-        self.rails = {Hca(port["name"], port["port"] or 1): rail for rail, port in named.items()}
+        ports += [(cell["rail"], cell["name"], cell["port"]) for cell in cells]
+        named = {rail: Hca(name, port or 1) for rail, name, port in ports if rail and name}
+        self.rails = {hca: rail for rail, hca in named.items()}
         self.near = {gpu.address: {gpu.rail} for gpu in (profile.gpus if profile else ()) if gpu.rail}
         tops = [(path, path["hops"][0]["address"]) for path in paths if path["hops"]]
         for gpu, top in (each for each in tops if each[0]["role"] == "gpu"):
             beside = {port["rail"] for port, other in tops if other == top and port["role"] == "rail"}
-            if rails := beside | ({gpu["rail"]} - {None}):
+            if rails := set(filter(None, (*beside, gpu["rail"]))):
                 self.near[gpu["device"]] = rails
 
 
-def _rank(rank: Rank, node: str, layout: _Layout) -> Document:
+def _rank(rank: Rank, node: str, layout: _Layout) -> RankRow:
     return {
         "rank": rank.rank,
         "node": node,
@@ -70,7 +71,7 @@ def _rank(rank: Rank, node: str, layout: _Layout) -> Document:
     }
 
 
-def _unused(ranks: list[Document], layout: _Layout) -> list[str]:
+def _unused(ranks: list[RankRow], layout: _Layout) -> list[str]:
     """A job with some of a node's GPUs needs only some of its rails."""
     hcas = {hca for rank in ranks for hca in rank["hcas"]}
     if not hcas:
@@ -86,7 +87,7 @@ def _unused(ranks: list[Document], layout: _Layout) -> list[str]:
     return [f"rail {rail}" for rail in sorted(wanted - used, key=name_order)]
 
 
-def _add_problems(ranks: list[Document], layout: _Layout, forwarded: bool) -> None:
+def _add_problems(ranks: list[RankRow], layout: _Layout, forwarded: bool) -> None:
     """The ranks of one node. No NIC is far while the rails' names are unknown."""
     used = {rail for rank in ranks for rail in rank["rails"]}
     for rank in ranks:
@@ -100,7 +101,7 @@ def _add_problems(ranks: list[Document], layout: _Layout, forwarded: bool) -> No
             rank["problems"].append("far")
 
 
-def _problems(ranks: list[Document], unused: dict[str, list[str]]) -> Iterator[Document]:
+def _problems(ranks: list[RankRow], unused: dict[str, list[str]]) -> Iterator[Conclusion]:
     alone = " On one node that costs little." if len({rank["node"] for rank in ranks}) == 1 else ""
     texts = {
         "socket": "Socket fallback: NCCL used TCP, and no HCA, on {}. Check NCCL_IB_DISABLE, NCCL_IB_HCA, and "
@@ -118,9 +119,9 @@ def _problems(ranks: list[Document], unused: dict[str, list[str]]) -> Iterator[D
         yield {"kind": "unused", "nodes": fold(names), "text": text}
 
 
-def follow(sources: Sources, log: str, cells: list[Document]) -> Document:
+def follow(sources: Sources, log: str, cells: list[PortCell]) -> NcclLog:
     """cells are those of the job's view, if there is one."""
-    known: dict[str, list[Document]] = {}
+    known: dict[str, list[PortCell]] = {}
     for cell in cells:
         known.setdefault(cell["node"], []).append(cell)
     hosts: dict[str, list[Rank]] = {}

@@ -2,30 +2,48 @@
 
 from __future__ import annotations
 
-import json
+import sys
 from collections.abc import Iterator
+from itertools import islice
+from typing import cast
 
+from gate.model.catalogue import needs_reset
 from gate.model.finding import DRAINING, Finding
 from gate.model.reason import decode
 from gate.model.text import iso_time, name_order
 from gate.policy.proof import LIFTING_DOWN
-from gate.report.page import Document
+from gate.report.documents import (
+    Drain,
+    Entry,
+    Event,
+    Fault,
+    NodeFinding,
+    Overview,
+    RailCell,
+    SweepResult,
+    Window,
+)
+from gate.report.page import Row
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.entry import FAULT_KEYS, fault_fields, node_entry, repair_steps
 from gate.report.views.job import port_figures
 from gate.report.views.overview import overview
+from gate.store.fleet import drains, outcomes
+from gate.store.fleet.nodes import NodeStatus, PciePath
+from gate.store.fleet.records import EPILOGS, EPILOGS_WITH_NEWS, latest, with_id
 
 LATEST = 5
-_ALL = -1  # as SQLite's LIMIT
 
 
-def _sightings(sources: Sources, entry: Document, status: Document) -> Iterator[tuple[Finding, Document]]:
-    """The fullest account of a fault comes first."""
+def _as_finding(fault: Fault) -> Finding:
+    return Finding.from_json({key: dict(fault)[key] for key in FAULT_KEYS})
+
+
+def _accounts(sources: Sources, entry: Entry, status: NodeStatus) -> Iterator[tuple[Finding, Row]]:
+    """Each account of a fault, with who saw it, in which job and when. The fullest comes first."""
     if entry["record"]:
-        query = "SELECT body FROM records WHERE node = ? AND id = ? ORDER BY time DESC"
-        for row in sources.rows(query, entry["node"], entry["record"])[:1]:
-            record = json.loads(row["body"])
+        for record in sources.ask(latest, entry["node"], with_id(entry["record"]), most=1) or ():
             seen = {"by": record["hook"], "job": record["job"], **sources.dated(record["time"])}
             yield from ((Finding.from_json(finding), seen) for finding in record["findings"])
     for fault in status.get("faults", ()):
@@ -34,12 +52,9 @@ def _sightings(sources: Sources, entry: Document, status: Document) -> Iterator[
             seen = {"by": fault["hook"], "job": fault["job"], **sources.dated(fault["since"])}
             yield Finding.from_json(fault["finding"]), seen
     if entry["check"]:
-        reason = decode(entry["reason"])
-        seen = {
-            "by": reason and reason.fields.get("by"),
-            **{key: entry[key] for key in ("job", "since", "age")},
-        }
-        yield Finding(**{key: entry[key] for key in FAULT_KEYS}, severity="fail"), seen
+        by = (reason := decode(entry["reason"])) and reason.fields.get("by")
+        seen = {"by": by, "job": entry["job"], "since": entry["since"], "age": entry["age"]}
+        yield _as_finding(entry)._replace(severity="fail"), seen
     for finding in status["check"]["findings"] if status else ():
         yield Finding.from_json(finding), {"by": "check", "job": None, **sources.dated(status["fetched"])}
 
@@ -50,25 +65,28 @@ def _identity(finding: Finding) -> tuple[str | None, ...]:
     return finding.check, finding.device or finding.name, finding.hop or finding.device, port
 
 
-def _findings(sources: Sources, entry: Document, status: Document, watched: list[Document]) -> list[Document]:
-    sightings = list(_sightings(sources, entry, status))
+def _findings(sources: Sources, entry: Entry, status: NodeStatus, watched: list[Fault]) -> list[NodeFinding]:
+    accounts = list(_accounts(sources, entry, status))
     for fault in (fault for fault in watched if fault["check"] and not fault["gone"]):
-        finding = Finding(**{key: fault[key] for key in FAULT_KEYS})
-        finding = finding._replace(severity="warn" if "by" in fault else "fail", suspect="by" in fault)
-        sightings.append((finding, {key: fault.get(key) for key in ("by", "job", "since", "age")}))
+        finding = _as_finding(fault)._replace(
+            severity="warn" if "by" in fault else "fail", suspect="by" in fault
+        )
+        accounts.append((finding, {key: fault.get(key) for key in ("by", "job", "since", "age")}))
     present = (
         {_identity(Finding.from_json(each)) for each in status["check"]["findings"]} if status else set()
     )
-    findings: dict[object, Document] = {}
-    for finding, seen in sightings:
+    findings: dict[object, NodeFinding] = {}
+    for finding, seen in accounts:
         fields = {**finding.as_json(), **fault_fields(sources, entry["node"], finding), **seen}
-        findings.setdefault(_identity(finding), {**fields, "present": _identity(finding) in present})
+        findings.setdefault(
+            _identity(finding), cast(NodeFinding, {**fields, "present": _identity(finding) in present})
+        )
     return [finding for finding in findings.values() if finding["severity"] != "info"]
 
 
-def _paths(status: Document, findings: list[Document]) -> list[Document]:
+def _paths(status: NodeStatus, findings: list[NodeFinding]) -> list[PciePath]:
     """A hop is bad for a fault that is open, even if the link has since trained again."""
-    bad: dict[str, list[str]] = {}
+    bad: dict[str | None, list[str]] = {}
     for finding in findings:
         if finding["check"].startswith("pcie."):
             bad.setdefault(finding["hop"] or finding["device"], []).append(finding["check"])
@@ -78,37 +96,31 @@ def _paths(status: Document, findings: list[Document]) -> list[Document]:
     ]
 
 
-def _drains(sources: Sources, node: str, most: int) -> list[Document]:
-    return [
-        {
-            **{key: row[key] for key in ("id", "check", "reason")},
-            "since": iso_time(row["since"]),
-            "ended": row["ended"] and iso_time(row["ended"]),
-            "seconds": round((row["ended"] or sources.now) - row["since"]),
-        }
-        for row in sources.rows("SELECT * FROM drains WHERE node = ? ORDER BY since DESC LIMIT ?", node, most)
-    ]
+def _drains(sources: Sources, node: str, most: int) -> Iterator[Drain]:
+    for id, check, reason, since, ended in islice(sources.ask(drains.of_node, node) or (), most):
+        until, seconds = iso_time(ended) if ended else None, round((ended or sources.now) - since)
+        yield Drain(id=id, check=check, reason=reason, since=iso_time(since), ended=until, seconds=seconds)
 
 
-def _windows(sources: Sources, node: str, most: int) -> Iterator[Document]:
+def _windows(sources: Sources, node: str, most: int) -> Iterator[Window]:
     """The latest, and the latest that led to something, which routine jobs must not push out of sight."""
-    query = (
-        "SELECT time, body FROM records WHERE node = ? AND hook = 'epilog' AND {} ORDER BY time DESC LIMIT ?"
-    )
-    bodies = {
-        row["time"]: row["body"]
-        for condition in ("1", "(suspect OR action != 'none')")
-        for row in sources.rows(query.format(condition), node, most)
+    found = {
+        record["time"]: record
+        for kind in (EPILOGS, EPILOGS_WITH_NEWS)
+        for record in islice(sources.latest(node, kind, most=most), most)
     }
-    for time in sorted(bodies, reverse=True):
-        record = json.loads(bodies[time])
+    for time in sorted(found, key=lambda time: (time > sources.horizon, -time)):
+        record = found[time]
         if window := record["window"]:
             ports = [port_figures(port) for port in window["ports"]]
             yield {
                 "job": record["job"],
                 "time": iso_time(time),
-                **{key: window[key] for key in ("seconds", "missing")},
-                **{key: sum(port[key] or 0 for port in ports) for key in ("traffic", "errors", "retries")},
+                "seconds": window["seconds"],
+                "missing": window["missing"],
+                "traffic": sum(port["traffic"] or 0 for port in ports),
+                "errors": sum(port["errors"] for port in ports),
+                "retries": sum(port["retries"] for port in ports),
                 "verdict": record["verdict"],
                 "checks": sorted(
                     {each["check"] for each in record["findings"] if each["severity"] != "info"}
@@ -116,57 +128,54 @@ def _windows(sources: Sources, node: str, most: int) -> Iterator[Document]:
             }
 
 
-def _sweeps(sources: Sources, node: str, most: int) -> Iterator[Document]:
-    """The + keeps SQLite from going through the whole sweep by its index."""
-    doubted = "SELECT rail, verdict, value, expected FROM rails WHERE node = ? AND +sweep = ? AND verdict != 'proven'"
-    for row in sources.rows("SELECT * FROM outcomes WHERE node = ? ORDER BY sweep DESC LIMIT ?", node, most):
-        rails = sorted(
-            map(dict, sources.rows(doubted, node, row["sweep"])), key=lambda r: name_order(r["rail"])
-        )
-        yield {
-            **{key: row[key] for key in ("sweep", "result", "why")},
-            "time": iso_time(row["time"]),
-            "rails": rails,
-        }
+def _sweeps(sources: Sources, node: str, most: int) -> Iterator[SweepResult]:
+    for _, sweep, time, result, why in sources.ask(outcomes.latest, node, most) or ():
+        rails = [
+            RailCell(rail=row.rail, verdict=row.verdict, value=row.value, expected=row.expected)
+            for row in sources.ask(outcomes.doubted_rails, node, sweep) or ()
+        ]
+        rails.sort(key=lambda rail: name_order(rail["rail"]))
+        yield {"sweep": sweep, "result": result, "why": why, "time": iso_time(time), "rails": rails}
 
 
-def _repair(entry: Document, findings: list[Document], event: Document | None) -> list[str]:
-    node, steps = entry["node"], []
+def _repair(entry: Entry, findings: list[NodeFinding], event: Event | None) -> list[str]:
+    node, is_down, steps = entry["node"], (entry["state"] or "").startswith("down"), []
     if event:
         steps.append(f"Check the {event['cause']} first: {event['nodes']} met this fault together")
-    if entry["obstacle"] and not entry["state"].startswith("down"):
-        steps.append(entry["next"])
+    if entry["obstacle"] and not is_down:
+        steps.append(str(entry["next"]))
     draining = [finding for finding in findings if finding["severity"] in DRAINING]
     for finding in draining or findings:
         steps += [step.replace("NODE", node) for step in repair_steps(finding)]
     if entry["held"]:
         steps.append(f"Let the sweep have it again: gate-sweep release {node}")
-    if entry["owner"] == "gate" and entry["state"].startswith("down"):
+    if entry["owner"] == "gate" and is_down:
         steps.append(f"Slurm has it DOWN; {LIFTING_DOWN}")
     if draining or entry["owner"] == "gate":
         resumes = ", which resumes it on a pass" if entry["owner"] == "gate" else ""
-        xid = any(finding["check"] == "gpu.xid" for finding in draining)
+        xid = any(needs_reset(finding["check"]) for finding in draining)
         reset = " (after a reset without a reboot, add --after-reset)" * xid
         steps.append(f"Test it{resumes}: gate-sweep --nodes {node}{reset}")
         steps.append(f"For the vendor: gate-report {node} --bundle {node}.tar.gz")
     return list(dict.fromkeys(steps))
 
 
-def in_full(
-    sources: Sources, context: Document, nodes: list[str], everything: bool = False
-) -> list[Document]:
+def in_service(context: Overview) -> list[Fault]:
+    """The faults of the nodes that are not drained."""
+    return [*context["spared"], *context["observed"], *context["suspects"]]
+
+
+def in_full(sources: Sources, context: Overview, nodes: list[str], everything: bool = False) -> list[Entry]:
     """context is the overview, with at least these nodes."""
-    watched: dict[str, list[Document]] = {}
-    for fault in (*context["spared"], *context["observed"], *context["suspects"]):
+    watched: dict[str, list[Fault]] = {}
+    for fault in in_service(context):
         watched.setdefault(fault["node"], []).append(fault)
     drained = {entry["node"]: entry for entry in context["nodes"]}
-    events = {event["id"]: event for event in context["events"]}
-    most, entries = _ALL if everything else LATEST, []
+    events: dict[int | None, Event] = {event["id"]: event for event in context["events"]}
+    most, entries = sys.maxsize if everything else LATEST, list[Entry]()
     for node in nodes:
-        entry, status = (
-            drained.get(node) or {**node_entry(sources, node), "event": None},
-            sources.status(node),
-        )
+        entry: Entry = drained.get(node) or {**node_entry(sources, node), "event": None}
+        status = sources.status(node)
         findings = _findings(sources, entry, status, watched.get(node, []))
         event = next(
             filter(None, (events.get(each["event"]) for each in (entry, *watched.get(node, ())))), None
@@ -174,13 +183,13 @@ def in_full(
         entries.append(
             {
                 **entry,
-                "checked": {"verdict": status["check"]["verdict"], **sources.dated(status["fetched"], "time")}
+                "checked": {"verdict": status["check"]["verdict"], **sources.timed(status["fetched"])}
                 if status
                 else None,
                 "findings": findings,
                 "unknown": status["check"]["unknown"] if status else [],
                 "paths": _paths(status, findings),
-                "drains": _drains(sources, node, most),
+                "drains": list(_drains(sources, node, most)),
                 "windows": list(_windows(sources, node, most)),
                 "sweeps": list(_sweeps(sources, node, most)),
                 "repair": _repair(entry, findings, event),
@@ -189,11 +198,10 @@ def in_full(
     return entries
 
 
-def nodes_view(sources: Sources, selection: Selection, everything: bool) -> Document:
+def nodes_view(sources: Sources, selection: Selection, everything: bool) -> Overview:
     context = overview(sources, selection)
     nodes = list(selection.nodes or ())
     if selection._replace(nodes=None).narrows:
-        kinds = ("nodes", "spared", "observed", "suspects")
-        matching = {fault["node"] for kind in kinds for fault in context[kind]}
+        matching = {fault["node"] for fault in (*context["nodes"], *in_service(context))}
         nodes = [node for node in nodes if node in matching]
     return {**context, "view": "nodes", "nodes": in_full(sources, context, nodes, everything)}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from gate.model.errors import GateError
 from gate.model.job import FENCE_PREFIX
@@ -13,13 +13,14 @@ from gate.model.text import iso_time
 from gate.policy import markers
 from gate.policy.cap import ahead_of, cap_for, pool_size
 from gate.policy.ownership import our_reason
-from gate.report.page import Document
+from gate.report.documents import Cap, Fault, Fence, Pause, SlowFabric
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.scheduler.jobs import SweepJob
+from gate.store.fleet import sweeps
 
 
-def caps(sources: Sources, selection: Selection, spared: list[Document]) -> Iterator[Document]:
+def caps(sources: Sources, selection: Selection, spared: list[Fault]) -> Iterator[Cap]:
     """check is null for the cap on all checks together. No filter changes what counts towards a cap."""
     states, config = sources.fleet.nodes, sources.config
     if sources.has_config and not config.profiles and any(map(our_reason, states.values())):
@@ -32,21 +33,21 @@ def caps(sources: Sources, selection: Selection, spared: list[Document]) -> Iter
         size = pool_size(members, sources.reservations)
         cap = cap_for(config.settings_for(next(iter(members))).max_drained, size)
         counts = Counter(drained.values())
-        counts.update({each["check"]: 0 for each in spared if each["node"] in members})
-        where = {"profile": profile.name, "size": size}
+        counts.update({str(each["check"]): 0 for each in spared if each["node"] in members})
+        where = partial(Cap, profile=profile.name, size=size)
         for check, count in sorted(counts.items()):
             if count >= cap.per_check and selection.has_check(check):
-                yield {**where, "check": check, "checks": [check], "held": count, "limit": cap.per_check}
+                yield where(check=check, checks=[check], held=count, limit=cap.per_check)
         if len(drained) >= cap.in_all:
             checks = [check for check, _ in counts.most_common()]
-            yield {**where, "check": None, "checks": checks, "held": len(drained), "limit": cap.in_all}
+            yield where(check=None, checks=checks, held=len(drained), limit=cap.in_all)
 
 
 def _touches(selection: Selection, nodes: str) -> bool:
     return selection.nodes is None or any(map(selection.has_node, unfold(nodes)))
 
 
-def pauses(sources: Sources, selection: Selection) -> list[Document]:
+def pauses(sources: Sources, selection: Selection) -> list[Pause]:
     return [
         {"nodes": pause.nodes, "until": iso_time(pause.until), "left": round(pause.until - sources.now)}
         for pause in markers.pauses(sources.reservations)
@@ -66,14 +67,12 @@ def _leftovers(sources: Sources) -> tuple[set[str], list[SweepJob]] | None:
     return {each.name for each in left.reservations}, left.jobs
 
 
-def fences(sources: Sources, selection: Selection) -> list[Document]:
+def fences(sources: Sources, selection: Selection) -> list[Fence]:
     """The sweep's reservations, and the jobs of a killed one. leftover is null where the caller cannot tell."""
     ours = [each for each in sources.reservations if each.name.startswith(FENCE_PREFIX)]
-    unfinished = sources.first(
-        "SELECT 1 FROM sweeps WHERE ended IS NULL AND started > ?", sources.now - 86400
-    )
+    unfinished = sources.ask(sweeps.any_unfinished, sources.now - 86400)
     left = _leftovers(sources) if sources.database and (ours or unfinished) else None
-    found = [("reservation", each.name, each.nodes, left and each.name in left[0]) for each in ours]
+    found = [("reservation", each.name, each.nodes, each.name in left[0] if left else None) for each in ours]
     found += [("job", job.id, job.nodes, True) for job in (left[1] if left else ())]
     return [
         {"kind": kind, "name": name, "nodes": nodes, "leftover": leftover}
@@ -82,17 +81,18 @@ def fences(sources: Sources, selection: Selection) -> list[Document]:
     ]
 
 
-def fabric(sources: Sources, selection: Selection) -> list[Document]:
+def fabric(sources: Sources, selection: Selection) -> list[SlowFabric]:
     """What the last patrol found slow, and drained nobody for. nodes is null for a whole rail."""
-    row = sources.first("SELECT * FROM sweeps WHERE kind = 'patrol' AND body IS NOT NULL ORDER BY id DESC")
-    if not row or row["started"] < sources.recent or not selection.has_check("link.bandwidth"):
+    patrol = sources.ask(sweeps.last_patrol)
+    if not patrol or patrol.started < sources.recent or not selection.has_check("link.bandwidth"):
         return []
-    body = json.loads(row["body"])
     return [
-        {
-            "nodes": fold(each["nodes"]) if "nodes" in each else None,
-            **{k: each[k] for k in ("profile", "rail", "why")},
-        }
-        for each in (*body.get("groups", ()), *body.get("slow_rails", ()))
+        SlowFabric(
+            nodes=fold(each["nodes"]) if "nodes" in each else None,
+            profile=each["profile"],
+            rail=each["rail"],
+            why=each["why"],
+        )
+        for each in patrol.slow
         if "nodes" not in each or any(map(selection.has_node, each["nodes"]))
     ]

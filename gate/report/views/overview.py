@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import cast
 
 from gate.model.text import name_order
-from gate.report.page import Document
+from gate.report.documents import Fault, Overview
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views import notices, watch
@@ -13,11 +14,11 @@ from gate.report.views.entry import node_entry
 from gate.report.views.events import find_events
 
 
-def _in_order(faults: Iterable[Document]) -> list[Document]:
+def _in_order(faults: Iterable[Fault]) -> list[Fault]:
     return sorted(faults, key=lambda fault: name_order(fault["node"]))
 
 
-def overview(sources: Sources, selection: Selection) -> Document:
+def overview(sources: Sources, selection: Selection) -> Overview:
     states, options = sources.fleet.nodes, sources.options
     lists = {
         "nodes": _in_order(node_entry(sources, name) for name, state in states.items() if state.drained),
@@ -30,7 +31,7 @@ def overview(sources: Sources, selection: Selection) -> Document:
     events = find_events(faults, options["event_nodes"], options["event_window"])
     chosen = {name: list(filter(selection.has, faults)) for name, faults in lists.items()}
     met = {fault["event"] for faults in chosen.values() for fault in faults}
-    return sources.document(
+    document = sources.document(
         "overview",
         size=sum(map(selection.has_node, states)),
         filtered=selection.narrows,
@@ -42,9 +43,10 @@ def overview(sources: Sources, selection: Selection) -> Document:
         events=[{"id": id, **event} for id, event in enumerate(events) if id in met],
         **chosen,
     )
+    return cast(Overview, document)
 
 
-def needs_attention(document: Document) -> bool:
+def needs_attention(document: Overview) -> bool:
     """For --exit-code, in the default view and in that of nodes."""
     return bool(
         any(entry["owner"] for entry in document["nodes"])

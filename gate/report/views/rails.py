@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Iterator
 from itertools import groupby
 from statistics import median
+from typing import cast
 
 from gate.model.text import iso_time, name_order
-from gate.report.page import Document
+from gate.report.documents import RailCell, RailsView
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.notices import fabric
+from gate.store.fleet import outcomes, sweeps
 
 _LEAST_NIGHTS = 4
 _NIGHTS_AN_END = 3
 # The median step between two nights is about the spread of one night's figure.
 _SPREADS = 4
-
-
-def _last_sweep(sources: Sources) -> sqlite3.Row | None:
-    """The timer's small sweeps of drained nodes add to the last patrol, and do not take its place."""
-    measured = "EXISTS (SELECT 1 FROM rails WHERE sweep = id)"
-    return sources.first(f"SELECT * FROM sweeps WHERE {measured} ORDER BY kind = 'patrol' DESC, id DESC")
 
 
 def _change(figures: list[float]) -> float | None:
@@ -36,12 +31,13 @@ def _change(figures: list[float]) -> float | None:
 
 def _cells(
     sources: Sources, node: str, dates: dict[int, str], nights: list[str], last: int
-) -> Iterator[Document]:
-    query = "SELECT rail, sweep, value, verdict, expected, time FROM rails WHERE node = ? AND sweep >= ? ORDER BY 1, 2"
-    for rail, group in groupby(sources.rows(query, node, min(dates)), key=lambda row: row[0]):
+) -> Iterator[RailCell]:
+    for rail, group in groupby(
+        sources.ask(outcomes.rails_since, node, min(dates)) or (), lambda row: row.rail
+    ):
         rows = list(group)
-        figures = {dates.get(row[1]): round(row[2], 1) for row in rows if row[2] is not None}
-        _, sweep, value, verdict, expected, time = rows[-1]
+        figures = {dates.get(row.sweep): round(row.value, 1) for row in rows if row.value is not None}
+        _, sweep, time, verdict, value, expected = rows[-1]
         yield {
             "node": node,
             "rail": rail,
@@ -55,12 +51,12 @@ def _cells(
         }
 
 
-def _spread(cells: list[Document]) -> float:
+def _spread(cells: list[RailCell]) -> float:
     pairs = ([figure for figure in cell["trend"] if figure][:2] for cell in cells)
     return float(median([abs(pair[1] / pair[0] - 1) for pair in pairs if len(pair) == 2] or [0]))
 
 
-def _whole_rails(cells: list[Document], drop: float) -> Iterator[Document]:
+def _whole_rails(cells: list[RailCell], drop: float) -> Iterator[RailCell]:
     trends: dict[str, list[list[float | None]]] = {}
     for cell in cells:
         trends.setdefault(cell["rail"], []).append(cell["trend"])
@@ -72,25 +68,23 @@ def _whole_rails(cells: list[Document], drop: float) -> Iterator[Document]:
         yield {"rail": rail, "nodes": len(trends[rail]), "trend": trend, "change": change, "falling": falling}
 
 
-def rails_view(sources: Sources, selection: Selection) -> Document:
-    last, options = _last_sweep(sources), sources.options
+def rails_view(sources: Sources, selection: Selection) -> RailsView:
+    # The timer's small sweeps of drained nodes add to the last patrol, and do not take its place.
+    last, options = sources.ask(sweeps.last_measuring), sources.options
     if not last:
-        return sources.document("rails", sweep=None, nights=[], cells=[], rails=[], fabric=[])
-    query = (
-        "SELECT id, started FROM sweeps WHERE started >= ? AND EXISTS (SELECT 1 FROM rails WHERE sweep = id)"
-    )
-    since = min(sources.now - options["trend_days"] * 86400, last["started"])
-    dates = {row["id"]: iso_time(row["started"])[:10] for row in sources.rows(query, since)}
+        return cast(
+            RailsView, sources.document("rails", sweep=None, nights=[], cells=[], rails=[], fabric=[])
+        )
+    since = min(sources.now - options["trend_days"] * 86400, last.started)
+    dates = {
+        each.id: iso_time(each.started)[:10] for each in sources.ask(sweeps.measuring_since, since) or ()
+    }
     nights = sorted(set(dates.values()))
-    nodes = selection.nodes
-    if nodes is None:
-        nodes = {row["node"]: None for row in sources.rows("SELECT DISTINCT node FROM rails")}
+    nodes = sources.ask(outcomes.measured_nodes) or () if selection.nodes is None else selection.nodes
     cells = [
         cell
         for node in sorted(nodes, key=name_order)
-        for cell in sorted(
-            _cells(sources, node, dates, nights, last["id"]), key=lambda c: name_order(c["rail"])
-        )
+        for cell in sorted(_cells(sources, node, dates, nights, last.id), key=lambda c: name_order(c["rail"]))
     ]
     drop = max(options["trend_drop"], _SPREADS * _spread(cells))
     for cell in cells:
@@ -99,11 +93,12 @@ def rails_view(sources: Sources, selection: Selection) -> Document:
             cell["value"] is not None and cell["value"] < (cell["expected"] or 0)
         )
         cell["cable"] = sources.cable(cell["node"], cell["rail"]) if cell["falling"] or cell["low"] else None
-    return sources.document(
+    document = sources.document(
         "rails",
-        sweep={"id": last["id"], "kind": last["kind"], **sources.dated(last["started"], "started")},
+        sweep={"id": last.id, "kind": last.kind, **sources.dated(last.started, "started")},
         nights=nights,
         fabric=fabric(sources, selection),
         cells=cells,
         rails=list(_whole_rails(cells, options["trend_drop"])),
     )
+    return cast(RailsView, document)

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
-from gate.model.catalogue import SITE_PREFIX
+from gate.config.schema import HOOKS
+from gate.model.catalogue import CHECKS, DATA_PATH, SITE_PREFIX, describe, needs_reset
 from gate.model.finding import Finding
-from gate.report.page import Document
+from gate.model.record import FindingJson, Record
+from gate.report.documents import Latest
 from gate.report.sources import Sources
+from gate.store.fleet import outcomes, records
+from gate.store.fleet.nodes import Checked, NodeStatus
 
-# What happened once. No later reading shows it, so none shows that it has gone.
-EVENTS = ("gpu.xid", "pcie.aer", "link.errors", "link.flap", "link.retries", "link.idle", "link.bandwidth")
-# What every hook and gate check read. The health check alone reads the rest.
-PATH_CHECKS = (
-    *("device.missing", "device.hung", "link.state", "link.rate", "roce.gid", "roce.mtu"),
-    *("pcie.width", "pcie.speed", "pcie.acs", "topo.locality", "profile.stale"),
-)
-WAITING = ("capped", "pending")
-_HOOKS = ("prolog", "epilog", "healthcheck")
-_UNREAD_DEVICE = ("device.missing", "device.hung")
-_CLOCK_SKEW_SECONDS = 3600
+WAITING, OBSERVED = records.with_action("capped", "pending"), records.with_action("observed", "paused")
 
 
 class _Observation(NamedTuple):
@@ -33,74 +27,68 @@ class _Observation(NamedTuple):
     gone: bool
 
 
-def horizon(sources: Sources) -> float:
-    """Whatever is dated later than this was dated by a wrong clock."""
-    return sources.now + _CLOCK_SKEW_SECONDS
+def _shows(findings: list[FindingJson], finding: Finding) -> bool:
+    return any(Finding.from_json(each).key == finding.key for each in findings)
 
 
-def _shows(reading: Document, finding: Finding) -> bool:
-    return any(Finding.from_json(each).key == finding.key for each in reading["findings"])
-
-
-def _missed(reading: Document, finding: Finding) -> bool:
+def _missed(reading: Checked | Record, finding: Finding) -> bool:
     """Whether the reading could not see the place of the fault."""
-    return any(
-        each["check"] in (finding.check, *_UNREAD_DEVICE) and each["device"] in (None, finding.device)
-        for each in (*reading["unknown"], *(f for f in reading["findings"] if f["check"] in _UNREAD_DEVICE))
-    )
+    here = (None, finding.device)
+    unknown = [each["check"] for each in reading["unknown"] if each["device"] in here]
+    failed = [each["check"] for each in reading["findings"] if each["device"] in here]
+    return finding.check in unknown or any(describe(check).hides_device for check in unknown + failed)
 
 
 def _on_path(finding: Finding) -> bool:
+    """Whether every hook and gate check read it. The health check alone reads the rest."""
+    on_path = finding.check in CHECKS and CHECKS[finding.check].reads == DATA_PATH
     # A GPU's link may be slow while it idles, so that is judged through the driver.
-    return finding.check in PATH_CHECKS and not (finding.check == "pcie.speed" and finding.port is None)
+    return on_path and not (finding.check == "pcie.speed" and finding.port is None)
 
 
 class LaterEvidence:
     """What has happened on a node since one of its records."""
 
-    def __init__(self, sources: Sources, node: str, record: Document) -> None:
+    def __init__(self, sources: Sources, node: str, record: Record) -> None:
         self.sources, self.node, self.record = sources, node, record
-        self.misdated: bool = record["time"] > horizon(sources)
+        self.misdated = record["time"] > sources.horizon
         # Of a misdated record, only its order among the other misdated ones is known.
-        self._later_records = (record["time"], float("inf") if self.misdated else horizon(sources))
-        self._later = (sources.recent if self.misdated else record["time"], horizon(sources))
+        self._later_records = (record["time"], inf if self.misdated else sources.horizon)
+        self._later = (sources.recent if self.misdated else record["time"], sources.horizon)
 
-    def _record(self, column: str, *values: str) -> Document | None:
-        """The latest one with one of these values."""
-        query = f"""SELECT body FROM records WHERE node = ? AND time > ? AND time <= ?
-            AND {column} IN ({", ".join("?" * len(values))}) ORDER BY time DESC"""
-        row = self.sources.first(query, self.node, *self._later_records, *values)
-        return json.loads(row["body"]) if row else None
+    def _record(self, kind: records.Kind) -> Record | None:
+        """The latest of this kind."""
+        return next(
+            self.sources.ask(records.latest, self.node, kind, *self._later_records, 1) or iter(()), None
+        )
 
     def _swept(self, result: str) -> float | None:
-        query = "SELECT time FROM outcomes WHERE node = ? AND time > ? AND time <= ? AND result = ?"
-        row = self.sources.first(f"{query} ORDER BY sweep DESC", self.node, *self._later, result)
-        return row["time"] if row else None
+        return self.sources.ask(outcomes.last_time, self.node, result, *self._later)
 
     @cached_property
-    def _status(self) -> Document:
+    def _status(self) -> NodeStatus:
         status = self.sources.status(self.node)
         return status if status and status["fetched"] > self._later[0] else {}
 
     def _readers(self, finding: Finding) -> list[str]:
         """The hooks that run the finding's check."""
         if _on_path(finding):
-            return list(_HOOKS)
+            return list(HOOKS)
         for check in self.sources.config.defaults.site_checks:
             if SITE_PREFIX + check["name"] == finding.check:
                 return list(check["hooks"])
         return [self.record["hook"] if finding.check.startswith(SITE_PREFIX) else "healthcheck"]
 
     def _readings(self, finding: Finding) -> Iterator[_Observation]:
-        readings = []
-        if later := self._record("hook", *self._readers(finding)):
+        readings: list[tuple[float, str, Checked | Record]] = []
+        if later := self._record(records.of_hooks(*self._readers(finding))):
             readings.append((later["time"], later["hook"], later))
         if self._status and _on_path(finding):
             readings.append((self._status["fetched"], "check", self._status["check"]))
         # A fault that waits for its drain is open on the node until one of its hooks finds it gone.
-        waits = self.record["action"] in WAITING and not self.misdated
+        waits = self.record["action"] in WAITING.values and not self.misdated
         for time, by, reading in readings:
-            if _shows(reading, finding):
+            if _shows(reading["findings"], finding):
                 yield _Observation(time, by, False)
             elif not _missed(reading, finding) and not (waits and by == "check"):
                 yield _Observation(time, by, True)
@@ -108,32 +96,34 @@ class LaterEvidence:
     def _resets(self, finding: Finding) -> Iterator[_Observation]:
         """An Xid takes a reset, which a sweep asks for only before it resumes a node."""
         boots = [(self._status["fetched"], self._status["boot"])] if self._status else []
-        if later := self._record("hook", *_HOOKS):
+        if later := self._record(records.of_hooks(*HOOKS)):
             boots.append((later["time"], later["boot"]))
         for time, boot in boots:
             if boot and self.record["boot"] and not boot.startswith(self.record["boot"]):
                 yield _Observation(time, "reboot", True)
         waiting = [fault["finding"] for fault in self._status.get("faults", ()) if not fault["acted"]]
-        if _shows({"findings": waiting}, finding):
+        if _shows(waiting, finding):
             yield _Observation(self._status["fetched"], "check", False)
 
     def _observations(self, finding: Finding) -> Iterator[_Observation]:
-        xid = finding.check == "gpu.xid"
+        xid = needs_reset(finding.check)
         if xid:
             yield from self._resets(finding)
-        elif finding.check not in EVENTS:
+        elif not describe(finding.check).is_event:
             yield from self._readings(finding)
-        for result in ("resumed",) if xid and self.record["action"] not in WAITING else ("resumed", "passed"):
+        for result in (
+            ("resumed",) if xid and self.record["action"] not in WAITING.values else ("resumed", "passed")
+        ):
             if time := self._swept(result):
                 yield _Observation(time, "sweep", True)
         # The node is in service, so that drain has been lifted.
-        if drained := self._record("action", "drained", "failed-hook"):
+        if drained := self._record(records.DRAINS):
             yield _Observation(drained["time"], "drain", True)
 
-    def end_of(self, finding: Finding) -> Document | None:
+    def end_of(self, finding: Finding) -> Latest | None:
         """What last showed that the fault has gone, and when. None while it may still be there."""
         last = max(self._observations(finding), key=lambda seen: (seen.time, not seen.gone), default=None)
-        return {"by": last.by, **self.sources.dated(last.time, "time")} if last and last.gone else None
+        return {"by": last.by, **self.sources.timed(last.time)} if last and last.gone else None
 
     def passed(self) -> bool:
         """Whether a sweep has passed the node."""
@@ -141,4 +131,4 @@ class LaterEvidence:
 
     def only_observed(self) -> bool:
         """Whether the node has been in observe mode or paused, where no fault waits for a drain."""
-        return bool(self._record("action", "observed", "paused"))
+        return bool(self._record(OBSERVED))

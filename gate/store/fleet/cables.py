@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gate.store.fleet.rows import Database, insert
+from gate.store.fleet.rows import Database, column, insert
 
 
 class Cable(NamedTuple):
@@ -25,3 +25,15 @@ def note(database: Database, node: str, cables: Mapping[str, Cable], now: float)
 def noted(database: Database, node: str) -> dict[str, Cable]:
     rows = database.execute(f"SELECT rail, {', '.join(Cable._fields)} FROM cables WHERE node = ?", (node,))
     return {rail: Cable(*fields) for rail, *fields in rows}
+
+
+def last_seen(database: Database, node: str, rail: str) -> tuple[Cable, float] | None:
+    query = f"SELECT seen, {', '.join(Cable._fields)} FROM cables WHERE node = ? AND rail = ?"
+    return next(((Cable(*fields), seen) for seen, *fields in database.execute(query, (node, rail))), None)
+
+
+def neighbours(database: Database, node: str, cable: Cable, most: int) -> list[str]:
+    """Other nodes on that switch that answered their last fetch."""
+    query = """SELECT DISTINCT node FROM cables JOIN nodes USING (node)
+        WHERE switch_guid = ? AND node != ? AND error IS NULL ORDER BY seen DESC LIMIT ?"""
+    return column(database, query, cable.switch_guid, node, most)

@@ -74,3 +74,8 @@ def open_database(path: str, write: bool = False) -> Iterator[Database]:
 def failure(path: str, error: Exception) -> GateError:
     """What to tell the user about an error of the database. For damage, that includes the remedy."""
     return report_damage(path, error) if is_damage(error) else GateError(f"{path}: {error}")
+
+
+def wait_at_most(database: Database, seconds: int) -> None:
+    """Shortens the wait for another writer."""
+    database.execute(f"PRAGMA busy_timeout = {seconds * 1000}")

@@ -4,21 +4,34 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from gate.model.cluster import NodeState
 from gate.model.ledger import Account
 from gate.model.reason import decode, without_additions
 from gate.policy.ownership import failed_hook, in_slurms_words, meant_reason, our_reason
 from gate.store.fleet.nodes import last_fetch
-from gate.store.fleet.rows import Database, column, insert, value
+from gate.store.fleet.rows import Database, column, insert, select, value
+
+
+class Drain(NamedTuple):
+    id: str
+    check: str
+    reason: str
+    since: float
+    ended: float | None
+
+
+def of_node(database: Database, node: str) -> list[Drain]:
+    """The newest first."""
+    return select(database, Drain, "drains WHERE node = ? ORDER BY since DESC", node)
 
 
 def _add(database: Database, node: str, id: str, check: str, reason: str | None, since: float) -> None:
     insert(database, "drains", "IGNORE", node=node, id=id, check=check, reason=reason, since=since)
 
 
-def note_recorded_drain(database: Database, record: dict[str, Any]) -> None:
+def note_recorded_drain(database: Database, record: Mapping[str, Any]) -> None:
     """After a failed hook it is Slurm that drains, on the gate's behalf."""
     reason = decode(record["reason"]) if record["action"] in ("drained", "failed-hook") else None
     if reason:

@@ -51,6 +51,11 @@ def release(database: Database, node: str, now: float) -> bool:
     return bool(database.execute(held, (now, node)).rowcount)
 
 
+def standing(database: Database, node: str) -> str | None:
+    """Why a sweep has put the node on hold, if it still is."""
+    return value(database, "SELECT why FROM holds WHERE node = ? AND released IS NULL", node) or None
+
+
 def held(database: Database) -> list[str]:
     return column(database, "SELECT node FROM holds WHERE released IS NULL")
 

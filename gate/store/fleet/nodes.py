@@ -3,13 +3,67 @@
 from __future__ import annotations
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from gate.model.finding import DRAINING, Finding
-from gate.store.fleet.rows import Database, horizon
+from gate.model.record import FindingJson, UnknownJson, Verdict
+from gate.store.fleet.rows import Database, horizon, insert, select, value
 
 # What a node said at the last fetch counts as its present state for this long.
 _STATUS_SECONDS = 900
+
+
+class Hop(TypedDict):
+    address: str
+    kind: str
+    speed: float | None
+    width: int | None
+    expected_speed: float | None
+    expected_width: int | None
+    acs: int | None
+    faults: list[str]
+
+
+class PciePath(TypedDict):
+    role: str
+    name: str | None
+    device: str | None
+    port: int | None
+    rail: str | None
+    numa: int | None
+    hops: list[Hop]
+
+
+class Checked(TypedDict):
+    verdict: Verdict
+    findings: list[FindingJson]
+    unknown: list[UnknownJson]
+
+
+class OpenFault(TypedDict):
+    finding: FindingJson
+    origin: str
+    since: float
+    hook: str
+    job: str | None
+    acted: bool
+
+
+class NodeStatus(TypedDict, total=False):
+    """What a node says about itself. A report adds when it was fetched."""
+
+    check: Checked
+    faults: list[OpenFault]
+    account: dict[str, object]
+    boot: str | None
+    paths: list[PciePath]
+    fetched: float
+
+
+class Attempt(NamedTuple):
+    node: str
+    fetched: float | None
+    error: str | None
 
 
 class Fetch(NamedTuple):
@@ -17,7 +71,7 @@ class Fetch(NamedTuple):
 
     fetched: float
     error: str | None
-    status: dict[str, Any]
+    status: NodeStatus
 
 
 class Status(NamedTuple):
@@ -39,3 +93,32 @@ def status(database: Database, node: str, now: float) -> Status | None:
         return None
     findings = map(Finding.from_json, last.status["check"]["findings"])
     return Status([finding for finding in findings if finding.severity in DRAINING], last.status.get("boot"))
+
+
+def seems_healthy(database: Database, node: str) -> bool:
+    """Its last fetch worked, its checks did not fail, and it has no open fault and no open drain."""
+    last = last_fetch(database, node)
+    if (
+        not last
+        or last.error is not None
+        or last.status["check"]["verdict"] == "fail"
+        or last.status["faults"]
+    ):
+        return False
+    return not value(database, "SELECT 1 FROM drains WHERE node = ? AND ended IS NULL", node)
+
+
+def attempts(database: Database) -> dict[str, Attempt]:
+    return {each.node: each for each in select(database, Attempt, "nodes")}
+
+
+def cursor(database: Database, node: str) -> object:
+    """How far the node's journal has been fetched, in the node's own terms."""
+    return json.loads(value(database, "SELECT cursor FROM nodes WHERE node = ?", node) or "[]")
+
+
+def update(database: Database, node: str, **columns: object) -> None:
+    """Sets these columns, and adds the node if it is new. A list or a dict is stored as JSON."""
+    insert(database, "nodes", "IGNORE", node=node)
+    values = [json.dumps(each) if isinstance(each, (list, dict)) else each for each in columns.values()]
+    database.execute(f"UPDATE nodes SET {' = ?, '.join(columns)} = ? WHERE node = ?", (*values, node))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gate.model.catalogue import PASSIVE
 from gate.model.finding import DRAINING
-from gate.store.fleet.rows import Database, column, horizon, value
+from gate.store.fleet.rows import Database, column, horizon, select, value
 
 OBSTACLE, REPEAT = "obstacle", "repeat"
 _FLEET_DAYS = 7
@@ -47,6 +47,59 @@ class LastTest(NamedTuple):
     time: float = 0
     result: str = ""
     sweep: int = 0
+
+
+class Outcome(NamedTuple):
+    node: str
+    sweep: int
+    time: float
+    result: str
+    why: str | None
+
+
+class Rail(NamedTuple):
+    rail: str
+    sweep: int
+    time: float
+    verdict: str
+    value: float | None
+    expected: float | None
+
+
+def latest(database: Database, node: str, most: int) -> list[Outcome]:
+    return select(database, Outcome, "outcomes WHERE node = ? ORDER BY sweep DESC LIMIT ?", node, most)
+
+
+def last_time(database: Database, node: str, result: str, after: float, until: float) -> float | None:
+    """When a sweep last came to this result."""
+    query = "SELECT time FROM outcomes WHERE node = ? AND result = ? AND time > ? AND time <= ?"
+    return value(database, f"{query} ORDER BY sweep DESC", node, result, after, until) or None
+
+
+def suspects(database: Database) -> list[Outcome]:
+    """Those that no later sweep has tested."""
+    later = "SELECT 1 FROM outcomes WHERE node = o.node AND sweep > o.sweep AND result != 'untested'"
+    return select(database, Outcome, f"outcomes o WHERE result = 'suspect' AND NOT EXISTS ({later})")
+
+
+def obstacle(database: Database, node: str) -> str | None:
+    """What kept the last sweep from testing the node, if the site has to lift that."""
+    query = """SELECT text FROM remarks WHERE node = ?1 AND kind = ?2
+        AND sweep = (SELECT max(sweep) FROM outcomes WHERE node = ?1)"""
+    return value(database, query, node, OBSTACLE) or None
+
+
+def doubted_rails(database: Database, node: str, sweep: int) -> list[Rail]:
+    # The + keeps SQLite from going through the whole sweep by its index.
+    return select(database, Rail, "rails WHERE node = ? AND +sweep = ? AND verdict != 'proven'", node, sweep)
+
+
+def rails_since(database: Database, node: str, sweep: int) -> list[Rail]:
+    return select(database, Rail, "rails WHERE node = ? AND sweep >= ? ORDER BY rail, sweep", node, sweep)
+
+
+def measured_nodes(database: Database) -> list[str]:
+    return column(database, "SELECT DISTINCT node FROM rails")
 
 
 def last_tested(database: Database, now: float | None = None) -> dict[str, LastTest]:

@@ -3,13 +3,91 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from gate.model.ledger import EVENT
-from gate.store.fleet.rows import Database, column, horizon
+from gate.model.record import Action, Record
+from gate.store.fleet.rows import ALL, Database, column, horizon, insert, value
 
 # The condition of the index records_with_news, which SQLite uses only for a query that repeats it.
 NEWS = "(suspect OR action != 'none')"
+
+
+class Kind(NamedTuple):
+    """A choice among records, for the queries below."""
+
+    condition: str
+    values: tuple[str, ...] = ()
+
+
+SUSPECTS, EPILOGS = Kind("suspect"), Kind("hook = 'epilog'")
+EPILOGS_WITH_NEWS = Kind(f"hook = 'epilog' AND {NEWS}")
+
+
+def of_hooks(*hooks: str) -> Kind:
+    return Kind(f"hook IN ({', '.join('?' * len(hooks))})", hooks)
+
+
+def with_action(*actions: Action) -> Kind:
+    return Kind(f"action IN ({', '.join('?' * len(actions))})", actions)
+
+
+def with_id(id: str) -> Kind:
+    return Kind("id = ?", (id,))
+
+
+DRAINS = with_action("drained", "failed-hook")
+
+
+def add(database: Database, record: Record) -> None:
+    fields = dict(record)
+    columns = {key: fields[key] for key in ("node", "time", "id", "hook", "job", "verdict", "action")}
+    suspect = any(finding["suspect"] for finding in record["findings"])
+    insert(database, "records", suspect=suspect, body=json.dumps(record, separators=(",", ":")), **columns)
+
+
+def latest(
+    database: Database,
+    node: str,
+    kind: Kind,
+    after: float = -math.inf,
+    until: float = math.inf,
+    most: int = ALL,
+) -> Iterator[Record]:
+    """The newest first. Each is parsed only when it is reached."""
+    query = f"SELECT body FROM records WHERE node = ? AND time > ? AND time <= ? AND {kind.condition}"
+    bodies = column(database, f"{query} ORDER BY time DESC LIMIT ?", node, after, until, *kind.values, most)
+    return map(json.loads, bodies)
+
+
+def recorded_drains(database: Database, node: str) -> list[Record]:
+    """The oldest first."""
+    return list(latest(database, node, DRAINS))[::-1]
+
+
+def count_news(database: Database, kind: Kind, after: float) -> dict[str, int]:
+    """By node, how many records of this kind made it a suspect or led to an action."""
+    query = f"""SELECT node, count(*) FROM records INDEXED BY records_with_news
+        WHERE {NEWS} AND time > ? AND {kind.condition} GROUP BY node"""
+    return dict(map(tuple, database.execute(query, (after, *kind.values))))
+
+
+def of_job(database: Database, job: str) -> list[Record]:
+    return list(
+        map(json.loads, column(database, "SELECT body FROM records WHERE job = ? ORDER BY time", job))
+    )
+
+
+def nodes_of_job(database: Database, job: str) -> list[str]:
+    return column(database, "SELECT DISTINCT node FROM records WHERE job = ?", job)
+
+
+def job_has_news(database: Database, job: str) -> bool:
+    return bool(
+        value(database, f"SELECT 1 FROM records WHERE job = ? AND {EPILOGS_WITH_NEWS.condition}", job)
+    )
 
 
 def last_doubted(database: Database, now: float | None = None) -> dict[str, float]:
@@ -23,8 +101,3 @@ def last_doubted(database: Database, now: float | None = None) -> dict[str, floa
             if fault["origin"] == EVENT and not fault["acted"] and fault["since"] < horizon(now):
                 doubted[node] = max(fault["since"], doubted.get(node, 0))
     return doubted
-
-
-def recorded_drains(database: Database, node: str) -> list[dict[str, Any]]:
-    drains = "SELECT body FROM records WHERE node = ? AND action IN ('drained', 'failed-hook') ORDER BY time"
-    return list(map(json.loads, column(database, drains, node)))

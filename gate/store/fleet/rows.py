@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 Database = sqlite3.Connection
 Row = TypeVar("Row", bound=NamedTuple)
-_CLOCK_SKEW = 300
+_CLOCK_SKEW = 3600
+ALL = -1  # as a LIMIT
 
 
 def horizon(now: float | None = None) -> float:
@@ -18,8 +19,9 @@ def horizon(now: float | None = None) -> float:
 
 def select(database: Database, kind: type[Row], source: str, *values: object) -> list[Row]:
     """The columns that kind has fields for. source is what follows FROM."""
-    query = f"SELECT [{'], ['.join(kind._fields)}] FROM {source}"
-    return list(map(kind._make, database.execute(query, values)))
+    cursor = database.execute(f"SELECT [{'], ['.join(kind._fields)}] FROM {source}", values)
+    cursor.row_factory = None  # plain tuples are faster, and a report reads half a million
+    return list(map(kind._make, cursor))
 
 
 def first(database: Database, kind: type[Row], source: str, *values: object) -> Row | None:

@@ -6,25 +6,92 @@ import json
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple, TypedDict
 
 from gate.policy.proof import Trial
 from gate.store.fleet.connection import open_database
 from gate.store.fleet.outcomes import OBSTACLE, Conclusion, RailVerdict
-from gate.store.fleet.rows import Database, first, horizon, insert, value
+from gate.store.fleet.rows import Database, first, horizon, insert, select, value
 
 _TRIAL_COLUMNS = ("time", "step", "a", "b", "rail", "gpu", "status", "passed", "value", "expected", "unit")
+_MEASURED = "EXISTS (SELECT 1 FROM rails WHERE sweep = id)"
+
+
+class Sweep(NamedTuple):
+    id: int
+    kind: str
+    started: float
+
+
+class SlowFabric(TypedDict, total=False):
+    profile: str
+    rail: str | None
+    why: str
+    nodes: list[str]  # absent for a whole rail
+
+
+class Patrol(NamedTuple):
+    started: float
+    night: int
+    slow: list[SlowFabric]
+
+
+class Test(TypedDict, total=False):
+    """A row of tests, with the keys of its body beside its columns."""
+
+    time: float
+    step: str
+    a: str
+    b: str | None
+    rail: str | None
+    gpu: str | None
+    status: str
+    passed: int
+    value: float | None
+    expected: float | None
+    unit: str | None
+    why: str
+    deltas: dict[str, dict[str, int]]  # by node
+    ends: list[dict[str, str]]  # each one's node and command
+
+
+def last_patrol(database: Database) -> Patrol | None:
+    """The last that ran to its end."""
+    query = "SELECT started, body FROM sweeps WHERE kind = 'patrol' AND body IS NOT NULL ORDER BY id DESC"
+    for started, text in database.execute(query):
+        body = json.loads(text)
+        return Patrol(started, body.get("night", 0), [*body.get("groups", ()), *body.get("slow_rails", ())])
+    return None
 
 
 def next_night(database: Database) -> int:
     """Counts the patrols, which makes partners rotate."""
-    body = value(
-        database, "SELECT body FROM sweeps WHERE kind = 'patrol' AND body IS NOT NULL ORDER BY id DESC"
-    )
-    return int(json.loads(body).get("night", 0)) + 1 if body else 0
+    return last.night + 1 if (last := last_patrol(database)) else 0
+
+
+def last_measuring(database: Database) -> Sweep | None:
+    """The last patrol that measured a rail, else the last other sweep that did."""
+    return first(database, Sweep, f"sweeps WHERE {_MEASURED} ORDER BY kind = 'patrol' DESC, id DESC")
+
+
+def measuring_since(database: Database, since: float) -> list[Sweep]:
+    return select(database, Sweep, f"sweeps WHERE started >= ? AND {_MEASURED}", since)
+
+
+def any_unfinished(database: Database, after: float) -> bool:
+    return bool(value(database, "SELECT 1 FROM sweeps WHERE ended IS NULL AND started > ?", after))
+
+
+def tests_of(database: Database, node: str, sweeps: int) -> list[Test]:
+    """The node's tests in that many of its latest sweeps, the oldest first."""
+    latest = "SELECT DISTINCT sweep FROM tests WHERE a = ?1 OR b = ?1 ORDER BY sweep DESC LIMIT ?2"
+    query = f"SELECT * FROM tests WHERE (a = ?1 OR b = ?1) AND sweep IN ({latest}) ORDER BY time"
+    rows = map(dict, database.execute(query, (node, sweeps)))
+    return [json.loads(row.pop("body")) | row for row in rows]
 
 
 def last_ends(database: Database, now: float | None = None) -> dict[str, float]:
-    """When the last sweep of each kind ended."""
+    """When the last sweep of each kind ended. One dated in the future would hide that none has followed."""
     query = "SELECT kind, max(ended) FROM sweeps WHERE ended < ? GROUP BY kind"
     return dict(map(tuple, database.execute(query, (horizon(now),))))
 

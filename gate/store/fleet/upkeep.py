@@ -5,12 +5,12 @@ from __future__ import annotations
 import grp
 import math
 import os
-import sqlite3
 import sys
 
 from gate.config.cluster import Config
+from gate.store.fleet.records import NEWS
+from gate.store.fleet.rows import Database, column, value
 
-_NEWS = "(suspect OR action != 'none')"
 # A node's last outcome stays, however old: the patrol goes by it.
 _EXPIRED = (
     "drains WHERE ended < :oldest",
@@ -23,21 +23,21 @@ _EXPIRED = (
 )
 
 
-def trim_node(database: sqlite3.Connection, node: str, most: int) -> None:
+def trim_node(database: Database, node: str, most: int) -> None:
     """Routine records never push out those that led to something."""
-    for kind in (_NEWS, f"NOT {_NEWS}"):
+    for kind in (NEWS, f"NOT {NEWS}"):
         surplus = f"SELECT rowid FROM records WHERE node = ? AND {kind} ORDER BY time DESC LIMIT -1 OFFSET ?"
         database.execute(f"DELETE FROM records WHERE rowid IN ({surplus})", (node, most))
 
 
-def _expire_records(database: sqlite3.Connection, oldest: float) -> None:
+def _expire_records(database: Database, oldest: float) -> None:
     """A record that came after a younger one is dated by a clock that was wrong, and stays as long as that one."""
     first_young = "SELECT min(rowid) FROM records WHERE node = ? AND time >= ?"
     with_old = (
         "SELECT node FROM nodes n WHERE EXISTS (SELECT 1 FROM records WHERE node = n.node AND time < ?)"
     )
-    for (node,) in database.execute(with_old, (oldest,)).fetchall():
-        before = database.execute(first_young, (node, oldest)).fetchone()[0] or math.inf
+    for node in column(database, with_old, oldest):
+        before = value(database, first_young, node, oldest) or math.inf
         database.execute(
             "DELETE FROM records WHERE node = ? AND time < ? AND rowid < ?", (node, oldest, before)
         )
@@ -55,7 +55,7 @@ def _share(path: str, group: str) -> None:
         print(f"slurm-gate: fleet.read_group: {group} cannot be given {path}: {why}", file=sys.stderr)
 
 
-def tend(database: sqlite3.Connection, config: Config, now: float) -> None:
+def tend(database: Database, config: Config, now: float) -> None:
     oldest = now - config.fleet["keep_days"] * 86400
     with database:
         _expire_records(database, oldest)

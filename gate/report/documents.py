@@ -1,0 +1,289 @@
+"""What the views give and the layouts take. --json prints them, and docs/reports.md explains the keys."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from gate.model.record import Action, FindingJson, UnknownJson, Verdict
+from gate.store.fleet.nodes import PciePath
+
+Measure = Literal["traffic", "errors", "retries", "congestion"]
+
+
+class Cable(TypedDict):
+    switch: str
+    port: int
+    guid: str
+    seen: str
+
+
+class Cabled(TypedDict, total=False):
+    cable: Cable | None
+
+
+class Dated(TypedDict, total=False):
+    since: str | None
+    age: int | None
+
+
+class Latest(TypedDict, total=False):
+    """A node's last sweep or check, or what last showed that a fault has gone."""
+
+    time: str
+    age: int
+    result: str
+    why: str | None
+    verdict: Verdict
+    by: str
+
+
+class Fault(Cabled, Dated, total=False):
+    """A line of the overview. The last five keys are those of a node in service."""
+
+    node: str
+    check: str | None
+    device: str | None
+    name: str | None
+    hop: str | None
+    rail: str | None
+    observed: str | None
+    expected: str | None
+    job: str | None
+    more: int
+    event: int | None
+    times: int
+    gone: Latest | None
+    action: Action
+    why: str | None
+    by: str
+
+
+class FarEnd(TypedDict):
+    through: str
+    state: str | None
+    counters: dict[str, int]
+
+
+class NodeFinding(FindingJson, Cabled, Dated, total=False):
+    node: str  # in the view of a job
+    by: str | None
+    job: str | None
+    present: bool
+    far_end: FarEnd | None
+
+
+class Drain(TypedDict):
+    id: str
+    check: str
+    reason: str
+    since: str
+    ended: str | None
+    seconds: int
+
+
+class Window(TypedDict):
+    job: str | None
+    time: str
+    seconds: float | None
+    missing: str | None
+    traffic: int
+    errors: int
+    retries: int
+    verdict: Verdict
+    checks: list[str]
+
+
+class RailCell(Cabled, total=False):
+    """A rail of one node, or with a count of nodes, the median of all."""
+
+    node: str
+    nodes: int
+    rail: str
+    value: float | None
+    expected: float | None
+    verdict: str
+    time: str
+    in_last_sweep: bool
+    trend: list[float | None]
+    change: float | None
+    falling: bool
+    low: bool
+
+
+class SweepResult(Latest):
+    sweep: int
+    rails: list[RailCell]
+
+
+class Entry(Fault, total=False):
+    """A node. The keys from checked on are those of the view of nodes."""
+
+    state: str | None
+    owner: Literal["gate", "other"] | None
+    reason: str | None
+    user: str | None
+    partitions: list[str]
+    record: str | None
+    held: str | None
+    obstacle: str | None
+    replaced: str | None
+    last_sweep: Latest | None
+    repeats: int | None
+    gpu_hours: float | None
+    next: str | None
+    checked: Latest | None
+    findings: list[NodeFinding]
+    unknown: list[UnknownJson]
+    paths: list[PciePath]
+    drains: list[Drain]
+    windows: list[Window]
+    sweeps: list[SweepResult]
+    repair: list[str]
+
+
+class Event(Dated, total=False):
+    id: int
+    cause: str
+    check: str | None
+    rail: str | None
+    seconds: int
+    nodes: str
+    count: int
+    switches: list[str]
+
+
+class Cap(TypedDict):
+    profile: str
+    size: int
+    check: str | None
+    checks: list[str]
+    held: int
+    limit: int
+
+
+class Pause(TypedDict):
+    nodes: str
+    until: str
+    left: int
+
+
+class Fence(TypedDict):
+    kind: str
+    name: str
+    nodes: str
+    leftover: bool | None
+
+
+class SlowFabric(TypedDict):
+    nodes: str | None
+    profile: str
+    rail: str | None
+    why: str
+
+
+class View(TypedDict):
+    view: str
+    time: str
+    unseen: list[str]
+
+
+class Overview(View):
+    size: int
+    filtered: bool
+    recent_days: float
+    caps: list[Cap]
+    pauses: list[Pause]
+    fences: list[Fence]
+    fabric: list[SlowFabric]
+    events: list[Event]
+    nodes: list[Entry]
+    spared: list[Fault]
+    observed: list[Fault]
+    suspects: list[Fault]
+
+
+class SweepName(TypedDict):
+    id: int
+    kind: str
+    started: str
+    age: int
+
+
+class RailsView(View):
+    sweep: SweepName | None
+    nights: list[str]
+    fabric: list[SlowFabric]
+    cells: list[RailCell]
+    rails: list[RailCell]
+
+
+class PortCell(Cabled, total=False):
+    """One port of one node over a job's window."""
+
+    node: str
+    rail: str | None
+    name: str | None
+    device: str | None
+    port: int | None
+    sent: int | None
+    received: int | None
+    traffic: int | None
+    errors: int
+    links_lost: int
+    retries: int
+    congestion: int
+    deltas: dict[str, int]
+    marks: list[Measure]  # those that are over their thresholds
+    odd: list[Measure]
+    blind: list[str]
+
+
+class Conclusion(TypedDict, total=False):
+    """On a job, with its ports, or on an NCCL log, with its nodes."""
+
+    kind: str
+    text: str
+    at: list[PortCell]
+    nodes: str
+
+
+class RankRow(TypedDict):
+    rank: int | None
+    node: str
+    gpu: str | None
+    network: str | None
+    offered: list[str]
+    hcas: list[str]
+    rails: list[str]
+    near: list[str]
+    gpudirect: bool | None
+    problems: list[str]
+
+
+class NcclLog(TypedDict):
+    ranks: list[RankRow]
+    problems: list[Conclusion]
+
+
+class Refusal(TypedDict):
+    node: str
+    time: str
+    check: str
+
+
+class JobView(View, total=False):
+    job: str | None
+    state: str | None
+    user: str | None
+    name: str | None
+    restart: int | None
+    restarts: list[int]
+    start: str | None
+    seconds: float | None
+    nodeset: str
+    shared: str
+    refused: list[Refusal]
+    conclusions: list[Conclusion]
+    cells: list[PortCell]
+    findings: list[NodeFinding]
+    nccl: NcclLog | None
