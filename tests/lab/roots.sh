@@ -27,7 +27,8 @@ inside() {
     local root=$1
     shift
     mkdir -p "$root/checkout" "$root/etc/ssl/certs"
-    cp --remove-destination /etc/hosts /etc/resolv.conf "$root/etc/"
+    # Several commands may enter one root at the same moment.
+    flock "$root" cp --remove-destination /etc/hosts /etc/resolv.conf "$root/etc/"
     cp /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/"
     # shellcheck disable=SC2016
     unshare --mount --pid --fork --kill-child bash -ec '

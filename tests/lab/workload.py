@@ -1,5 +1,6 @@
 """An unprivileged user who keeps the queue full, and what became of that user's jobs."""
 
+import pwd
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,8 @@ from tests.lab.slurm import USER, wait_for
 SCRIPT = "echo $SLURM_JOB_ID $SLURMD_NODENAME >>starts; sleep 4"
 WHOLE_NODE = ("--gres=gpu:8,nic:8", "--cpus-per-task=4", "--mem-per-cpu=2000", "--time=5")
 WAITING = 2
+# To squeue and scancel of 26.05, the name "nobody" means uid 99.
+UID = pwd.getpwnam(USER).pw_uid
 
 
 class Workload:
@@ -24,7 +27,7 @@ class Workload:
         return self.jobs[-1]
 
     def _queue(self):
-        return self.lab.run("squeue", "-h", "-u", USER, "-o%T").stdout.split()
+        return self.lab.run("squeue", "-h", "-u", UID, "-o%T").stdout.split()
 
     def _feed(self, stop):
         while not stop.wait(0.5):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.lab import repair_loop
@@ -18,7 +20,7 @@ def test_a_node_that_was_off_for_its_repair_is_resumed_and_no_job_is_harmed(lab)
 
 
 def test_that_cluster_does_limit_memory_and_preempt_and_the_harm_shows(lab):
-    assert lab.run("sbatch", "--test-only", "--mem=0", "--wrap=true", check=False).returncode
+    assert re.search(r"MaxMemPerCPU += 2000", lab.run("scontrol", "show", "config").stdout)
     users = Workload(lab)
     starts = users.starts_on("n1")
     victim = users.submit(f"{SCRIPT}; sleep 300", "--nodelist=n1")

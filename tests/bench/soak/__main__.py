@@ -10,7 +10,7 @@ from tests.bench.soak.cluster import SoakCluster
 from tests.bench.soak.routines import ROUTINES
 from tests.bench.soak.scenes import SCENES, pause, until
 from tests.bench.soak.site import Site
-from tests.lab.slurm import USER
+from tests.lab.workload import UID
 
 SECONDS_BETWEEN_SCENES = 6
 LAST_SWEEPS = 6
@@ -79,7 +79,7 @@ def soak(site, seconds):
                 generator.close()
         for node in list(site.tickets):
             site.admin_resumes(node)
-        site.lab.run("scancel", "-u", USER, check=False)
+        site.lab.run("scancel", "-u", UID, check=False)
         _run(site, _last_sweeps(site))
 
 

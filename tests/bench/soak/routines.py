@@ -67,4 +67,5 @@ def sweeps(site):
         yield from pause(2)
 
 
-ROUTINES = (users, noise, health_checks, admin, sweeps)
+# A timer does not wait for the other one's sweep.
+ROUTINES = (users, noise, health_checks, admin, sweeps, sweeps)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from tests.bench.soak.cluster import MOST_HELD, script
 from tests.bench.soak.record import STARTED_TWICE, Drain, Fault, Record, Span, without_suffixes
 from tests.lab.slurm import USER
+from tests.lab.workload import UID
 
 # slurmctld saves its state at most this often, with a margin for load.
 UNSAVED_SECONDS = 15
@@ -72,7 +73,7 @@ class Site:
         self.cleanup.callback(process.kill)
 
     def queue(self, *options):
-        return self.lab.run("squeue", "-h", "-u", USER, "-o%i", *options).stdout.split()
+        return self.lab.run("squeue", "-h", "-u", UID, "-o%i", *options).stdout.split()
 
     def admin_drains(self, node, reason):
         began = time.time()
@@ -94,7 +95,7 @@ class Site:
             self._held_for.clear()
             self._drains.clear()
             # It may have lost the end of these, and would keep their nodes until the time limit.
-            self.lab.run("scancel", "-u", USER, "--state=running", "--name=queued", check=False)
+            self.lab.run("scancel", "-u", UID, "--state=running", "--name=queued", check=False)
             self._redo_unsaved(outage.began - UNSAVED_SECONDS)
 
     def _redo_unsaved(self, since):
