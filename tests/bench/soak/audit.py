@@ -105,7 +105,9 @@ class Audit:
             if not prolog:
                 skipped = self.lab.release == 22 and start.restart != "0"
                 excuse = "22.05 skips some prologs of requeued jobs" if skipped else excuse
-                yield 5, f"{what} with no prolog", excuse
+                ago = [start.time - each.began for each in self.record.crashes if each.began < start.time]
+                hint = f", {min(ago):.0f} s after a crash" if ago else ""
+                yield 5, f"{what} with no prolog in run {start.restart}{hint}", excuse
                 continue
             for drain in self.record.drains:
                 if drain.node == node and drain.check and drain.first < began and start.time < drain.last:
