@@ -8,14 +8,14 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from gate.capture.compare import Comparison, compare
+from gate.capture.inventory import Inventory, take_inventory
+from gate.capture.manifest import read_manifest
+from gate.capture.replay import replay
+from gate.capture.tree import Tree
 from gate.config.setup import Setup
 from gate.config.values import parse_nodes
 from gate.fleet import cables
-from gate.fleet.capture.compare import Comparison, compare
-from gate.fleet.capture.inventory import Inventory, take_inventory
-from gate.fleet.capture.manifest import read_manifest
-from gate.fleet.capture.replay import replay
-from gate.fleet.capture.tree import Tree
 from gate.fleet.captures import fetch_capture, last_healthy, seems_healthy
 from gate.fleet.commands import Ran, run_on
 from gate.fleet.status import node_status
@@ -27,6 +27,7 @@ from gate.report.refresh import refresh
 from gate.report.selection import Selection, known_nodes
 from gate.report.sources import Sources
 from gate.report.views.nodes import nodes_view
+from gate.store.fleet.cables import Cable, noted
 
 _COMMAND_SECONDS, _TOOL_SECONDS = 60, 1800
 _PEERS_TRIED = 3
@@ -45,7 +46,7 @@ class Evidence:
         self.is_current = False  # whether the inventory shows the node as it is now
         self.comparisons: dict[str, Comparison] = {}  # by the good capture's name
         self.tests: list[Document] = []
-        self.cables: dict[str, cables.Cable] = {}
+        self.cables: dict[str, Cable] = {}
         self.far_ends: dict[str, cables.FarEnd] = {}
         self.commands: list[tuple[list[str], Ran]] = []
 
@@ -143,7 +144,7 @@ class _Gatherer:
         )
         with found.trying("the far ends of its cables"):
             if database := self.sources.database:
-                found.cables = cables.noted(database, self.node)
+                found.cables = noted(database, self.node)
                 found.far_ends = cables.far_ends(database, self.config, self.setup, self.node, found.cables)
         if unknown := [str(rail.rail) for rail in rails if rail.rail not in found.cables]:
             found.gaps.append(f"the switch port of rail {', '.join(unknown)}: no sweep has noted it")
