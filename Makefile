@@ -26,7 +26,7 @@ help:
 	@echo "make rpm          build dist/slurm-gate-*.rpm, for RHEL 9"
 	@echo "make bench        the benchmarks of docs/performance.md (or those in BENCHES)"
 	@echo "make soak         10 minutes of jobs, faults and sweeps on real Slurm (RELEASE, MINUTES, SEED)"
-	@echo "make lint         ruff and mypy"
+	@echo "make lint         ruff, mypy and import-linter"
 
 # Each editable install writes metadata into the checkout, so they take turns.
 $(VENV)/installed: pyproject.toml
@@ -75,6 +75,7 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 BENCHES ?= hooks throughput report planning fabric fetch ladder
 bench: setup

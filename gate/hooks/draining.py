@@ -86,7 +86,7 @@ def _note(ledger: Ledger, run: HookRun, judged: Judgement, drain: Drain, outcome
     if reason and outcome.action == "drained":
         ledger.reason = encode(reason)
     if reason and outcome.action in ("capped", "paused") and not any(fault.acted for fault in ledger.faults):
-        ledger.turned_down[reason.check] = [now, outcome.action]
+        ledger.turned_down[reason.check] = (now, outcome.action)
 
 
 def _ask(run: HookRun, judged: Judgement, drain: Drain, earlier: Ledger) -> tuple[Judgement, Outcome]:

@@ -48,7 +48,7 @@ def _refuse(run: HookRun, judged: Judgement, slurm: Slurm, job: str) -> None:
     assert reason
     message = f"node {run.setup.node} failed {reason.check} before the job started; not the job's fault"
     if failure := actions.move_job_on(slurm, job, ADMIN_COMMENT + message):
-        complain(f"job {job} was refused, and is left to Slurm, which did not requeue it: {failure}")
+        complain(f"job {job} was refused, and Slurm decides whether it runs again: {failure}")
     # Slurm drains for the prolog's failure if someone resumes the node before slurmd's last report of it.
     _note_failure(run, encode(reason), _reported_until(slurm) if failure else time.time() + _REPORT_SECONDS)
 

@@ -27,6 +27,19 @@ class Fault(NamedTuple):
         return f"{self.finding.key}@{self.since}"
 
 
+class Loss(NamedTuple):
+    """A link that was lost during a job."""
+
+    port: str
+    reading: str  # the counter, and the value that the loss took it to
+    time: float
+    counted: bool = False  # it has led to a fault already
+
+    @property
+    def key(self) -> str:
+        return f"{self.port} {self.reading} {self.time}"
+
+
 class HookFailure(NamedTuple):
     """One of our hooks has failed, for which Slurm may drain the node in its own words."""
 
@@ -63,7 +76,7 @@ def _fault(fields: dict[str, Any]) -> Fault:
     return fault._replace(finding=finding, since=float(fault.since))
 
 
-def _pairs(stored: dict[str, Any]) -> dict[str, list[float]]:
+def _pairs(stored: dict[str, list[float]]) -> dict[str, list[float]]:
     return {key: [float(first), float(second)] for key, (first, second) in stored.items()}
 
 
@@ -80,9 +93,8 @@ class Ledger:
         self.reason, self.failure = Account.from_json(stored)
         receipt = stored.get("receipt")
         self.receipt = Receipt(str(receipt[0]), float(receipt[1])) if receipt else None
-        # Lost links as [port, counter and the value that it reached, time, already led to a fault].
-        self.losses: list[list[Any]] = [
-            [str(port), str(mark), float(at), bool(used)] for port, mark, at, used in stored.get("losses", [])
+        self.losses = [
+            Loss(str(port), str(to), float(at), bool(used)) for port, to, at, used in stored.get("losses", [])
         ]
         # By loss: the uptime at which it was seen, and how many seconds earlier it may have happened.
         self.loss_dates = _pairs(stored.get("loss_dates", {}))
@@ -93,8 +105,8 @@ class Ledger:
         # The slow faults that the last health check read, for one that has no time for a second reading.
         self.read_once = [str(key) for key in stored.get("read_once", [])]
         # By check: when Slurm last showed the cap reached or a pause, and which of the two.
-        self.turned_down: dict[str, list[Any]] = {
-            key: [float(at), str(why)] for key, (at, why) in stored.get("turned_down", {}).items()
+        self.turned_down: dict[str, tuple[float, str]] = {
+            key: (float(at), str(why)) for key, (at, why) in stored.get("turned_down", {}).items()
         }
         self.last_recorded: dict[str, str] = dict(stored.get("last_recorded", {}))  # by hook
 

@@ -70,7 +70,7 @@ class Profile(NamedTuple):
         """All that the gate looks at: unused ports are never read."""
         return [*self.gpus, *(port for port in self.ports if port.role != "unused")]
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         lists = {kind: [device._asdict() for device in getattr(self, kind)] for kind in ("gpus", "ports")}
         return {**self._asdict(), **lists}
 

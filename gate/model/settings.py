@@ -55,7 +55,7 @@ class Settings(NamedTuple):
     def level(self, check: str) -> Level:
         return self.levels.get(check) or describe(check).level
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         return {**self._asdict(), "profile": self.profile and self.profile.as_json()}
 
     @staticmethod

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from gate.model.counters import LINK_LOSS
 from gate.model.facts import Facts
 from gate.model.finding import Finding
-from gate.model.ledger import Ledger
+from gate.model.ledger import Ledger, Loss
 from gate.model.profile import Device, Profile
 from gate.model.settings import Settings
 from gate.model.window import Window
 from gate.policy.memory import port_of
-from gate.typed import Any, NamedTuple
+from gate.typed import NamedTuple
 
 _MOST_LOSSES = 100
 
@@ -27,17 +27,13 @@ class _Moment(NamedTuple):
         return max(abs(later.time - self.time), later.uptime - self.uptime if self.uptime else 0)
 
 
-def _key(loss: list[Any]) -> str:
-    return f"{loss[0]} {loss[1]} {loss[2]}"
-
-
-def _date(ledger: Ledger, loss: list[Any]) -> tuple[_Moment, float]:
+def _date(ledger: Ledger, loss: Loss) -> tuple[_Moment, float]:
     """When the loss was seen, and how many seconds earlier it may have happened."""
-    uptime, slack = ledger.loss_dates.get(_key(loss), (0, 0))
-    return _Moment(uptime, loss[2]), slack
+    uptime, slack = ledger.loss_dates.get(loss.key, (0, 0))
+    return _Moment(uptime, loss.time), slack
 
 
-def _marks(window: Window, device: Device) -> list[str]:
+def _readings(window: Window, device: Device) -> list[str]:
     """A loss is known by the value that it took its counter to, so windows that overlap count it once."""
     moved = window.moved[device.key]
     counter = next(
@@ -47,18 +43,22 @@ def _marks(window: Window, device: Device) -> list[str]:
     return [f"{counter} {first + step + 1}" for step in range(min(moved.links_lost, _MOST_LOSSES))]
 
 
-def _seen_during(ledger: Ledger, loss: list[Any], window: Window, now: _Moment) -> bool:
+def _seen_during(ledger: Ledger, loss: Loss, window: Window, now: _Moment) -> bool:
     seen = _date(ledger, loss)[0]
     return seen.time >= window.start or (0 < now.uptime - window.seconds < seen.uptime < now.uptime)
 
 
 def _note(ledger: Ledger, window: Window, device: Device, port: str, now: _Moment) -> None:
-    known = {loss[1] for loss in ledger.losses if loss[0] == port and _seen_during(ledger, loss, window, now)}
+    known = {
+        loss.reading
+        for loss in ledger.losses
+        if loss.port == port and _seen_during(ledger, loss, window, now)
+    }
     last_read = ledger.losses_read.get(port)
     slack = min(window.seconds, _Moment(*last_read).seconds_to(now)) if last_read else window.seconds
-    for loss in ([port, mark, now.time, False] for mark in _marks(window, device) if mark not in known):
+    for loss in (Loss(port, each, now.time) for each in _readings(window, device) if each not in known):
         ledger.losses.append(loss)
-        ledger.loss_dates[_key(loss)] = [now.uptime, slack]
+        ledger.loss_dates[loss.key] = [now.uptime, slack]
 
 
 def _finding(device: Device, facts: Facts, profile: Profile, settings: Settings) -> Finding:
@@ -98,7 +98,7 @@ def count_flaps(
     """Judges a job's lost links together with earlier jobs'. shared says that another window may be open."""
     now, seconds = _Moment(facts.uptime or 0, time.time()), settings.flap_hours * 3600
 
-    def counts(loss: list[Any]) -> bool:
+    def counts(loss: Loss) -> bool:
         age = _date(ledger, loss)[0].seconds_to(now)
         return age < seconds + window.seconds or _seen_during(ledger, loss, window, now)
 
@@ -111,19 +111,19 @@ def count_flaps(
         if not across_drain:
             _note(ledger, window, device, port_of(finding), now)
         losses = [
-            loss for loss in ledger.losses if loss[0] == port_of(finding) and not loss[3] and counts(loss)
+            loss
+            for loss in ledger.losses
+            if loss.port == port_of(finding) and not loss.counted and counts(loss)
         ]
         together = _most_within([_date(ledger, loss) for loss in losses], moved.links_lost, seconds)
         if together < settings.flap_count:
             observed = f"lost:{max(together, moved.links_lost)}"
             yield finding._replace(observed=observed, severity="warn", suspect=True)
             continue
-        for loss in losses:
-            loss[3] = True
+        ledger.losses = [loss._replace(counted=True) if loss in losses else loss for loss in ledger.losses]
         yield finding._replace(observed=f"lost:{together}")
     # An open window would take a loss that is forgotten for a new one.
     kept = [loss for loss in ledger.losses if shared or _date(ledger, loss)[0].seconds_to(now) < seconds]
     ledger.losses = kept[-_MOST_LOSSES * len(profile.ports) :]
-    ledger.loss_dates = {
-        key: ledger.loss_dates[key] for key in map(_key, ledger.losses) if key in ledger.loss_dates
-    }
+    keys = {loss.key for loss in ledger.losses}
+    ledger.loss_dates = {key: date for key, date in ledger.loss_dates.items() if key in keys}

@@ -114,7 +114,7 @@ def note_held(ledger: Ledger, due: list[Fault], newly: bool, now: float) -> None
     ]
     ledger.turned_down = {}
     ports = {port_of(fault.finding) for fault in due}
-    ledger.losses = [[*loss[:3], loss[3] or loss[0] in ports] for loss in ledger.losses]
+    ledger.losses = [loss._replace(counted=True) if loss.port in ports else loss for loss in ledger.losses]
 
 
 def note_new_job(ledger: Ledger, now: float) -> None:

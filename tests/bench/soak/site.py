@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from tests.bench.soak.cluster import MOST_HELD, script
 from tests.bench.soak.record import STARTED_TWICE, Drain, Fault, Record, Span, without_suffixes
-from tests.lab.slurm import USER
+from tests.lab.slurm import USER, wait_for
 from tests.lab.workload import UID
 
 # slurmctld saves its state at most this often, with a margin for load.
@@ -82,7 +82,15 @@ class Site:
 
     def admin_resumes(self, node):
         if self.tickets.pop(node, None):
-            self.lab.run("scontrol", "update", f"nodename={node}", "state=undrain", check=False)
+            self._undrain(node)
+
+    def _undrain(self, node):
+        """Slurm refuses that until a node has registered with a new controller."""
+        undrain = ("scontrol", "update", f"nodename={node}", "state=undrain")
+        wait_for(
+            lambda: not self.lab.run(*undrain, check=False).returncode or not self.lab.node(node).drained,
+            node,
+        )
 
     def restart_controller(self, crash):
         outage = Span(time.time())
@@ -102,7 +110,7 @@ class Site:
         """A crash can lose the admin's last drains and resumes too, and the admin repeats them."""
         for node, reason in self.lab.drained().items():
             if reason.startswith("ticket") and node not in self.tickets:
-                self.lab.resume(node)
+                self._undrain(node)
         for node, (reason, written) in list(self.tickets.items()):
             if written.ended > since:
                 self.admin_drains(node, reason)
