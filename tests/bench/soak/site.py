@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from tests.bench.soak.cluster import MOST_HELD, script
 from tests.bench.soak.record import STARTED_TWICE, Drain, Fault, Record, Span, without_suffixes
-from tests.lab.slurm import USER
+from tests.lab.slurm import USER, wait_for
+from tests.lab.workload import UID
 
 # slurmctld saves its state at most this often, with a margin for load.
 UNSAVED_SECONDS = 15
@@ -72,7 +73,7 @@ class Site:
         self.cleanup.callback(process.kill)
 
     def queue(self, *options):
-        return self.lab.run("squeue", "-h", "-u", USER, "-o%i", *options).stdout.split()
+        return self.lab.run("squeue", "-h", "-u", UID, "-o%i", *options).stdout.split()
 
     def admin_drains(self, node, reason):
         began = time.time()
@@ -81,7 +82,15 @@ class Site:
 
     def admin_resumes(self, node):
         if self.tickets.pop(node, None):
-            self.lab.run("scontrol", "update", f"nodename={node}", "state=undrain", check=False)
+            self._undrain(node)
+
+    def _undrain(self, node):
+        """Slurm refuses that until a node has registered with a new controller."""
+        undrain = ("scontrol", "update", f"nodename={node}", "state=undrain")
+        wait_for(
+            lambda: not self.lab.run(*undrain, check=False).returncode or not self.lab.node(node).drained,
+            node,
+        )
 
     def restart_controller(self, crash):
         outage = Span(time.time())
@@ -94,14 +103,14 @@ class Site:
             self._held_for.clear()
             self._drains.clear()
             # It may have lost the end of these, and would keep their nodes until the time limit.
-            self.lab.run("scancel", "-u", USER, "--state=running", "--name=queued", check=False)
+            self.lab.run("scancel", "-u", UID, "--state=running", "--name=queued", check=False)
             self._redo_unsaved(outage.began - UNSAVED_SECONDS)
 
     def _redo_unsaved(self, since):
         """A crash can lose the admin's last drains and resumes too, and the admin repeats them."""
         for node, reason in self.lab.drained().items():
             if reason.startswith("ticket") and node not in self.tickets:
-                self.lab.resume(node)
+                self._undrain(node)
         for node, (reason, written) in list(self.tickets.items()):
             if written.ended > since:
                 self.admin_drains(node, reason)
