@@ -26,6 +26,8 @@ SWITCHED_OFF = "no node can be asked, since fetching is switched off"
 _CONNECT_SECONDS = 10
 _ERROR_LENGTH = 500
 _POLL_SECONDS = 0.1
+# A start takes seven descriptors and a running ssh two, so the widest fan-out stays under the usual limit.
+_STARTING = threading.Lock()
 
 
 def _read(ssh: subprocess.Popen[bytes], ends: float, stop: threading.Event) -> tuple[bytearray, bytes]:
@@ -51,10 +53,10 @@ def _read(ssh: subprocess.Popen[bytes], ends: float, stop: threading.Event) -> t
 
 def _run(argv: list[str], question: bytes, seconds: float, stop: threading.Event) -> bytearray:
     """The output of one ssh. Raises GateError with the cause of a failure."""
-    ends = time.monotonic() + seconds
-    with open(os.memfd_create("question"), "wb") as stdin:
+    with _STARTING, open(os.memfd_create("question"), "wb") as stdin:
         os.pwrite(stdin.fileno(), question, 0)
         ssh = subprocess.Popen(argv, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    ends = time.monotonic() + seconds
     with ssh:
         try:
             output, errors = _read(ssh, ends, stop)

@@ -27,6 +27,8 @@ def test_a_good_config_and_a_node_that_is_down(fleet, monkeypatch):
     assert lines[0] == "n[1-2]: pass (GPUs: 2, rails: 2, other ports: 1; profile gpu2, observe)"
     assert lines[1].startswith("n3: not checked: ssh: connect to host 127.0.0.1")
     assert lines[2:] == ["No node that answered would be drained."]
+    assert os.environ["GATE_ROOT"] == "/nowhere"
+    monkeypatch.setenv("GATE_ROOT", str(fleet.folder / "roots/%n"))
     assert gate("check", "--nodes", "n1").code == 0
 
 

@@ -1,9 +1,11 @@
 import json
+import re
+import sqlite3
 
 import pytest
 
 from gate.model.finding import Finding
-from gate.report.sources import Sources
+from gate.store.fleet import open_database
 from gate.sweep.leftovers import new_name
 from gate.sweep.locks import Locks
 from tests.lab.sample_fleet import DAY, HOUR, MINUTE, on_rail, window
@@ -305,6 +307,14 @@ def test_routine_jobs_do_not_push_a_bad_window_out_of_the_history(sample):
     assert len(sample.json("gpu01", "--all")["nodes"][0]["windows"]) == 9
 
 
+def test_windows_dated_in_the_future_count_as_the_oldest(sample):
+    for job, hours in enumerate((1, 2, 3, *range(-100, -95))):
+        end = sample.now - hours * HOUR
+        sample.record("gpu01", hours * HOUR, "epilog", job=str(job), window=window(end, 60))
+    sample.save()
+    assert [each["job"] for each in sample.json("gpu01")["nodes"][0]["windows"]] == list("01234")
+
+
 def test_a_held_nodes_view_names_the_cable_and_the_release(story):
     shown = story.report("gpu05").out
     assert "Far end of the cable: leaf01-r2 port 5" in shown and "4. Let the sweep have it again" in shown
@@ -312,15 +322,20 @@ def test_a_held_nodes_view_names_the_cable_and_the_release(story):
 
 def test_no_query_for_one_node_reads_other_nodes_rows(story, monkeypatch, tmp_path):
     """Such a query, made for each node, would take the square of the fleet's size."""
-    rows, plans = Sources.rows, {}
+    connect, queries = sqlite3.connect, set()
 
-    def explained(sources, query, *values):
-        if "node = ?" in query:
-            plans[query] = rows(sources, f"EXPLAIN QUERY PLAN {query}", *values)[0]["detail"]
-        return rows(sources, query, *values)
+    def traced(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.set_trace_callback(queries.add)
+        return database
 
-    monkeypatch.setattr(Sources, "rows", explained)
-    assert story.report("--html", tmp_path / "page.html").code == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", traced)
+        assert story.report("--html", tmp_path / "page.html", "--no-refresh").code == 0
+    with open_database(str(story.database)) as database:
+        # The trace has each value in place, and writes infinity as Inf.
+        texts = (re.sub(r"\bInf\b", "9e999", query) for query in queries if "node = '" in query)
+        plans = {text: database.execute(f"EXPLAIN QUERY PLAN {text}").fetchone()["detail"] for text in texts}
     assert len(plans) > 10 and [query for query, plan in plans.items() if "(node=?" not in plan] == []
 
 
