@@ -54,8 +54,12 @@ def _last_sweeps(site):
     """Everything is repaired, and nobody helps."""
     lab = site.lab
 
+    def describe(node):
+        last = lab.query("SELECT result, why FROM outcomes WHERE node = ? ORDER BY sweep DESC LIMIT 1", node)
+        return f"{node} is {' '.join(site.states[node])}; its last test: {last}"
+
     def left():
-        out = [f"{node} is {' '.join(site.states[node])}" for node in lab.nodes if not site.in_service(node)]
+        out = [describe(node) for node in lab.nodes if not site.in_service(node)]
         return out + [f"{name} is left" for name in lab.leftovers()]
 
     yield from until(lambda: not site.queue())
