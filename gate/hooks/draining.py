@@ -11,7 +11,7 @@ from gate.actions import Drain, Outcome
 from gate.hooks import receipt
 from gate.hooks.output import write_record
 from gate.hooks.steps import Decision, HookRun, Judgement
-from gate.model.catalogue import CHECKS, rank
+from gate.model.catalogue import CHECKS, needs_reset, rank
 from gate.model.ledger import PATH, Fault, Ledger, Receipt
 from gate.model.reason import Reason, encode, reason_for
 from gate.policy import markers, memory
@@ -52,9 +52,9 @@ def _end_earlier_drain(run: HookRun, judged: Judgement, drain: Drain, earlier: L
         return judged
     if receipt.drain_was_lost(drain, earlier.receipt):
         problems = [*judged.problems, "Slurm's controller has restarted without saving the node's drain"]
-        judged = judged.with_due([fault for fault in acted if fault.origin != PATH])._replace(
-            problems=problems
-        )
+        settled = [f for f in acted if needs_reset(f.finding.check) and f.mark in earlier.before_boot]
+        lost = [fault for fault in acted if fault.origin != PATH and fault not in settled]
+        judged = judged.with_due(lost)._replace(problems=problems)
 
     def edit(ledger: Ledger) -> None:
         memory.reopen(ledger, judged.due)

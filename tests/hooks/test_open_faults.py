@@ -89,6 +89,12 @@ def test_a_drain_that_the_controller_has_lost_is_written_again(held, capfd):
     assert "without saving the node's drain" in capfd.readouterr().err
 
 
+def test_a_lost_drain_is_not_written_again_for_an_xid_from_before_a_reboot(held):
+    held.fleet.slurm.crash()
+    faults.reboot(held)
+    assert (held.prolog(), held.reason, open_faults(held)) == (False, None, [])
+
+
 def test_a_drain_is_written_again_although_its_receipt_reached_the_next_controller(node):
     slurm = node.fleet.slurm
 

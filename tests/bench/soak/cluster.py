@@ -50,6 +50,8 @@ class SoakCluster(TieredCluster):
     def prepare(self):
         super().prepare()
         self.configure(TABLES, **SETTINGS)
+        for node in self.nodes:
+            self.record_nvml(node)  # an Xid's proof needs it
         for name in ("prologs", "starts", "writes"):
             (self.work / name).touch()
             (self.work / name).chmod(0o666)
