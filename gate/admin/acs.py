@@ -89,7 +89,7 @@ def _bridges(root: str, settings: Settings, profile: Profile) -> tuple[dict[str,
 
 
 def clear(setup: Setup, dry_run: bool, force: bool) -> int:
-    """0 if no redirection is left, or would be; 1 if some may be. Raises GateError where it refuses."""
+    """Clears the redirect bits. Returns 1 if some may be left, and raises GateError where it refuses."""
     setup.require_root()
     settings = setup.settings()
     profile = settings.profile

@@ -46,7 +46,7 @@ def _then(node: str, setup: Setup, ago: float) -> Tree:
 
 
 def diff_document(setup: Setup, good: str, suspect: str | None, ago: float) -> dict[str, Any]:
-    """Without a suspect, good is a node, which is compared with its own past."""
+    """Compares two machines. Without a suspect, good is a node, which is compared with its own past."""
     if suspect is None and is_capture(good):
         raise GateError(f"{good} is a capture; name a second one, or a node, to compare it with")
     if suspect is None:

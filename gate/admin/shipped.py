@@ -20,7 +20,7 @@ _PLACEHOLDER = re.compile(rf"({SEARCHED_FOLDERS})|(/usr/bin(?=/gate\b))|(/etc/sl
 
 
 def commands_folder() -> str:
-    """That of the running command, which a link may lead to."""
+    """The folder of the running command, which a link may lead to."""
     beside = os.path.dirname(os.path.realpath(sys.argv[0]))
     return beside if os.path.exists(os.path.join(beside, "gate-prolog")) else sysconfig.get_path("scripts")
 
@@ -59,7 +59,7 @@ def alert_rules(folder: str) -> dict[Path, str]:
 
 
 def write_out(texts: dict[Path, str], replace: bool = False) -> None:
-    """Writes nothing if a file is in the way. No entry is ever half written: Slurm would drain the node."""
+    """Writes each file whole, or none if one is in the way. Slurm drains for a half-written entry."""
     differing = [
         path
         for path, text in texts.items()

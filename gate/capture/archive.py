@@ -18,7 +18,7 @@ _TYPES = {FILE: tarfile.REGTYPE, FOLDER: tarfile.DIRTYPE, LINK: tarfile.SYMTYPE,
 
 
 def pack(tree: Tree, top: str = "capture", time: float = 0) -> bytes:
-    """Names no owner and no host."""
+    """The tree as a .tar.gz file that names no owner and no host."""
     plain = io.BytesIO()
     with tarfile.open(fileobj=plain, mode="w", format=tarfile.GNU_FORMAT) as archive:
         for path, entry in {"": Entry(FOLDER), **tree}.items():
@@ -62,7 +62,7 @@ def below_top(tree: Tree) -> Tree:
 
 
 def unpack(data: bytes) -> Tree:
-    """Touches no file. Raises GateError for all that is not a capture within the limits."""
+    """Reads an archive in memory. Raises GateError for all that is not a capture within the limits."""
     if len(data) > PACKED_LIMIT:
         raise GateError(f"it is larger than {PACKED_LIMIT >> 20} MiB")
     try:

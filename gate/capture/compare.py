@@ -78,7 +78,7 @@ def _differences(good: Inventory, suspect: Inventory) -> Iterator[Difference]:
 
 
 def compare(good: Inventory, suspect: Inventory) -> Comparison:
-    """A bridge above several devices is listed once."""
+    """Lists the differences by area. A bridge above several devices is listed once."""
     unique: dict[object, Difference] = {}
     for each in _differences(good, suspect):
         unique.setdefault((each.hop, each.what) if each.hop else each, each)

@@ -161,5 +161,5 @@ class _Copier:
 
 
 def copy_paths(root: str, paths: Iterable[str], hung: Iterable[str], seconds: float) -> Tree:
-    """The paths in hung are known to block, and are not tried again."""
+    """Copies these paths into a tree. Those in hung are known to block, and are not tried again."""
     return in_child(lambda: _Copier(root, hung).run(paths, seconds), seconds + 5)

@@ -82,7 +82,7 @@ def labelled(text: str | None) -> dict[str, str]:
 
 
 def kernel_parameters(line: str | None) -> list[str]:
-    """A quoted value may hold spaces, and what follows "--" is for init."""
+    """Splits the kernel's command line. A quoted value may hold spaces; what follows "--" is init's."""
     return re.findall(r'(?:[^\s"]|"[^"]*")+', (line or "").partition(" -- ")[0])
 
 

@@ -48,7 +48,7 @@ class Manifest(NamedTuple):
         return Entry(FILE, json.dumps(document, indent=1).encode() + b"\n")
 
     def config(self, node: str) -> Config:
-        """Takes none of the keys that name a program or a place to write to."""
+        """The config that judges the capture. It has no key that names a program or a place to write to."""
         document = {key: self.settings[key] for key in _SETTINGS}
         if profile := dict(self.settings["profile"] or {}):
             document["profiles"] = {profile.pop("name"): {**profile, "nodes": node}}
@@ -68,7 +68,7 @@ def _device(device: Device) -> dict[str, object]:
 
 
 def portable(settings: Settings) -> dict[str, object]:
-    """In the config's own keys, so that its schema can vouch for them. No other node is named."""
+    """The settings in the config's own keys, so that its schema can check them. Names no other node."""
     profile = settings.profile
     return {
         "mode": settings.mode,

@@ -128,7 +128,7 @@ class _Redactor:
 
 
 def redact(tree: Tree) -> Tree:
-    """For a capture that has just been taken."""
+    """Takes host names, serial numbers, GUIDs and addresses out of a capture that was just taken."""
     manifest = read_manifest(tree)
     assert manifest
     profile = manifest.settings["profile"]

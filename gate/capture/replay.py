@@ -26,7 +26,7 @@ class _Replay(Setup):
 
 
 def is_capture(path: str) -> bool:
-    """An archive, its folder, or the folder that it was unpacked into."""
+    """Whether the path is an archive, its folder, or the folder that it was unpacked into."""
     manifests = (os.path.join(path, MANIFEST), os.path.join(path, "capture", MANIFEST))
     return os.path.isfile(path) or (path != "/" and any(map(os.path.lexists, manifests)))
 

@@ -61,7 +61,7 @@ def within_limit(path: str, size: int) -> int:
 
 
 def build(entries: Iterable[tuple[str, Entry]]) -> Tree:
-    """Every entry's parents are folders of the tree, and come before it."""
+    """Makes a tree in which every entry's parents are folders, and come before it."""
     tree: Tree = {}
     size = 0
     for count, (path, entry) in enumerate(entries, 1):
@@ -79,7 +79,7 @@ def build(entries: Iterable[tuple[str, Entry]]) -> Tree:
 
 
 def folder_entries(folder: str, inside: str = "") -> Iterator[tuple[str, Entry]]:
-    """Follows no link."""
+    """Walks a folder without following links."""
     for name in os.listdir(os.path.join(folder, inside)):
         path, place = posixpath.join(inside, name), os.path.join(folder, inside, name)
         status = os.lstat(place)

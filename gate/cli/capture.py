@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def at_root(arguments: argparse.Namespace, setup: Setup) -> Iterator[Setup]:
-    """Only the flags --config and --node outweigh what a capture says; the environment is this machine's."""
+    """Replays --root if it is a capture. Only the flags --config and --node outweigh what it says."""
     if setup.root != "/" and arguments.command in _REPLAYING:
         from gate.capture.replay import is_capture, read_capture, replay
 

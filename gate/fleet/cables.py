@@ -74,7 +74,7 @@ def _number(text: str | None) -> int | None:
 
 
 def trace(run: Runner, rails: Mapping[str, End]) -> dict[str, Cable]:
-    """By rail, in one command. Left out are a dead link, one to no switch, and all where the tools are missing."""
+    """Finds each rail's far end. It omits a dead link, one to no switch, and all if a tool is missing."""
     sections = _sections(run, _TRACE, (word for end in rails.values() for word in end)) if rails else {}
     cables = {}
     for rail, end in rails.items():
@@ -87,7 +87,7 @@ def trace(run: Runner, rails: Mapping[str, End]) -> dict[str, Cable]:
 
 
 def read_far_end(run: Runner, cable: Cable, ways: Sequence[End]) -> FarEnd | None:
-    """Through the first of the node's ports from which the switch answers. Resets nothing."""
+    """Reads the switch port's counters, through the first way that answers. Resets nothing."""
     words = [cable.switch_guid, cable.switch_port, *(word for way in ways for word in way)]
     for (name, _), fields in _sections(run, _COUNT, words).items():
         counters = {key: count for key, text in fields.items() if (count := _number(text)) is not None}
@@ -117,7 +117,7 @@ def _over_ssh(config: Config, setup: Setup, node: str) -> Runner:
 def far_ends(
     database: Database, config: Config, setup: Setup, node: str, rails: Iterable[str], ssh: bool = True
 ) -> dict[str, FarEnd]:
-    """Over ssh, from the node itself, else from its neighbours on that switch. Gives the rails that answered.
+    """Reads each rail's far end from the node, else from its neighbours. Gives those that answered.
 
     Without ssh, only this host is asked.
     """

@@ -58,7 +58,7 @@ def _store(database: Database, config: Config, node: str, answer: Any, asked: fl
 def fetch(
     database: Database, config: Config, setup: Setup, nodes: Iterable[str], seconds: float | None = None
 ) -> dict[str, str]:
-    """Returns why each node that gave no present state did not; its last status stays. Commits.
+    """Fetches and commits. Returns why each node that gave no present state did not.
 
     With fetching switched off, nobody is asked and nobody is listed.
     seconds replaces the config's deadline.

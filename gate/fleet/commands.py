@@ -59,7 +59,7 @@ def _finish(started: Started, folder: str, room: int) -> tuple[Message, int]:
 
 
 def run_here(commands: Sequence[Sequence[str]], seconds: float) -> list[Message]:
-    """Side by side, each in an empty folder of its own, which {dir} names."""
+    """Runs the commands side by side, each in an empty folder of its own, which {dir} names."""
     running: list[tuple[Started, str] | None] = []
     for name, *words in commands:
         program = shutil.which(name)
@@ -85,7 +85,7 @@ _FILES = {Optional(str): All(str, base64.b64decode)}
 def run_on(
     config: Config, setup: Setup, node: str, commands: Sequence[Sequence[str]], seconds: float
 ) -> list[Ran]:
-    """One result for each command. Raises GateError where the node cannot be reached."""
+    """Runs the commands on a node. Raises GateError where it cannot be reached."""
     if node == setup.node:
         answer = {"results": run_here(commands, seconds)}
     else:

@@ -59,7 +59,7 @@ def _seen(files: list[_File], cursor: Cursor) -> set[_File]:
 
 
 def news(journal: Journal, cursor: Cursor, limit: int = BATCH_LIMIT) -> Batch:
-    """Oldest first. Each file is stamped before it is read, so a rewrite in between is sent again."""
+    """The records after the cursor, oldest first. A file rewritten while it is read is sent again."""
     files = _files(journal)
     seen, records = _seen(files, cursor), []
     for file in (file for file in files if file not in seen):

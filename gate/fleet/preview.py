@@ -80,7 +80,7 @@ def _drains(config: Config, results: dict[str, Document]) -> Iterator[Document]:
 
 
 def preview(setup: Setup, nodes: list[str], full: bool) -> Document:
-    """The verdict is null where no node fails and not all have answered."""
+    """Checks the nodes under this config. The verdict is null if none fails and not all answer."""
     config = setup.load()
     require_ssh(config)
     answers = dict(_check_all(setup, config, nodes, full))

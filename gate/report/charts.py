@@ -50,7 +50,7 @@ def _words(cell: RailCell) -> str:
 
 
 def heat_map(cells: list[RailCell], drained: set[str]) -> Iterator[Panel]:
-    """A drained node has its column even if no sweep has measured it."""
+    """The nodes by rails, in panels. A drained node has a column even if no sweep has measured it."""
     nodes: dict[str, list[RailCell]] = {node: [] for node in drained if cells}
     for cell in cells:
         nodes.setdefault(cell["node"], []).append(cell)

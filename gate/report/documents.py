@@ -1,4 +1,4 @@
-"""What the views give and the layouts take. --json prints them, and docs/reports.md explains the keys."""
+"""What the views give and the layouts take. --json prints them as they are."""
 
 from __future__ import annotations
 

@@ -62,7 +62,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def compact(amount: float | None) -> str:
-    """Four characters at most, in powers of 1000."""
+    """A figure in four characters at most, in powers of 1000."""
     if amount is None:
         return "?"
     rounded = float(f"{amount:.3g}")

@@ -32,7 +32,7 @@ def _may_write(path: str) -> bool:
 
 
 def gated_nodes(sources: Sources) -> list[str]:
-    """Those of the profiles, or all where there is none."""
+    """The nodes of the profiles, or all nodes where there is no profile."""
     profiles, known = sources.config.profiles.values(), sources.fleet.nodes
     nodes = [node for profile in profiles for node in unfold(profile.nodes)] if profiles else list(known)
     return [node for node in nodes if node in known or not known]

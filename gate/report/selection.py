@@ -41,7 +41,7 @@ class Selection(NamedTuple):
 
 
 def known_checks(checks: list[str]) -> tuple[str, ...]:
-    """A typo must not look like good news."""
+    """Raises GateError for an unknown check or area, since a typo must not look like good news."""
     for check in checks:
         if check not in CHECKS and check not in _AREAS and not check.startswith(SITE_PREFIX):
             raise GateError(f"there is no check or area {check!r}{likely(check, [*CHECKS, *_AREAS])}")
@@ -49,7 +49,7 @@ def known_checks(checks: list[str]) -> tuple[str, ...]:
 
 
 def known_nodes(sources: Sources, nodes: Iterable[str]) -> list[str]:
-    """Slurm lists no node that is in no partition, and a node that it has dropped may still have a history."""
+    """Raises GateError for a node that neither Slurm, the config nor the database knows."""
     names, known = list(nodes), sources.fleet.nodes
     strangers = [
         node

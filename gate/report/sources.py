@@ -71,7 +71,7 @@ class Sources:
             self.unseen.append(f"Slurm's reservations: {error}")
 
     def open_database(self, stack: ExitStack) -> None:
-        """Without it, every query gives no rows. A refresh may create it, so this can be tried again."""
+        """Opens the database if it can. A refresh may create it, so this can be tried again."""
         try:
             self.database = self.database or stack.enter_context(open_database(self.database_path))
         except GateError as error:
@@ -91,7 +91,7 @@ class Sources:
             return None
 
     def rows(self, query: str, *values: object) -> list[Any]:
-        """Runs a script's own query."""
+        """Runs a query of a site's own script. The views use ask."""
         return self.ask(lambda database: list(database.execute(query, values))) or []
 
     def first(self, query: str, *values: object) -> Any:

@@ -19,7 +19,7 @@ def _cell(value: object) -> object:
 
 
 def write(sheet: Sheet) -> None:
-    """All text is quoted, for the spreadsheets that also split at a semicolon."""
+    """Prints the sheet. All text is quoted, for the spreadsheets that also split at a semicolon."""
     print(",".join(sheet.columns))
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerows([_cell(row.get(column)) for column in sheet.columns] for row in sheet.rows)

@@ -26,14 +26,14 @@ class NodeJob(NamedTuple):
 
 
 def node_start(commands: Commands, node: str) -> NodeStart | None:
-    """None for a node whose slurmd has not registered."""
+    """When the node booted and its slurmd started. None if slurmd has not registered."""
     listing = commands.call("scontrol", "-a", "-o", "show", "node", node)
     found = re.search(r"\bBootTime=(\d+) SlurmdStartTime=(\d+)\b", listing)
     return NodeStart(float(found[1]), float(found[2])) if found else None
 
 
 def jobs_on(commands: Commands, node: str) -> list[NodeJob]:
-    """Oldest first. The controller forgets a job some minutes after its end."""
+    """The node's jobs, oldest first. The controller forgets a job some minutes after its end."""
     layout = ",".join(f"{field}:|" for field in _JOB_FIELDS)
     jobs = []
     for line in commands.call("squeue", "--local", "-h", "-a", "-t", "all", "-w", node, "-O", layout).split(

@@ -58,7 +58,7 @@ def read_defaults(path: str) -> dict[str, str]:
 
 
 def saved_on_windows(path: str) -> bool:
-    """The shell takes a carriage return or a byte order mark as part of a word."""
+    """Whether it has a carriage return or a byte order mark, which the shell takes as part of a word."""
     return bool(re.search("[\r\ufeff]", read_code(path, head=b"")))
 
 
@@ -85,7 +85,7 @@ def _route(hook: str, scripts: list[str], depth: int) -> list[str]:
 
 
 def trace(hook: str, patterns: list[str], folder: str, defaults: Mapping[str, str]) -> Wiring:
-    """A pattern that is not absolute starts from the folder of slurm.conf."""
+    """Follows slurm.conf's patterns to a hook. A relative one starts from the folder of slurm.conf."""
     patterns = [os.path.join(folder, pattern) for pattern in patterns]
     scripts = [path for pattern in patterns for path in sorted(glob.glob(pattern))]
     route = _route(hook, scripts, _DEPTH)

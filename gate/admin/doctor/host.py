@@ -56,7 +56,7 @@ class Host:
 
     @cached_property
     def enforcing(self) -> bool:
-        """Anywhere in the cluster."""
+        """Whether any node of the cluster is in enforce mode."""
         layers = [
             *self.config.document.get("profiles", {}).values(),
             *self.config.document.get("overrides", ()),

@@ -43,7 +43,7 @@ class _LocalRunner:
         return True
 
     def stop(self) -> None:
-        """It has ended."""
+        """Does nothing, since the process has ended."""
 
     def wait(self) -> Outcome:
         status, output, errors, _ = self._result

@@ -36,7 +36,7 @@ def _tools(setup: Setup, names: list[str]) -> dict[str, list[str]]:
 
 
 def run(arguments: argparse.Namespace, setup: Setup, node: str) -> int:
-    """Only a mistake in the command line, or a file that cannot be written, makes it fail."""
+    """Writes the bundle. It fails only for a wrong command line, or a file that cannot be written."""
     from gate.capture.archive import pack, save
     from gate.report.bundle.contents import contents
     from gate.report.bundle.gather import gather

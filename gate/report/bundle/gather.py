@@ -100,7 +100,7 @@ class _Gatherer:
             found.comparisons[name] = compare(good, found.inventory)
 
     def past_capture(self) -> None:
-        """It knows the serial number and slot of a device that has since gone."""
+        """Adds the last healthy capture, which has the serial number and slot of a device that has gone."""
         found = self.found
         with found.trying(f"a capture of {self.node} from when it was healthy"):
             if not (tree := self.kept(self.node)):
@@ -114,7 +114,7 @@ class _Gatherer:
             found.inventory = now._replace(parts={**now.parts, **gone})
 
     def peers(self) -> list[str]:
-        """Of its profile and not drained; first those that the last fetch found healthy."""
+        """Nodes of its profile that are not drained; first those that the last fetch found healthy."""
         profile, states = self.found.profile, self.sources.fleet.nodes
         nodes = [node for node in (parse_nodes(profile.nodes) if profile else ()) if node != self.node]
         nodes = [node for node in nodes if node not in states or not states[node].reason]
@@ -153,7 +153,7 @@ class _Gatherer:
             found.gaps.append(f"the switch's counters for rail {', '.join(silent)}: it did not answer")
 
     def expanded(self) -> Iterator[list[str]]:
-        """A command that names a rail runs once for each."""
+        """The config's commands, with one that names a rail repeated for each rail."""
         paths = [
             path for path in self.found.status.get("paths", ()) if path["role"] != "gpu" and path["name"]
         ]

@@ -133,7 +133,7 @@ def results(found: Evidence) -> Iterator[Block]:
 
 
 def reproducer(found: Evidence) -> Iterator[str]:
-    """Never wrapped, so that a line can be pasted. The failed tests come first."""
+    """The tests' commands, the failed ones first. No line is wrapped, so that each can be pasted."""
     yield "# The checks, on any machine with slurm-gate:"
     yield from (f"gate check --root captures/{name}.tar.gz" for name in found.captures)
     newest_first = [test for test in found.tests[::-1] if test.get("ends")]

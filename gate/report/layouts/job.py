@@ -134,6 +134,6 @@ def blocks(document: JobView, everything: bool) -> Iterator[Block]:
 
 
 def sheet(document: JobView) -> Sheet:
-    """A CSV holds one table: that of the ranks, if a log was given."""
+    """The CSV: the ranks if a log was given, else the ports."""
     log = document.get("nccl")
     return Sheet(_RANK_COLUMNS, log["ranks"]) if log else Sheet(_CELL_COLUMNS, document["cells"])

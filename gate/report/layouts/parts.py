@@ -21,7 +21,7 @@ def figure(value: float | None) -> str:
 
 
 def by_eight(rails: Sequence[str]) -> list[Sequence[str]]:
-    """Eight rails fit into 80 columns."""
+    """Splits the rails into groups that fit into 80 columns."""
     return [rails[start : start + _RAILS_A_TABLE] for start in range(0, len(rails), _RAILS_A_TABLE)]
 
 

@@ -137,7 +137,7 @@ def _in_the_network(cells: list[PortCell], findings: list[NodeFinding]) -> Itera
 def conclusions(
     cells: list[PortCell], findings: list[NodeFinding], seen: bool, partly: bool
 ) -> list[Conclusion]:
-    """The likeliest cause first."""
+    """Says where the job's trouble lies, the likeliest cause first."""
     found = list(_in_the_network(cells, findings))
     if not found and not seen:
         found = [_conclusion("unknown", [], "No conclusion: there is no window of this job to read.")]

@@ -120,7 +120,7 @@ def _problems(ranks: list[RankRow], unused: dict[str, list[str]]) -> Iterator[Co
 
 
 def follow(sources: Sources, log: str, cells: list[PortCell]) -> NcclLog:
-    """cells are those of the job's view, if there is one."""
+    """The log's ranks and their problems. cells are those of the job's view, if there is one."""
     known: dict[str, list[PortCell]] = {}
     for cell in cells:
         known.setdefault(cell["node"], []).append(cell)

@@ -166,7 +166,7 @@ def in_service(context: Overview) -> list[Fault]:
 
 
 def in_full(sources: Sources, context: Overview, nodes: list[str], everything: bool = False) -> list[Entry]:
-    """context is the overview, with at least these nodes."""
+    """Each node's entry with its findings, history and repair. context is an overview that has them."""
     watched: dict[str, list[Fault]] = {}
     for fault in in_service(context):
         watched.setdefault(fault["node"], []).append(fault)

@@ -21,7 +21,7 @@ from gate.store.fleet import sweeps
 
 
 def caps(sources: Sources, selection: Selection, spared: list[Fault]) -> Iterator[Cap]:
-    """check is null for the cap on all checks together. No filter changes what counts towards a cap."""
+    """The caps that are reached, whatever the filters hide. check is null for that on all checks."""
     states, config = sources.fleet.nodes, sources.config
     if sources.has_config and not config.profiles and any(map(our_reason, states.values())):
         sources.unseen.append(f"the cap: no profile in {sources.setup.config}")

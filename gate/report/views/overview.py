@@ -47,7 +47,7 @@ def overview(sources: Sources, selection: Selection) -> Overview:
 
 
 def needs_attention(document: Overview) -> bool:
-    """For --exit-code, in the default view and in that of nodes."""
+    """Whether --exit-code gives 1, in the default view and in that of nodes."""
     return bool(
         any(entry["owner"] for entry in document["nodes"])
         or document["caps"]

@@ -106,7 +106,7 @@ def _gbps(figure: float | None) -> str:
 
 
 def suspects(sources: Sources) -> Iterator[Fault]:
-    """Until a sweep has passed the node."""
+    """The doubts of hooks and sweeps about nodes that no sweep has passed since."""
     for node in _watched(sources, SUSPECTS):
         later = next(node.records(), None)
         if later and not later.passed():

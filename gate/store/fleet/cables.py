@@ -16,7 +16,7 @@ class Cable(NamedTuple):
 
 
 def note(database: Database, node: str, cables: Mapping[str, Cable], now: float) -> None:
-    """A rail that is not given keeps its last far end: that is what a dead link is known by. Commits."""
+    """Stores the far ends, and commits. A rail that is not given keeps its last, as a dead link must."""
     with database:
         for rail, cable in cables.items():
             insert(database, "cables", node=node, rail=rail, seen=now, **cable._asdict())

@@ -46,7 +46,7 @@ def _prepare(database: Database, path: str, write: bool) -> None:
 
 @contextmanager
 def open_database(path: str, write: bool = False) -> Iterator[Database]:
-    """Rows go by column name. A writer commits with "with database:". Raises GateError for any failure.
+    """Opens the database. A writer commits with "with database:". Raises GateError for any failure.
 
     There is no write-ahead log, since a reader of one needs write access to the folder.
     """

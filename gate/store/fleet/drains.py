@@ -23,7 +23,7 @@ class Drain(NamedTuple):
 
 
 def of_node(database: Database, node: str) -> list[Drain]:
-    """The newest first."""
+    """The node's drains, the newest first."""
     return select(database, Drain, "drains WHERE node = ? ORDER BY since DESC", node)
 
 
@@ -32,7 +32,7 @@ def _add(database: Database, node: str, id: str, check: str, reason: str | None,
 
 
 def note_recorded_drain(database: Database, record: Mapping[str, Any]) -> None:
-    """After a failed hook it is Slurm that drains, on the gate's behalf."""
+    """Lists the drain of a journal record. After a failed hook, Slurm made it on the gate's behalf."""
     reason = decode(record["reason"]) if record["action"] in ("drained", "failed-hook") else None
     if reason:
         id = reason.fields.get("id", record["id"])
@@ -113,7 +113,7 @@ def _note_sightings(database: Database, node_states: Mapping[str, NodeState]) ->
 
 
 def note_drains(database: Database, node_states: Mapping[str, NodeState], now: float) -> None:
-    """Leaves alone the nodes that are not given, and those that the sweep has undrained to test. Commits."""
+    """Opens and ends drains as Slurm shows them, and commits. Fenced nodes' drains stay open."""
     with database:
         _note_sightings(database, node_states)
         standing = {name: _standing(database, state, now) for name, state in node_states.items()}

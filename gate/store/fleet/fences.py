@@ -20,7 +20,7 @@ class SavedFence(NamedTuple):
 
 
 def save(database: Database, fence: SavedFence) -> None:
-    """A fence that is there already keeps its reservation and its time."""
+    """Stores the fence. One that is there already keeps its reservation and its time."""
     body = json.dumps({"version": _BODY_VERSION, "open": fence.is_open, "proven": fence.proven})
     database.execute(
         "INSERT INTO fences (node, reservation, reason, since, body) VALUES (?, ?, ?, ?, ?)"

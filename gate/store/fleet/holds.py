@@ -61,7 +61,7 @@ def held(database: Database) -> list[str]:
 
 
 def release_resumed(database: Database, states: Mapping[str, NodeState], now: float) -> None:
-    """Whoever resumes a node by hand has let go of it."""
+    """Releases the held nodes that someone has resumed by hand."""
     fenced = fenced_nodes(database)
     for node in held(database):
         if node not in fenced and not (node in states and states[node].drained):

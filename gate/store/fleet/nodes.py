@@ -80,7 +80,7 @@ class Status(NamedTuple):
 
 
 def last_fetch(database: Database, node: str) -> Fetch | None:
-    """None if the node has never given its state."""
+    """The node's last status. None if it has never given one."""
     query = "SELECT fetched, error, status FROM nodes WHERE node = ? AND status IS NOT NULL"
     row = database.execute(query, (node,)).fetchone()
     return Fetch(row[0], row[1], json.loads(row[2])) if row else None
@@ -96,7 +96,7 @@ def status(database: Database, node: str, now: float) -> Status | None:
 
 
 def seems_healthy(database: Database, node: str) -> bool:
-    """Its last fetch worked, its checks did not fail, and it has no open fault and no open drain."""
+    """Whether its last fetch worked, its checks did not fail, and it has no open fault or drain."""
     last = last_fetch(database, node)
     if (
         not last

@@ -49,7 +49,7 @@ class LastTest(NamedTuple):
     sweep: int = 0
 
 
-class Outcome(NamedTuple):
+class OutcomeRow(NamedTuple):
     node: str
     sweep: int
     time: float
@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
     why: str | None
 
 
-class Rail(NamedTuple):
+class RailRow(NamedTuple):
     rail: str
     sweep: int
     time: float
@@ -66,8 +66,8 @@ class Rail(NamedTuple):
     expected: float | None
 
 
-def latest(database: Database, node: str, most: int) -> list[Outcome]:
-    return select(database, Outcome, "outcomes WHERE node = ? ORDER BY sweep DESC LIMIT ?", node, most)
+def latest(database: Database, node: str, most: int) -> list[OutcomeRow]:
+    return select(database, OutcomeRow, "outcomes WHERE node = ? ORDER BY sweep DESC LIMIT ?", node, most)
 
 
 def last_time(database: Database, node: str, result: str, after: float, until: float) -> float | None:
@@ -76,10 +76,10 @@ def last_time(database: Database, node: str, result: str, after: float, until: f
     return value(database, f"{query} ORDER BY sweep DESC", node, result, after, until) or None
 
 
-def suspects(database: Database) -> list[Outcome]:
-    """Those that no later sweep has tested."""
+def suspects(database: Database) -> list[OutcomeRow]:
+    """The outcomes of the suspects that no later sweep has tested."""
     later = "SELECT 1 FROM outcomes WHERE node = o.node AND sweep > o.sweep AND result != 'untested'"
-    return select(database, Outcome, f"outcomes o WHERE result = 'suspect' AND NOT EXISTS ({later})")
+    return select(database, OutcomeRow, f"outcomes o WHERE result = 'suspect' AND NOT EXISTS ({later})")
 
 
 def obstacle(database: Database, node: str) -> str | None:
@@ -89,13 +89,15 @@ def obstacle(database: Database, node: str) -> str | None:
     return value(database, query, node, OBSTACLE) or None
 
 
-def doubted_rails(database: Database, node: str, sweep: int) -> list[Rail]:
+def doubted_rails(database: Database, node: str, sweep: int) -> list[RailRow]:
     # The + keeps SQLite from going through the whole sweep by its index.
-    return select(database, Rail, "rails WHERE node = ? AND +sweep = ? AND verdict != 'proven'", node, sweep)
+    return select(
+        database, RailRow, "rails WHERE node = ? AND +sweep = ? AND verdict != 'proven'", node, sweep
+    )
 
 
-def rails_since(database: Database, node: str, sweep: int) -> list[Rail]:
-    return select(database, Rail, "rails WHERE node = ? AND sweep >= ? ORDER BY rail, sweep", node, sweep)
+def rails_since(database: Database, node: str, sweep: int) -> list[RailRow]:
+    return select(database, RailRow, "rails WHERE node = ? AND sweep >= ? ORDER BY rail, sweep", node, sweep)
 
 
 def measured_nodes(database: Database) -> list[str]:

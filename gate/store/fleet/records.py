@@ -56,14 +56,14 @@ def latest(
     until: float = math.inf,
     most: int = ALL,
 ) -> Iterator[Record]:
-    """The newest first. Each is parsed only when it is reached."""
+    """The node's records of this kind, the newest first. Each is parsed only when it is reached."""
     query = f"SELECT body FROM records WHERE node = ? AND time > ? AND time <= ? AND {kind.condition}"
     bodies = column(database, f"{query} ORDER BY time DESC LIMIT ?", node, after, until, *kind.values, most)
     return map(json.loads, bodies)
 
 
 def recorded_drains(database: Database, node: str) -> list[Record]:
-    """The oldest first."""
+    """The node's records of a drain, the oldest first."""
     return list(latest(database, node, DRAINS))[::-1]
 
 

@@ -21,7 +21,7 @@ _CARRIED_OVER = ("fences", "holds", "drains", "sightings", "cables")
 
 
 def find_damage(path: str, thorough: bool = False) -> DamagedDatabase | None:
-    """A large file is read whole only if thorough, or flagged. Raises GateError for any other failure."""
+    """Looks for damage; in a large file only if thorough, or flagged. Other failures raise GateError."""
     if not os.path.isfile(path) or not (size := os.path.getsize(path)):
         return None
     try:

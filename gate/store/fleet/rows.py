@@ -38,7 +38,7 @@ def value(database: Database, query: str, *values: object) -> Any:
 
 
 def insert(database: Database, table: str, on_conflict: str = "REPLACE", /, **row: object) -> int | None:
-    """Returns the new row's id."""
+    """Inserts one row by its columns' names, and returns its id."""
     query = (
         f"INSERT OR {on_conflict} INTO {table} ([{'], ['.join(row)}]) VALUES ({', '.join('?' * len(row))})"
     )

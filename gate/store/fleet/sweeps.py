@@ -56,7 +56,7 @@ class Test(TypedDict, total=False):
 
 
 def last_patrol(database: Database) -> Patrol | None:
-    """The last that ran to its end."""
+    """The last patrol that ran to its end."""
     query = "SELECT started, body FROM sweeps WHERE kind = 'patrol' AND body IS NOT NULL ORDER BY id DESC"
     for started, text in database.execute(query):
         body = json.loads(text)
@@ -132,7 +132,7 @@ class History:
             insert(database, "remarks", node=node, sweep=self.id, kind=kind, text=text)
 
     def note_skipped(self, skipped: Iterable[Conclusion], obstacles: Collection[str] = ()) -> None:
-        """Only what is new: a timer skips the same nodes every ten minutes.
+        """Stores the outcomes that are new, since a timer skips the same nodes every ten minutes.
 
         obstacles are the nodes that the site keeps the sweep from testing.
         """

@@ -24,7 +24,7 @@ _EXPIRED = (
 
 
 def trim_node(database: Database, node: str, most: int) -> None:
-    """Routine records never push out those that led to something."""
+    """Drops the node's oldest records. Routine ones never push out those that led to something."""
     for kind in (NEWS, f"NOT {NEWS}"):
         surplus = f"SELECT rowid FROM records WHERE node = ? AND {kind} ORDER BY time DESC LIMIT -1 OFFSET ?"
         database.execute(f"DELETE FROM records WHERE rowid IN ({surplus})", (node, most))
