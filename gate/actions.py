@@ -10,6 +10,7 @@ from typing import Callable, Literal, NamedTuple
 
 from gate.model.cluster import NodeState, Reservation
 from gate.model.ledger import Account
+from gate.model.nodeset import unfold
 from gate.model.reason import Reason, encode
 from gate.model.record import Record
 from gate.model.settings import Settings
@@ -19,7 +20,6 @@ from gate.policy import markers
 from gate.policy.cap import ahead_of, cap_for, drained_by_slurm, is_live, pool_size
 from gate.policy.ownership import lost_its_flag, may_drain, meant_reason, our_reason
 from gate.scheduler.commands import SlurmError
-from gate.scheduler.jobs import unfold
 from gate.scheduler.slurm import Slurm
 
 _TIDIED_AT_ONCE = 3

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 import time
+from functools import cache
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, Callable
 
 from gate import keep_old_names
@@ -36,6 +37,32 @@ MODULES: dict[str, tuple[str, ...]] = {
     "gate.admin.doctor.patient": ("gate.admin.doctor.host", "gate.scheduler.slurm"),
     "gate.report.inquiry": ("gate.report.builder",),
     # The sweep
+    "gate.sweep.blame": ("gate.blame",),
+    **{f"gate.sweep.{name}": (f"gate.blame.{name}",) for name in ("figures", "rounds")},
+    **{
+        f"gate.sweep.{name}": (f"gate.testbed.{name}",)
+        for name in ("fence", "leftovers", "locks", "remote", "threads")
+    },
+    "gate.sweep.bench": ("gate.testbed.protocol",),
+    "gate.sweep.expected": ("gate.probes.expected", "gate.probes.nccl_tests"),
+    "gate.sweep.look": ("gate.probes.reading",),
+    "gate.sweep.onsite": ("gate.testbed.local_node",),
+    "gate.sweep.team": ("gate.sweep.context",),
+    # Not the package itself, whose modules would be found in place of the old ones.
+    "gate.sweep.probes": ("gate.probes.step",),
+    "gate.sweep.probes.station": ("gate.probes.registry",),
+    **{
+        f"gate.sweep.probes.{name}": (f"gate.probes.{name}",)
+        for name in (
+            "host",
+            "nccl_log",
+            "nccl_tests",
+            "nvbandwidth",
+            "perftest",
+            "perftest_output",
+            "records",
+        )
+    },
 }
 
 # Each old name, with its new place as "module:name". A name alone is of this file.
@@ -84,6 +111,40 @@ NAMES: dict[str, str] = {
     "gate.report.inquiry.Inquiry": "gate.report.builder:ReportBuilder",
     "gate.report.inquiry.Answer": "gate.report.builder:Report",
     # The sweep
+    "gate.config.sweep.OPTIONAL_STEPS": "gate.probes.registry:OPTIONAL_STEPS",
+    "gate.config.sweep.SweepSettings": "gate.model.sweep:SweepSettings",
+    "gate.policy.proof.OpenFault": "OpenFault",
+    "gate.scheduler.jobs.fold": "gate.model.nodeset:fold",
+    "gate.scheduler.jobs.unfold": "gate.model.nodeset:unfold",
+    "gate.sweep.bench.Bench": "Bench",
+    "gate.sweep.bench.Seat": "Seat",
+    "gate.sweep.blame.records.name_order": "gate.model.text:name_order",
+    "gate.sweep.ladder.Ladder": "Ladder",
+    "gate.sweep.ladder.gpu_copies": "gpu_copies",
+    "gate.sweep.ladder.passive": "passive",
+    "gate.sweep.ladder.steps_of": "steps_of",
+    "gate.sweep.look.Look": "Look",
+    "gate.sweep.onsite.Site": "gate.testbed.local_node:LocalNode",
+    "gate.sweep.patrol.Patrol": "Patrol",
+    "gate.sweep.plan.Order": "gate.sweep.plan:SweepRequest",
+    "gate.sweep.plan.Share": "gate.sweep.plan:ProfilePlan",
+    "gate.sweep.plan.Subject": "gate.sweep.plan:NodeToProve",
+    "gate.sweep.plan.not_as_planned": "gate.testbed.availability:not_as_planned",
+    "gate.sweep.plan.not_available": "gate.testbed.availability:not_available",
+    "gate.sweep.plan.reserved": "reserved",
+    "gate.sweep.preview.describe": "describe_plan",
+    "gate.sweep.preview.preview": "preview",
+    "gate.sweep.probes.nccl_tests.Member": "Member",
+    "gate.sweep.probes.nvbandwidth.copy_bandwidth": "copy_bandwidth",
+    "gate.sweep.probes.perftest.Side": "Side",
+    "gate.sweep.probes.station.Station": "gate.probes.toolkit:Toolkit",
+    "gate.sweep.probes.station.survey": "gate.probes.registry:find_tools",
+    "gate.sweep.remote.HOLDER": "gate.testbed.remote:KEEPER",
+    "gate.sweep.run.sweep": "sweep",
+    "gate.sweep.team.Team": "Team",
+    "gate.sweep.threads.Fresh": "gate.testbed.threads:SharedReading",
+    "gate.sweep.verify.Candidate": "Candidate",
+    "gate.sweep.verify.Verification": "Verification",
 }
 
 
@@ -264,3 +325,107 @@ doctor_last_sweeps = _doctors("sweeping", "last_sweeps")
 
 
 # The sweep
+
+# These took other words for their arguments. Each is made on first use, so that only its user loads the sweep.
+_REWORDED = {
+    "Bench": "testbed.slurm:SlurmTestbed",
+    "Candidate": "sweep.verify:NodeUnderTest",
+    "Look": "probes.reading:NodeReading",
+    "Member": "probes.nccl_tests:Member",
+    "OpenFault": "policy.proof:FaultToProve",
+    "Patrol": "sweep.patrol:Patroller",
+    "Seat": "testbed.protocol:Lease",
+    "Side": "probes.perftest:Side",
+    "Team": "sweep.context:ProfileContext",
+    "Verification": "sweep.verify:Verifier",
+    "copy_bandwidth": "probes.nvbandwidth:copy_bandwidth",
+    "describe_plan": "sweep.preview:_describe",
+    "passive": "sweep.ladder:passive_trial",
+    "preview": "sweep.preview:dry_run",
+    "steps_of": "sweep.ladder:runnable_steps",
+    "sweep": "sweep.run:run_sweep",
+}
+_OLD_WORDS = {
+    **{"context": "team", "lease": "seat", "leases": "seats", "occurrence": "mark", "part": "share"},
+    **{"reading": "look", "request": "order", "target": "subject", "targets": "subjects"},
+    **{"testbed": "bench", "toolkit": "station"},
+}
+_NEW_WORDS = {old: new for new, old in _OLD_WORDS.items()}
+
+
+def _reworded(function: Any) -> Any:
+    """The function with the old names of its parameters."""
+    import inspect
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        return function(*arguments, **{_NEW_WORDS.get(word, word): each for word, each in named.items()})
+
+    parameters = inspect.signature(function).parameters.values()
+    old = [each.replace(name=_OLD_WORDS.get(each.name, each.name)) for each in parameters]
+    vars(call)["__signature__"] = inspect.Signature(old)
+    return call
+
+
+def _forward(word: str) -> property:
+    return property(lambda self: getattr(self, word), lambda self, value: setattr(self, word, value))
+
+
+@cache
+def _sweeps(name: str) -> Any:
+    """An old class is a subclass. Its attributes go on the new class, of which the sweep makes its own objects."""
+    module, _, new_name = _REWORDED[name].partition(":")
+    new = getattr(import_module(f"gate.{module}"), new_name)
+    if name in ("Bench", "Look"):  # these hand out objects of other classes
+        _sweeps("Seat" if name == "Bench" else "OpenFault")
+    if name == "Seat":
+        _sweeps("Look")
+    if not isinstance(new, type):
+        return _reworded(new)
+    for word, old in _OLD_WORDS.items():
+        setattr(new, old, _forward(word))
+    wanted = (
+        ("__new__",)
+        if issubclass(new, tuple)
+        else ("__init__", "give_back", "in_one_job", "note_cables", "run")
+    )
+    methods = {method: _reworded(getattr(new, method)) for method in wanted if hasattr(new, method)}
+    if name == "Team":
+        methods["ladder"] = lambda self, a, b: self.new_ladder(a, b)
+    return type(new)(name, (new,), methods)
+
+
+@cache
+def _ladder() -> type:
+    from gate.sweep.ladder import LadderRun
+
+    class Ladder(LadderRun):
+        def __init__(self, bench: Any, a: Any, b: Any, most_retries: int, fleet: Any) -> None:
+            super().__init__(bench, (a, b), most_retries, fleet)
+            self.bench, self.seats = bench, (a, b)
+
+    return Ladder
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Ladder":
+        return _ladder()
+    if name in _REWORDED:
+        return _sweeps(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def gpu_copies(seat: Any) -> Any:
+    from gate.model.sweep import SweepSettings
+    from gate.probes.nvbandwidth import STEPS
+    from gate.sweep.ladder import LadderRun
+
+    quiet: Any = SimpleNamespace(rules=SweepSettings(), tell=lambda what: None, base_port=lambda node: 0)
+    ladder = LadderRun(quiet, [seat], 0, {})
+    ladder._steps = STEPS
+    return ladder.alone()
+
+
+def reserved(reservations: Any, until: float) -> dict[str, str | None]:
+    from gate.testbed.availability import in_reservation, reservation_of
+
+    return {node: in_reservation(name) for node, name in reservation_of(reservations, until).items()}

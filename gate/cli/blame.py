@@ -6,9 +6,9 @@ import json
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from gate.blame import Accusation, Assessment, assess
+from gate.blame.figures import read_figures
 from gate.model.text import name_order
-from gate.sweep.blame import Accusation, Assessment, assess
-from gate.sweep.figures import read_figures
 
 
 def run(path: str, as_json: bool) -> int:

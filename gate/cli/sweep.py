@@ -6,9 +6,8 @@ import argparse
 import signal
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress as Display
@@ -19,13 +18,14 @@ from gate.cli.options import COULD_NOT_RUN, guarded, print_json, warn
 from gate.config.flags import add_places, new_parser, setup_from
 from gate.config.values import parse_nodes
 from gate.model.nodeset import fold
+from gate.model.sweep import NodeJson, PlanJson, SweepJson
 from gate.model.text import printable
 from gate.store import syslog
 from gate.store.fleet.outcomes import Conclusion
-from gate.sweep.plan import DRAINED, NODES, PATROL, Order
-from gate.sweep.preview import preview
+from gate.sweep.plan import DRAINED, NODES, PATROL, SweepRequest
+from gate.sweep.preview import dry_run
 from gate.sweep.rescue import despite_damage
-from gate.sweep.run import Progress, release, sweep
+from gate.sweep.run import Progress, release, run_sweep
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -95,7 +95,7 @@ def _tally(counts: Counter[str]) -> str:
     return ", ".join(f"{count} {result}" for result, count in sorted(counts.items()))
 
 
-def _folded(rows: list[dict[str, Any]], label: str | None = None) -> Iterator[str]:
+def _folded(rows: list[NodeJson], label: str | None = None) -> Iterator[str]:
     alike: dict[tuple[str, str | None], list[str]] = {}
     for row in rows:
         alike.setdefault((label or row["result"], row["why"]), []).append(row["node"])
@@ -103,7 +103,7 @@ def _folded(rows: list[dict[str, Any]], label: str | None = None) -> Iterator[st
         yield f"{result:<9} {fold(nodes)}" + (f": {why}" if why else "")
 
 
-def result_lines(document: dict[str, Any]) -> Iterator[str]:
+def result_lines(document: SweepJson) -> Iterator[str]:
     if document["cleared"]:
         yield f"cleared   what a killed sweep had left: {', '.join(document['cleared'])}"
     yield from _folded(document["unreachable"], "no ssh")
@@ -117,20 +117,20 @@ def result_lines(document: dict[str, Any]) -> Iterator[str]:
     yield f"{tally or 'nothing to test'} ({document['seconds']:g} s)"
 
 
-def plan_lines(document: dict[str, Any]) -> Iterator[str]:
+def plan_lines(document: PlanJson) -> Iterator[str]:
     if document["leftovers"]:
         yield f"clear     what a killed sweep has left: {', '.join(document['leftovers'])}"
-    for share in document["profiles"]:
-        for row in share["drained"]:
+    for part in document["profiles"]:
+        for row in part["drained"]:
             yield f"{'verify' if row['owner'] == 'gate' else 'test':<9} {row['node']}: {row['reason']}"
-        if share["first"]:
-            yield f"{'test' if document['kind'] == NODES else 'suspect':<9} {fold(share['first'])}"
-        if share["patrol"]:
-            limits = f"{share['at_once']} nodes at a time, for up to {share['budget'] / 60:g} minutes"
-            yield f"patrol    {fold(share['patrol'])}: least recently tested first, {limits}"
-        if share["pairs"]:
+        if part["first"]:
+            yield f"{'test' if document['kind'] == NODES else 'suspect':<9} {fold(part['first'])}"
+        if part["patrol"]:
+            limits = f"{part['at_once']} nodes at a time, for up to {part['budget'] / 60:g} minutes"
+            yield f"patrol    {fold(part['patrol'])}: least recently tested first, {limits}"
+        if part["pairs"]:
             yield "pairs     " + ", ".join(
-                f"{a} with {b or 'a partner from the queue'}" for a, b in share["pairs"]
+                f"{a} with {b or 'a partner from the queue'}" for a, b in part["pairs"]
             )
     yield from _folded(document["nodes"])
     yield "dry run: nothing was changed"
@@ -139,6 +139,13 @@ def plan_lines(document: dict[str, Any]) -> Iterator[str]:
 def _alarm(text: str) -> None:
     warn(f"gate-sweep: {text}")
     syslog.log(syslog.ERROR, text)
+
+
+def _show(document: Mapping[str, object], lines: Iterable[str], as_json: bool) -> None:
+    if as_json:
+        print_json(dict(document))
+    else:
+        print("\n".join(map(printable, lines)))
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -154,22 +161,22 @@ def _run(arguments: argparse.Namespace) -> int:
             print(f"released {fold(nodes)}: the next sweep resumes what it can prove")
         return 0
     named = [] if arguments.nodes is None else list(parse_nodes(arguments.nodes))
-    order = Order(NODES if named else DRAINED if arguments.drained else PATROL, named, arguments.after_reset)
+    request = SweepRequest(
+        NODES if named else DRAINED if arguments.drained else PATROL, named, arguments.after_reset
+    )
     if arguments.dry_run:
-        document, lines = preview(setup, order), plan_lines
-    else:
-        progress, lines = _Terminal(), result_lines
-        with _stopped_as_by_ctrl_c(), progress.display:
-            document = despite_damage(
-                setup, order, lambda each: sweep(setup, each, progress), _alarm, arguments.check_database
-            )
-    if arguments.json:
-        print_json(document)
-    else:
-        print("\n".join(map(printable, lines(document))))
-    for problem in document.get("problems", ()):
+        planned = dry_run(setup, request)
+        _show(planned, plan_lines(planned), arguments.json)
+        return 0
+    progress = _Terminal()
+    with _stopped_as_by_ctrl_c(), progress.display:
+        document = despite_damage(
+            setup, request, lambda each: run_sweep(setup, each, progress), _alarm, arguments.check_database
+        )
+    _show(document, result_lines(document), arguments.json)
+    for problem in document["problems"]:
         warn(f"gate-sweep: {problem}")
-    return COULD_NOT_RUN if document.get("problems") else 0
+    return COULD_NOT_RUN if document["problems"] else 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -16,6 +16,7 @@ from gate.model.catalogue import SITE_PREFIX
 from gate.model.errors import GateError
 from gate.model.profile import Device, Profile
 from gate.model.settings import THRESHOLDS, Settings
+from gate.model.sweep import SweepSettings
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -36,7 +37,8 @@ class Config:
     def __init__(self, document: dict[str, Any]) -> None:
         self.document = document
         self.fleet: dict[str, Any] = document["fleet"]
-        self.sweep: dict[str, Any] = document["sweep"]
+        self.sweep: dict[str, object] = document["sweep"]
+        self.sweep_settings = SweepSettings(**document["sweep"])
         self.report: dict[str, Any] = document["report"]
         self._tables: dict[str, dict[str, Any]] = document.get("profiles", {})
         self.profiles = {name: _profile(name, fields) for name, fields in self._tables.items()}
@@ -88,7 +90,7 @@ class Config:
             yield f"profiles.{name}.levels", fields.get("levels", {})
         for index, (_, override) in enumerate(self._overrides):
             yield f"overrides[{index}].levels", override.get("levels", {})
-        yield "sweep.remedies", self.sweep.get("remedies", {})
+        yield "sweep.remedies", self.sweep_settings.remedies
 
 
 def _repeated(words: list[Any]) -> list[Any]:

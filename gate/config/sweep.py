@@ -1,41 +1,21 @@
 """The config's [sweep] table."""
 
-from __future__ import annotations
-
-from typing import NamedTuple
-
+from gate import keep_old_names
 from gate.config import values
 from gate.config.values import absolute_path, number, one_of, seconds, table
 
-OPTIONAL_STEPS = ("latency", "all-rails", "gpu-memory", "gpu-copy", "nccl")
-_TOOLS = ("ib_write_bw", "ib_write_lat", "nvbandwidth", "all_reduce_perf", "numactl", "taskset")
+
+# A hook may load the config, so the probes are imported only for a table that names a tool or a step.
+def _tool_paths(value: object) -> object:
+    from gate.probes.registry import TOOLS
+
+    return table(dict.fromkeys(TOOLS, absolute_path))(value)
 
 
-class SweepSettings(NamedTuple):
-    """The table with its defaults. Times are in seconds."""
+def _optional_step(value: object) -> object:
+    from gate.probes.registry import OPTIONAL_STEPS
 
-    budget: float = 2 * 3600
-    share: int | str = "25%"
-    max_pairs: int = 64
-    job_time: float = 15 * 60
-    start_wait: float = 90
-    partner_wait: float = 8 * 60
-    back_off: float = 30 * 60
-    hold_drains: int = 3
-    hold_days: float = 7
-    job_options: tuple[str, ...] = ()
-    python: str | None = None
-    mpi: str | None = None
-    tools: dict[str, str] = {}  # noqa: RUF012
-    skip: tuple[str, ...] = ()
-    perftest_options: tuple[str, ...] = ()
-    base_port: int = 18515
-    patience: float = 15
-    latency_us: float = 12
-    latency_p99_us: float = 30
-    remedies: dict[str, list[str]] = {}  # noqa: RUF012
-    remedy_time: float = 5 * 60
-    partition: str | None = None
+    return one_of(*OPTIONAL_STEPS)(value)
 
 
 _OPTION = values.matching(r"-[^\0]+", 'one option in one word, such as "--qos=high"')
@@ -54,8 +34,8 @@ SWEEP = table(
         "job_options": [_OPTION],
         "python": absolute_path,
         "mpi": values.name,
-        "tools": table(dict.fromkeys(_TOOLS, absolute_path)),
-        "skip": [one_of(*OPTIONAL_STEPS)],
+        "tools": _tool_paths,
+        "skip": [_optional_step],
         "perftest_options": [_OPTION],
         "base_port": number(1024, 57000, whole=True),
         "patience": seconds(1, 600),
@@ -65,3 +45,5 @@ SWEEP = table(
         "remedy_time": seconds(1, 3600),
     }
 )
+
+keep_old_names(__name__)

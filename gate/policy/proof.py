@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gate import keep_old_names
 from gate.model.catalogue import (
@@ -25,6 +25,7 @@ from gate.model.catalogue import (
 from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.profile import Device, Profile
 from gate.model.reason import Reason
+from gate.model.sweep import Status
 
 # By default Slurm leaves a node DOWN after a power cycle, and the sweep revives none.
 LIFTING_DOWN = "with ReturnToService=2 in slurm.conf, starting its slurmd lifts DOWN and keeps the drain"
@@ -33,19 +34,19 @@ LIFTING_DOWN = "with ReturnToService=2 in slurm.conf, starting its slurmd lifts 
 PARTNERS_AFTER_BLAME = 3
 
 
-class OpenFault(NamedTuple):
+class FaultToProve(NamedTuple):
     finding: Finding
     boot: str | None  # the boot in which it was seen, or the start of that boot's id
-    mark: str = ""  # changes when the fault comes again
+    occurrence: str = ""  # changes when the fault comes again
 
 
 class Trial(NamedTuple):
-    """One run of a tool from a to b, or on a alone."""
+    """One run of a tool: on a alone, from a to b, or among them and others."""
 
     step: str
     a: str
     b: str | None
-    status: str  # a probe's
+    status: Status
     why: str = ""  # what is wrong with the run or its figure; empty if nothing is
     rail: str | None = None
     gpu: str | None = None
@@ -54,7 +55,13 @@ class Trial(NamedTuple):
     unit: str | None = None
     noise: Mapping[str, str] = {}  # by node: the counters that were not quiet
     time: float = 0
-    body: Mapping[str, Any] = {}
+    body: Mapping[str, object] = {}
+    others: tuple[str, ...] = ()
+    failed_on: tuple[str, ...] = ()  # the nodes on which the tool is missing or broke down
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return (self.a, self.b, *self.others) if self.b else (self.a,)
 
     @property
     def passed(self) -> bool:
@@ -65,12 +72,18 @@ class Trial(NamedTuple):
         return self.why or self.noise.get(node, "")
 
     def partner(self, node: str) -> str | None:
-        return self.b if self.a == node else self.a
+        """The other node, or the list of all the others."""
+        return ", ".join(other for other in self.nodes if other != node) or None
+
+    @property
+    def measured(self) -> bool:
+        """Whether the tool did its work, so that it gave a figure or saw the wire fail."""
+        return self.status in (Status.OK, Status.FAILED)
 
     @property
     def is_evidence(self) -> bool:
         """A dead rail can look like a tool that hangs, so that is at least a doubt."""
-        return self.status in ("ok", "failed") or (self.status, self.step) == ("timed-out", BANDWIDTH)
+        return self.measured or (self.status, self.step) == (Status.TIMED_OUT, BANDWIDTH)
 
 
 class Passive(NamedTuple):
@@ -94,8 +107,8 @@ class Case(NamedTuple):
     node: str
     passive: Passive
     reason: Reason | None  # None where a person drained it
-    faults: Sequence[OpenFault] = ()  # from its ledger and kernel log
-    reset: Collection[str] = ()  # the marks of faults after which its GPUs were reset
+    faults: Sequence[FaultToProve] = ()  # from its ledger and kernel log
+    reset: Collection[str] = ()  # the occurrences of faults after which its GPUs were reset
     steps: Collection[str] = ()  # those whose tools it has
     trials: Sequence[Trial] = ()
 
@@ -105,10 +118,10 @@ class Gap(NamedTuple):
     rail: str | None = None  # set where a test of this rail with another partner could close the gap
 
 
-def open_faults(case: Case) -> list[OpenFault]:
+def open_faults(case: Case) -> list[FaultToProve]:
     if not case.reason or case.reason.is_repeat:
         return list(case.faults)
-    return [OpenFault(case.reason.finding(), case.reason.fields.get("boot")), *case.faults]
+    return [FaultToProve(case.reason.finding(), case.reason.fields.get("boot")), *case.faults]
 
 
 def _device(finding: Finding, profile: Profile) -> Device | None:
@@ -164,7 +177,7 @@ def needs(case: Case) -> dict[tuple[str, str], int]:
     return {key: count for key, count in found.items() if key[0] == BANDWIDTH or key[0] in case.steps}
 
 
-def _unread(fault: OpenFault, case: Case) -> Iterator[str]:
+def _unread(fault: FaultToProve, case: Case) -> Iterator[str]:
     finding, passive = fault.finding, case.passive
     proof, devices = describe(finding.check).proof, _concerned(finding, passive.profile)
     checks = {finding.check, *(id for id, check in CHECKS.items() if check.hides_device)}
@@ -184,12 +197,12 @@ def _unread(fault: OpenFault, case: Case) -> Iterator[str]:
                 yield f"the idle GPU shows {seen.observed}, and nvbandwidth is not installed to load it"
 
 
-def _was_reset(fault: OpenFault, case: Case) -> bool:
+def _was_reset(fault: FaultToProve, case: Case) -> bool:
     boot = case.passive.boot
-    return fault.mark in case.reset or bool(fault.boot and boot and not boot.startswith(fault.boot))
+    return fault.occurrence in case.reset or bool(fault.boot and boot and not boot.startswith(fault.boot))
 
 
-def _fault_gaps(fault: OpenFault, case: Case) -> Iterator[str]:
+def _fault_gaps(fault: FaultToProve, case: Case) -> Iterator[str]:
     check = fault.finding.check
     if check.startswith(SITE_PREFIX) and check not in case.passive.site_checks:
         yield "the config no longer has this check, so nothing can prove it; resume the node by hand"
@@ -205,7 +218,7 @@ def by_partner(node: str, trials: Sequence[Trial]) -> dict[tuple[str, str], dict
     """For each step and its rail or GPU, the node's worst trial with each partner: both directions count."""
     found: dict[tuple[str, str], dict[str | None, Trial]] = {}
     for trial in trials:
-        if node in (trial.a, trial.b):
+        if node in trial.nodes:
             seen = found.setdefault((trial.step, trial.rail or trial.gpu or ""), {})
             earlier = seen.get(trial.partner(node))
             if not earlier or not earlier.complaint(node):
@@ -213,14 +226,12 @@ def by_partner(node: str, trials: Sequence[Trial]) -> dict[tuple[str, str], dict
     return found
 
 
-def _place(step: str, target: str) -> str:
+def _place(step: str, target: str, on_gpu: bool, alone: bool) -> str:
     if step == PASSIVE:
         return "during the test"
-    return (
-        f"{step} of GPU {target}"
-        if step == GPU_COPY
-        else f"{step} on {f'rail {target}' if target else 'all'}"
-    )
+    if target:
+        return f"{step} of GPU {target}" if on_gpu else f"{step} on rail {target}"
+    return step if alone else f"{step} on all"
 
 
 def _test_gap(node: str, key: tuple[str, str], results: Collection[Trial], needed: int) -> Gap | None:
@@ -236,7 +247,9 @@ def _test_gap(node: str, key: tuple[str, str], results: Collection[Trial], neede
         why = worst.complaint(node) + (f" (with {others})" if others else "")
     else:
         why = f"passed with {good} of the {needed} partners that it needs" if good else "not tested"
-    return Gap(f"{_place(step, target)}: {why}", None if step in (PASSIVE, GPU_COPY) else target)
+    on_gpu = step == GPU_COPY or any(trial.gpu for trial in results)
+    alone = on_gpu or any(not trial.b for trial in results)
+    return Gap(f"{_place(step, target, on_gpu, alone)}: {why}", None if alone else target)
 
 
 def doubts(node: str, trials: Sequence[Trial], needed: Mapping[tuple[str, str], int]) -> list[Gap]:

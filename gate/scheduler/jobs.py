@@ -8,19 +8,17 @@ import re
 import shlex
 import subprocess
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
-
-from gate.model.job import FENCE_PREFIX
+from gate import keep_old_names
+from gate.model.job import FENCE_PREFIX, SWEEP_COMMENT
+from gate.model.nodeset import hostlist
 from gate.node.programs import run
 from gate.scheduler.commands import Commands, SlurmError, environment
 
 # The limit on locked memory must be slurmd's, not that of the sweep's host, and a tool may use any CPU.
 _EVERY_STEP = ("--quiet", "--chdir=/", "--export=ALL", "--propagate=NONE", "--cpu-bind=none")
-# By this, and by its owner, a hook knows the sweep's job.
-_COMMENT = "gate-sweep"
 # A job cannot ask for these beside the GPUs that they are parts of.
 _GPU_SHARES = ("mps", "shard")
 
@@ -68,7 +66,7 @@ class Rehearsal(NamedTuple):
     words: str
 
 
-class Fate(NamedTuple):
+class JobStatus(NamedTuple):
     """Where a job stands, or how it ended."""
 
     id: str
@@ -76,39 +74,6 @@ class Fate(NamedTuple):
     asked_for: str  # nodes
     started: bool
     preempted: bool
-
-
-def fold(nodes: Iterable[str]) -> str:
-    return str(NodeSet.fromlist(list(nodes), resolver=RESOLVER_NOGROUP))
-
-
-def hostlist(nodes: Iterable[str]) -> str:
-    """As fold, for Slurm's ears: before 23.11 it takes brackets only at the end of a name."""
-    numbers: dict[str, list[str]] = {}
-    plain = []
-    for node in sorted(set(nodes), key=lambda name: (len(name), name)):
-        if (prefix := node.rstrip("0123456789")) in (node, ""):
-            plain.append(node)
-        else:
-            numbers.setdefault(prefix, []).append(node[len(prefix) :])
-    folded = [
-        f"{prefix}[{_ranges(ends)}]" if ends[1:] else prefix + ends[0] for prefix, ends in numbers.items()
-    ]
-    return ",".join(sorted(plain + folded))
-
-
-def _ranges(numbers: Sequence[str]) -> str:
-    runs: list[list[str]] = []
-    for number in numbers:
-        if runs and number == str(int(runs[-1][1]) + 1).zfill(len(runs[-1][0])):
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
-
-
-def unfold(nodes: str) -> list[str]:
-    return list(NodeSet(nodes or None, resolver=RESOLVER_NOGROUP))
 
 
 def _minutes(seconds: float) -> int:
@@ -169,16 +134,16 @@ def cancel(commands: Commands, jobs: Sequence[str]) -> None:
     commands.call("scancel", "--quiet", *jobs)
 
 
-def fates(commands: Commands, name: str) -> list[Fate]:
+def job_statuses(commands: Commands, name: str) -> list[JobStatus]:
     """Root's jobs of this name that the controller still remembers, the oldest first."""
     layout = "jobid:|,reqnodes:|,nodelist:|,preempttime:|,reason:"
     listing = commands.call("squeue", "-h", "-a", "-t", "all", "--user=root", f"--name={name}", "-O", layout)
     rows = (line.strip().split("|", 4) for line in listing.splitlines())
     found = [
-        Fate(id, reason, asked_for, bool(nodes), _count(preempted) > 0)
+        JobStatus(id, reason, asked_for, bool(nodes), _count(preempted) > 0)
         for id, asked_for, nodes, preempted, reason in (row for row in rows if len(row) == 5)
     ]
-    return sorted(found, key=lambda fate: _count(fate.id))
+    return sorted(found, key=lambda job: _count(job.id))
 
 
 def request_options(where: Placement, seconds: float) -> list[str]:
@@ -205,7 +170,12 @@ def job_options(name: str, where: Placement, seconds: float, at_most: float, wai
 
     It leaves the queue by itself after wait seconds.
     """
-    options = [f"--job-name={name}", f"--comment={_COMMENT}", "--mpi=none", *request_options(where, at_most)]
+    options = [
+        f"--job-name={name}",
+        f"--comment={SWEEP_COMMENT}",
+        "--mpi=none",
+        *request_options(where, at_most),
+    ]
     options.append(f"--immediate={max(math.ceil(wait), 2)}")  # 1 would mean "do not queue"
     if at_most > seconds:
         options.append(f"--time-min={_minutes(seconds)}")
@@ -214,7 +184,7 @@ def job_options(name: str, where: Placement, seconds: float, at_most: float, wai
 
 def rehearse(commands: Commands, options: Sequence[str]) -> Rehearsal:
     """Puts a job to the controller without submitting it."""
-    argv = [commands.path("srun"), "--test-only", f"--comment={_COMMENT}", *options, "true"]
+    argv = [commands.path("srun"), "--test-only", f"--comment={SWEEP_COMMENT}", *options, "true"]
     result = run(argv, commands.seconds_left(), environment())
     if result.status is None:
         raise SlurmError(result.errors)
@@ -276,3 +246,6 @@ class Srun:
 
 def own_job() -> str | None:
     return os.environ.get("SLURM_JOB_ID")
+
+
+keep_old_names(__name__)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import NamedTuple
 
 from gate.model.cluster import NodeState
 from gate.scheduler.commands import SlurmError
+from gate.scheduler.jobs import gpu_count
 from gate.scheduler.slurm import NODE_FIELDS, Slurm, parse_nodes
 
-# As in gpu:4, or gpu:h100:4(S:0-1) with the brackets removed.
-_GPUS = re.compile(r"(?:^|,)gpu(?::[^:,]+)*:(\d+)(?=,|$)")
 _NO_SUCH_JOB = ("Invalid job id", "accounting storage is disabled")
 _NO_NODES = ("None assigned", "n/a", "(null)")
 
@@ -21,7 +19,7 @@ class Fleet(NamedTuple):
     gres: dict[str, str]
 
     def gpus(self, node: str) -> int:
-        return sum(map(int, _GPUS.findall(re.sub(r"\(.*?\)", "", self.gres.get(node, "")))))
+        return gpu_count(self.gres.get(node, ""))
 
 
 def fleet(slurm: Slurm) -> Fleet:

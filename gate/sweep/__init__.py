@@ -1,1 +1,1 @@
-"""Active tests between pairs of nodes."""
+"""The workflows of gate-sweep: whom to test, with which partners, and what follows from the results."""

@@ -10,22 +10,22 @@ import json
 import os
 import select
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
+from subprocess import DEVNULL, Popen
 from typing import Any
 
 from gate.config.setup import locate
 from gate.model.errors import GateError
+from gate.probes.host import NOT_FOUND
+from gate.probes.records import MAX_TOOL_OUTPUT
 from gate.scheduler import jobs
 from gate.scheduler.slurm import connect
-from gate.sweep.onsite import Site
-from gate.sweep.probes.records import MAX_TOOL_OUTPUT
-from gate.sweep.remote import PROTOCOL, SILENCE_SECONDS, TAKES_ERRORS
+from gate.testbed.local_node import LocalNode
+from gate.testbed.remote import PROTOCOL, SILENCE_SECONDS, TAKES_ERRORS
 
 _POLL_SECONDS = 0.02
-_NOT_FOUND = 127
 
 
 def _answer(id: int, **content: Any) -> None:
@@ -35,8 +35,8 @@ def _answer(id: int, **content: Any) -> None:
 class _Tool:
     def __init__(self, argv: list[str], env: dict[str, str]) -> None:
         self.output = os.memfd_create("output")
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": self.output, "stderr": self.output}
-        self.process = subprocess.Popen(argv, env={**os.environ, **env}, start_new_session=True, **streams)
+        env, out = {**os.environ, **env}, self.output
+        self.process = Popen(argv, stdin=DEVNULL, stdout=out, stderr=out, env=env, start_new_session=True)
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):
@@ -50,8 +50,8 @@ class _Tool:
 
 
 class _Server:
-    def __init__(self, site: Site, takes_errors: bool) -> None:
-        self.site, self.takes_errors = site, takes_errors
+    def __init__(self, node: LocalNode, takes_errors: bool) -> None:
+        self.node, self.takes_errors = node, takes_errors
         self.tools: dict[int, _Tool] = {}
 
     def handle(self, id: int, op: str, arguments: list[Any]) -> None:
@@ -59,12 +59,12 @@ class _Server:
             try:
                 self.tools[id] = _Tool(*arguments)
             except OSError as error:
-                _answer(id, result=(_NOT_FOUND, str(error)))
+                _answer(id, result=(NOT_FOUND, str(error)))
         elif op == "stop":
             if arguments[0] in self.tools:
                 self.tools[arguments[0]].kill()
         elif op in ("look", "counters", "speeds", "close"):
-            _answer(id, result=getattr(self.site, op)(*arguments))
+            _answer(id, result=getattr(self.node, op)(*arguments))
         else:
             _answer(id, error=f"it knows no request {op!r}; its release of slurm-gate may be older")
 
@@ -100,7 +100,7 @@ class _Server:
 def main() -> int:
     setup, job = locate(), jobs.own_job()
     try:
-        server = _Server(Site(setup), TAKES_ERRORS in sys.argv[1:])
+        server = _Server(LocalNode(setup), TAKES_ERRORS in sys.argv[1:])
     except GateError as error:
         print(error)
         return 2
@@ -112,7 +112,7 @@ def main() -> int:
             tool.kill()
     if job and not ended:
         # srun has gone with the sweep, so nobody else would end the job before its time limit.
-        jobs.cancel(connect(server.site.settings).commands, [job])
+        jobs.cancel(connect(server.node.settings).commands, [job])
     return 0
 
 

@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 
 from gate.config.cluster import Config
-from gate.model.cluster import NodeState
-from gate.policy.cap import cap_for, held_nodes, pool_size
+from gate.model.cluster import NodeState, Reservation
+from gate.policy.cap import Cap, cap_for, held_nodes, pool_size
 from gate.scheduler.slurm import Slurm
 from gate.store.fleet import Database, holds, sweeps
 from gate.store.metrics import Metric
-from gate.sweep.leftovers import find_leftovers
+from gate.testbed.leftovers import find_leftovers
+
+
+def profile_caps(
+    config: Config, reservations: list[Reservation], states: Mapping[str, NodeState]
+) -> Iterator[tuple[str, Collection[str], dict[str, str], Cap]]:
+    """Each profile's name and nodes, the check of each node that the gate has drained, and its cap."""
+    profiles: dict[str, dict[str, NodeState]] = defaultdict(dict)
+    for node, state in states.items():
+        if profile := config.profile_for(node):
+            profiles[profile.name][node] = state
+    for name, members in profiles.items():
+        cap = cap_for(config.settings_for(next(iter(members))).max_drained, pool_size(members, reservations))
+        yield name, members, held_nodes(members, reservations), cap
 
 
 def sweep_metrics(database: Database, database_path: str, config: Config, slurm: Slurm) -> list[Metric]:
-    reservations = slurm.reservations()
-    profiles: dict[str, dict[str, NodeState]] = defaultdict(dict)
-    for node, state in slurm.nodes().items():
-        if profile := config.profile_for(node):
-            profiles[profile.name][node] = state
     drained = Metric("drained_nodes", "Nodes that the gate holds drained.", [])
     full = Metric("cap_open", "1 when the cap leaves no room for another drain.", [])
-    for name, states in profiles.items():
-        held = held_nodes(states, reservations)
-        cap = cap_for(config.settings_for(next(iter(states))).max_drained, pool_size(states, reservations))
-        for check, count in sorted(Counter(held.values()).items()):
+    for name, _, checks, cap in profile_caps(config, slurm.reservations(), slurm.nodes()):
+        for check, count in sorted(Counter(checks.values()).items()):
             labels = {"profile": name, "check": check}
             drained.samples.append((labels, count))
-            full.samples.append((labels, int(not cap.has_room(held, check))))
+            full.samples.append((labels, int(not cap.has_room(checks, check))))
     left = find_leftovers(slurm, database_path)
     return [
         Metric(

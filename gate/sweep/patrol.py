@@ -4,28 +4,32 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from statistics import median_low
-from typing import Any
+from typing import Literal
 
-from gate import actions
-from gate.model.catalogue import BANDWIDTH, GPU_COPY
+from gate import actions, keep_old_names
+from gate.blame import Accusation, Assessment, Measurement, assess
+from gate.blame.rounds import Pairing, next_round
+from gate.inspection import grade
+from gate.model.catalogue import BANDWIDTH
 from gate.model.errors import GateError
 from gate.model.finding import DRAINING, Finding
-from gate.model.reason import reason_for
+from gate.model.reason import Reason, encode, reason_for
+from gate.model.record import Record
+from gate.model.settings import Settings
+from gate.model.sweep import FabricJson, NodeResult, RailResult
 from gate.policy import proof
 from gate.policy.proof import Case, Trial
 from gate.store.fleet.outcomes import Conclusion, RailVerdict
 from gate.store.journal import new_id
 from gate.sweep import ladder
-from gate.sweep.bench import Seat, Unavailable
-from gate.sweep.blame import Accusation, Assessment, Measurement, assess
-from gate.sweep.on_drain import drain_record
-from gate.sweep.rounds import Pairing, next_round
-from gate.sweep.team import Team
-from gate.sweep.threads import each
+from gate.sweep.context import ProfileContext
+from gate.testbed.protocol import Lease, Unavailable
+from gate.testbed.remote import AgentError
+from gate.testbed.threads import each
 
 CHECK = "link.bandwidth"
 # Partners that are drawn in to decide about suspects; blame needs about seven nodes.
@@ -33,10 +37,37 @@ _MOST_WITNESSES = 16
 _RETEST_SHARE = 0.2
 
 
-class Patrol:
-    def __init__(self, team: Team, width: int, seed: int) -> None:
-        self.team, self.bench, self.width, self.seed = team, team.bench, width, seed
-        self.rails: list[str | None] = [rail.rail for rail in team.profile.rails]
+def _drain_record(
+    node: str, settings: Settings, boot: str | None, finding: Finding, reason: Reason
+) -> Record:
+    """A drain by the patrol in the form of a hook's record, for the site's on_drain program."""
+    now, graded = time.time(), grade([finding], settings)[0][0]
+    return {
+        "id": reason.fields["id"],
+        "node": node,
+        "time": now,
+        "hook": "sweep",
+        "job": None,
+        "restart": None,
+        "boot": boot,
+        "profile": settings.profile.name if settings.profile else None,
+        "mode": "enforce",
+        "verdict": "fail",
+        "action": "drained",
+        "why": None,
+        "reason": encode(reason),
+        "first_seen": now,
+        "findings": [graded.as_json()],
+        "unknown": [],
+        "window": None,
+        "log_sequence": None,
+    }
+
+
+class Patroller:
+    def __init__(self, context: ProfileContext, width: int, seed: int) -> None:
+        self.context, self.testbed, self.width, self.seed = context, context.testbed, width, seed
+        self.rails: list[str | None] = [rail.rail for rail in context.profile.rails]
         self.admitted: dict[str, None] = {}
         self.measurements: list[Measurement] = []
         self.marks: dict[str | None, float] = {}
@@ -44,52 +75,49 @@ class Patrol:
         self.dropped: dict[str, Conclusion] = {}
         self._strikes: Counter[str] = Counter()
         self._last_seen: dict[str, float] = {}
-        self._findings: dict[
-            tuple[str, str | None], Finding
-        ] = {}  # names each rail's device, should it be blamed
+        self._findings: dict[tuple[str, str | None], Finding] = {}  # each rail's, should it be blamed
         self._boots: dict[str, str | None] = {}
         self._met: dict[tuple[str, str], int] = {}  # by node and fault: how many trials the node had by then
         self._may_reserve = False
 
     def _is_over(self, deadline: float) -> bool:
-        return time.monotonic() >= deadline or self.bench.stopping.is_set()
+        return time.monotonic() >= deadline or self.testbed.stopping.is_set()
 
     def _note(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
-            for node in filter(None, (trial.a, trial.b)):
+            for node in trial.nodes:
                 self.trials[node].append(trial._replace(body={}))
-            if trial.step == BANDWIDTH and trial.status in ("ok", "failed"):
+            if trial.step == BANDWIDTH and trial.measured:
                 self.measurements.append(Measurement(trial.a, str(trial.b), trial.rail, trial.value))
 
-    def _drop(self, node: str, result: str, why: str) -> None:
+    def _drop(self, node: str, result: NodeResult, why: str) -> None:
         self.dropped.setdefault(node, Conclusion(node, result, why))
 
-    def _seat(self, node: str, stack: ExitStack) -> Seat | None:
+    def _take(self, node: str, stack: ExitStack) -> Lease | None:
         try:
-            seat = self.bench.take_idle(node, self._may_reserve)
+            lease = self.testbed.take_idle(node, self._may_reserve)
             stack.callback(lambda: self._last_seen.update({node: time.time()}))
-            stack.callback(self.bench.give_back, seat)
-            alone, steps = [ladder.passive(seat)], ladder.steps_of(seat, self.bench.rules)
+            stack.callback(self.testbed.give_back, lease)
+            alone, steps = [ladder.passive_trial(lease)], ladder.runnable_steps(lease, self.testbed.rules)
             if node not in self.trials and not alone[0].why:
-                self.team.note_cables(seat)
-                alone += ladder.gpu_copies(seat) if GPU_COPY in steps else []
+                alone += self.context.test_alone(lease)
         except GateError as error:
             self._drop(node, "untested", str(error))
             return None
-        self.bench.history.add_trials(alone)
-        for fault in seat.look.faults:
-            self._met.setdefault((node, fault.mark), len(self.trials.get(node, ())))
+        self.testbed.history.add_trials(alone)
+        for fault in lease.reading.faults:
+            self._met.setdefault((node, fault.occurrence), len(self.trials.get(node, ())))
         self._note(alone)
         if alone[0].why:
             self._drop(node, "failed", f"fails {alone[0].why}")
         elif BANDWIDTH not in steps:
             self._drop(node, "untested", "ib_write_bw is not installed")
-        self._boots[node] = seat.look.passive.boot
-        for label, rail in seat.look.rails.items():
-            self._findings[node, label] = rail.finding(CHECK, seat.look.end(label).device, "", "")
-        for label, mark in seat.look.marks.items():
+        self._boots[node] = lease.reading.passive.boot
+        for label, rail in lease.reading.rails.items():
+            self._findings[node, label] = rail.finding(CHECK, lease.reading.end(label).device, "", "")
+        for label, mark in lease.reading.marks.items():
             self.marks[label] = max(mark, self.marks.get(label, 0))
-        return None if node in self.dropped else seat
+        return None if node in self.dropped else lease
 
     def _lacks(self, nodes: Sequence[str], step: str, rail: str) -> bool:
         return any(
@@ -97,57 +125,61 @@ class Patrol:
             for node in nodes
         )
 
-    def _strike(self, nodes: Sequence[str], why: str) -> None:
-        """A pair without a figure would be planned again. The tool's words name the node that it failed on."""
+    def _strike(self, nodes: Sequence[str], why: str, failed_on: Collection[str]) -> None:
+        """Counts a test without a figure, which would be planned again, and drops a node that has too many."""
         for node in nodes:
-            self._strikes[node] += 2 if f" {node}: " in f" {why}" else 1
+            self._strikes[node] += 2 if node in failed_on else 1
             if self._strikes[node] >= 2:
                 self._drop(node, "suspect", why)
 
-    def _close_faults(self, seat: Seat, latest: Sequence[Trial]) -> None:
-        """A pass settles the faults that the cap has put off. Tests from before a fault prove nothing."""
-        node, look = seat.node, seat.look
-        if not look.faults:
+    def _close_faults(self, lease: Lease, latest: Sequence[Trial]) -> None:
+        """Closes the faults that the cap has put off, if the tests since they came prove them all."""
+        node, reading = lease.node, lease.reading
+        if not reading.faults:
             return
-        trials = [*self.trials[node][max(self._met[node, fault.mark] for fault in look.faults) :], *latest]
-        steps = ladder.steps_of(seat, self.bench.rules)
-        if not proof.gaps(Case(node, look.passive, None, look.faults, (), steps, trials)):
-            seat.agent.call("close", [fault.mark for fault in look.faults])
+        trials = [
+            *self.trials[node][max(self._met[node, fault.occurrence] for fault in reading.faults) :],
+            *latest,
+        ]
+        steps = ladder.runnable_steps(lease, self.testbed.rules)
+        if not proof.gaps(Case(node, reading.passive, None, reading.faults, (), steps, trials)):
+            lease.close_faults()
 
     def _test(self, pairing: Pairing, deadline: float) -> None:
         if self._is_over(deadline):
             return
         nodes, rails = pairing[:2], list(map(str, pairing.rails))
-        self.bench.tell(f"{' and '.join(nodes)}: passive checks")
+        self.testbed.tell(f"{' and '.join(nodes)}: passive checks")
         with ExitStack() as stack:
-            a = self._seat(pairing.a, stack)
-            b = a and self._seat(pairing.b, stack)
+            a = self._take(pairing.a, stack)
+            b = a and self._take(pairing.b, stack)
             if not a or not b:
                 return
-            steps, why = self.team.ladder(a, b), "a rail could not be read"
-            ousted = []
+            steps, why = self.context.new_ladder(a, b), "a rail could not be read"
+            ousted, failed_on = False, []
 
             def close_faults() -> None:
-                for seat in (a, b):
-                    self._close_faults(seat, steps.trials)
+                for lease in (a, b):
+                    self._close_faults(lease, steps.trials)
 
             try:
                 steps.climb(rails, partial(self._lacks, nodes), before_leaving=close_faults)
             except GateError as error:
-                why = str(error)
-                ousted = [seat.node for seat in (a, b) if seat.agent.lost and isinstance(error, Unavailable)]
+                why, lost = str(error), [lease.node for lease in (a, b) if lease.agent.lost]
+                ousted = bool(lost) and isinstance(error, Unavailable)
+                failed_on = [error.node] if isinstance(error, AgentError) else lost
             self._note(steps.trials)
-        for node in ousted:
+        for node in failed_on if ousted else ():
             self._drop(node, "untested", why)
-        if ousted or self.bench.stopping.is_set():
+        if ousted or self.testbed.stopping.is_set():
             return
         runs = [trial for trial in steps.trials if trial.step == BANDWIDTH]
-        if set(rails) - {trial.rail for trial in runs if trial.status in ("ok", "failed")}:
-            broken = (f"rail {t.rail}: {t.why}" for t in runs if t.status not in ("ok", "failed"))
-            self._strike(nodes, next(broken, why))
+        if set(rails) - {trial.rail for trial in runs if trial.measured}:
+            broken = ((f"rail {t.rail}: {t.why}", t.failed_on) for t in runs if not t.measured)
+            self._strike(nodes, *next(broken, (why, failed_on)))
 
     def _next_round(self) -> list[Pairing]:
-        at_hand = self.bench.idle([node for node in self.admitted if node not in self.dropped])
+        at_hand = self.testbed.idle([node for node in self.admitted if node not in self.dropped])
         return next_round(at_hand, self.rails, self.measurements, self.marks, self.seed)
 
     def _rounds(self, deadline: float, newcomers: Sequence[str] = (), last_call: float = 0) -> None:
@@ -166,7 +198,7 @@ class Patrol:
     def _undecided(self, nodes: Sequence[str]) -> bool:
         seen = assess(self.measurements, self.marks)
         settled = seen.proven | {(node, rail) for node, rail, _ in seen.blamed}
-        at_hand = self.bench.idle([node for node in nodes if node not in self.dropped])
+        at_hand = self.testbed.idle([node for node in nodes if node not in self.dropped])
         return any((node, rail) not in settled for node in at_hand for rail in self.rails)
 
     def examine(self, nodes: Sequence[str], witnesses: Sequence[str], deadline: float) -> None:
@@ -195,7 +227,7 @@ class Patrol:
         return median_low(map(min, by_pair.values()))
 
     def _drain(self, node: str, charges: Sequence[Accusation]) -> Conclusion:
-        settings, rail = self.team.config.settings_for(node), charges[0].rail
+        settings, rail = self.context.config.settings_for(node), charges[0].rail
         why = "; ".join(f"rail {charge.rail} is {charge.why}" for charge in charges)
         if not settings.enforcing or settings.level(CHECK) not in DRAINING:
             cause = f"{CHECK} is set to {settings.level(CHECK)}" if settings.enforcing else "observe mode"
@@ -205,10 +237,10 @@ class Patrol:
             observed=f"{usual:.4g}Gb/s" if usual else "failed", expected=f"{self.marks.get(rail, 0):.4g}Gb/s"
         )
         reason = reason_for(finding, "sweep", None, len(charges) - 1, self._boots[node], new_id())
-        outcome = actions.drain(self.bench.slurm, node, settings, reason)
+        outcome = actions.drain(self.testbed.slurm, node, settings, reason)
         if outcome.action == "drained":
-            record = drain_record(node, settings, self._boots[node], finding, reason)
-            self.bench.problems += actions.tell_site(settings, record)
+            record = _drain_record(node, settings, self._boots[node], finding, reason)
+            self.testbed.problems += actions.tell_site(settings, record)
             return Conclusion(node, "drained", why)
         return Conclusion(
             node, "suspect", f"{why}; not drained: {outcome.why or 'the gate holds it already'}"
@@ -231,22 +263,21 @@ class Patrol:
             return Conclusion(node, "undecided", why)
         return Conclusion(node, "untested", "it had no partner in time")
 
-    def conclude(self) -> dict[str, list[dict[str, Any]]]:
+    def conclude(self) -> dict[Literal["groups", "slow_rails"], list[FabricJson]]:
         """Judges all figures together. Returns what is wrong with the fabric, for which nobody is drained."""
         seen, conclusions, rails = assess(self.measurements, self.marks), [], []
         blamed: dict[str, list[Accusation]] = defaultdict(list)
         suspects: dict[str, list[Accusation]] = defaultdict(list)
-        verdicts = dict.fromkeys(seen.proven, "proven")
-        for name, accusations, by_node in (
-            ("blamed", seen.blamed, blamed),
-            ("suspect", seen.suspects, suspects),
-        ):
-            for accusation in accusations:
-                by_node[accusation.node].append(accusation)
-                verdicts[accusation.node, accusation.rail] = name
+        verdicts: dict[tuple[str, str | None], RailResult] = dict.fromkeys(seen.proven, "proven")
+        for charge in seen.blamed:
+            blamed[charge.node].append(charge)
+            verdicts[charge.node, charge.rail] = "blamed"
+        for charge in seen.suspects:
+            suspects[charge.node].append(charge)
+            verdicts[charge.node, charge.rail] = "suspect"
         for node in self.admitted:
             best = ladder.best_figures(self.trials.get(node, ())).get(node, {})
-            if node in blamed and not self.bench.stopping.is_set():
+            if node in blamed and not self.testbed.stopping.is_set():
                 conclusion = self._drain(node, blamed[node])
             else:
                 conclusion = self._conclusion(node, seen, blamed.get(node) or suspects.get(node, []))
@@ -255,9 +286,12 @@ class Patrol:
                 RailVerdict(node, rail, verdicts.get((node, rail), "undecided"), value, self.marks.get(rail))
                 for rail, value in best.items()
             ]
-        self.team.conclude(conclusions, rails)
-        profile = {"profile": self.team.profile.name}
+        self.context.conclude(conclusions, rails)
+        name = self.context.profile.name
         return {
-            "groups": [{**profile, **group._asdict()} for group in seen.groups],
-            "slow_rails": [{**profile, **rail._asdict()} for rail in seen.slow_rails],
+            "groups": [FabricJson(profile=name, nodes=g.nodes, rail=g.rail, why=g.why) for g in seen.groups],
+            "slow_rails": [FabricJson(profile=name, rail=rail, why=why) for rail, why in seen.slow_rails],
         }
+
+
+keep_old_names(__name__)

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
+from gate import keep_old_names
+from gate.blame.rounds import next_round
 from gate.config.cluster import Config
-from gate.config.sweep import SweepSettings
 from gate.model.cluster import NodeState, Reservation
 from gate.model.job import FENCE_PREFIX
 from gate.model.reason import Reason, decode, without_additions
-from gate.model.text import iso_time
+from gate.model.sweep import SweepKind, SweepSettings
+from gate.model.text import iso_time, name_order
 from gate.policy import markers
-from gate.policy.ownership import failed_hook, hands_off, our_reason, reason_replaced
+from gate.policy.ownership import failed_hook, our_reason, reason_replaced
 from gate.policy.proof import LIFTING_DOWN
-from gate.scheduler.jobs import unfold
 from gate.store.fleet import Database, drains, holds, outcomes
 from gate.store.fleet.nodes import Status, status
 from gate.store.fleet.outcomes import Conclusion, Failures, LastTest
 from gate.store.fleet.records import last_doubted, recorded_drains
 from gate.store.fleet.sweeps import next_night
-from gate.sweep.blame.records import name_order
-from gate.sweep.rounds import next_round
+from gate.testbed.availability import in_reservation, not_empty, not_idle, reservation_of
 
-PATROL, DRAINED, NODES = "patrol", "drained", "nodes"
+PATROL: Final = "patrol"
+DRAINED: Final = "drained"
+NODES: Final = "nodes"
 _LONGEST_BACK_OFF = 86400
-_NOT_NOW = frozenset(("not_responding", "maintenance", "reserved", "powering_up", "blocked"))
-_FENCED = "a sweep has fenced it"
-_BUSY_FLAGS = frozenset(("completing", "planned"))
 # How soon after a hook's record Slurm drains for its failure. A controller that did not answer the hook is late.
 _FAILURE_FOLLOWS = {"failed-hook": 3600, "drained": 120}
 _CLOCK_SKEW = 60
@@ -36,64 +35,43 @@ _CLOCK_SKEW = 60
 _REPEAT_SECONDS = 3600
 
 
-class Order(NamedTuple):
+class SweepRequest(NamedTuple):
     """What the admin or the timer has asked for."""
 
-    kind: str
+    kind: SweepKind
     nodes: Sequence[str] = ()
     gpus_were_reset: bool = False
 
 
-class Subject(NamedTuple):
+class NodeToProve(NamedTuple):
     """A node that has to prove itself."""
 
     state: NodeState
     reason: Reason | None  # None: the drain is not known to be the gate's, or there is none
 
 
-class Share(NamedTuple):
-    """One profile's part of a sweep."""
+class ProfilePlan(NamedTuple):
+    """Which of one profile's nodes a sweep tests."""
 
-    drained: list[Subject]
+    drained: list[NodeToProve]
     first: list[str]  # suspects, or the nodes that were named
     idle: list[str]  # the others, least recently tested first: the patrol, or else partners
 
 
 class Plan(NamedTuple):
-    kind: str
+    kind: SweepKind
     night: int
-    profiles: dict[str, Share]
+    profiles: dict[str, ProfilePlan]
     skipped: list[Conclusion]  # left alone for a cause that is worth keeping
     waiting: list[Conclusion]  # left alone for now
     obstacles: Collection[str] = ()  # those of the skipped that the site keeps from being tested
 
 
-def not_available(state: NodeState) -> str | None:
-    """For a node that may be busy, but could run the sweep's job later."""
-    return (
-        f"it is {state.state}" if hands_off(state) or state.drained or _NOT_NOW & set(state.flags) else None
-    )
-
-
-def not_idle(state: NodeState) -> str | None:
-    busy = state.base != "idle" or _BUSY_FLAGS & set(state.flags)
-    return f"it is {state.state}" if busy else not_available(state)
-
-
-def not_empty(state: NodeState) -> str | None:
-    """For a drained node. No job is planned on one, whatever flag the scheduler has left behind."""
-    if not hands_off(state) and (state.base != "idle" or "completing" in state.flags):
-        return "its jobs have not ended"
-    return f"it is {state.state}" if hands_off(state) or _NOT_NOW & set(state.flags) else None
-
-
-def not_as_planned(planned: NodeState, state: NodeState) -> str | None:
-    same = state.drained and without_additions(state.reason) == without_additions(planned.reason)
-    return not_empty(state) if same else "its drain has changed since the sweep began"
-
-
 def site_obstacle(state: NodeState, reservation: str | None) -> str | None:
-    """What keeps the sweep off a drained node until a person acts, and how to lift that."""
+    """What keeps the sweep off a drained node until a person acts, and how to lift that.
+
+    reservation is the name of the one that the node is in.
+    """
     if state.base == "down":
         return f"it is DOWN; {LIFTING_DOWN}"
     if "invalid_reg" in state.flags:
@@ -103,19 +81,9 @@ def site_obstacle(state: NodeState, reservation: str | None) -> str | None:
             f"power saving has switched it off; run scontrol update nodename={state.name} state=power_up,"
             " and set SuspendExcStates=DRAIN or SuspendExcNodes in slurm.conf"
         )
-    if reservation and reservation != _FENCED:
-        return f"{reservation}; take it out, or wait for the reservation's end"
+    if reservation and not reservation.startswith(FENCE_PREFIX):
+        return f"{in_reservation(reservation)}; take it out, or wait for the reservation's end"
     return None
-
-
-def reserved(reservations: Iterable[Reservation], until: float) -> dict[str, str]:
-    """The nodes that are in a reservation by then. A job of another maintenance would pass the fence."""
-    return {
-        node: _FENCED if name.startswith(FENCE_PREFIX) else f"it is in reservation {name}"
-        for name, nodes, start, _ in reservations
-        if start <= until
-        for node in unfold(nodes)
-    }
 
 
 def width(share: int | str, idle: int, rules: SweepSettings) -> int:
@@ -165,14 +133,14 @@ class _Planner:
         database: Database,
         config: Config,
         reservations: list[Reservation],
-        kind: str,
+        kind: SweepKind,
         now: float,
         refusers: Collection[str],
     ) -> None:
         self.refusers, self.obstacles = refusers, set[str]()
         self.database, self.config, self.kind, self.now = database, config, kind, now
-        self.rules = SweepSettings(**config.sweep)
-        self.reserved = reserved(reservations, now + self.rules.job_time)
+        self.rules = config.sweep_settings
+        self.reservation_of = reservation_of(reservations, now + self.rules.job_time)
         self.claimed = {claim.node for claim in markers.claims(reservations)}
         self.tested, self.doubted = outcomes.last_tested(database, now), last_doubted(database, now)
         self.tried = outcomes.last_tried(database, now)
@@ -220,17 +188,17 @@ class _Planner:
             return False
         return True
 
-    def add_drained(self, state: NodeState, share: Share) -> None:
+    def add_drained(self, state: NodeState, part: ProfilePlan) -> None:
         reason = our_reason(state)
         if self.kind != NODES and not reason and not self._may_be_ours(state):
             return
-        if why := site_obstacle(state, self.reserved.get(state.name)):
+        if why := site_obstacle(state, self.reservation_of.get(state.name)):
             self.plan.skipped.append(Conclusion(state.name, "untested", why))
             self.obstacles.add(state.name)
-        elif why := not_empty(state) or self.reserved.get(state.name):
+        elif why := not_empty(state) or in_reservation(self.reservation_of.get(state.name)):
             self.plan.waiting.append(Conclusion(state.name, "untested", why))
         elif self.kind == NODES or not reason or self._worth_a_test(state, reason):
-            share.drained.append(Subject(state, reason))
+            part.drained.append(NodeToProve(state, reason))
 
     def by_age(self, nodes: list[str]) -> list[str]:
         """Of those that one sweep tested, neighbours in the list are tonight's pairs: the patrol takes its head."""
@@ -258,17 +226,17 @@ class _Planner:
             if node in named or (our_reason(state) and not named):
                 self.plan.skipped.append(Conclusion(node, "untested", "it is in no profile"))
             return
-        share = self.plan.profiles.setdefault(profile.name, Share([], [], []))
+        part = self.plan.profiles.setdefault(profile.name, ProfilePlan([], [], []))
         if state.drained:
             if node in named or not named:
-                self.add_drained(state, share)
+                self.add_drained(state, part)
             return
         first = node in named if named else self.is_suspect(node)
-        why = not_idle(state) or self.reserved.get(node)
+        why = not_idle(state) or in_reservation(self.reservation_of.get(node))
         if why and first:
             self.plan.waiting.append(Conclusion(node, "untested", why))
         elif first or (not why and profile.rails):
-            (share.first if first else share.idle).append(node)
+            (part.first if first else part.idle).append(node)
 
 
 def make_plan(
@@ -276,7 +244,7 @@ def make_plan(
     config: Config,
     states: Mapping[str, NodeState],
     reservations: list[Reservation],
-    kind: str,
+    kind: SweepKind,
     named: Collection[str],
     now: float,
     refusers: Collection[str] = (),
@@ -285,6 +253,9 @@ def make_plan(
     planner, named = _Planner(database, config, reservations, kind, now, refusers), set(named)
     for node in sorted(states, key=name_order):
         planner.add(states[node], named)
-    for share in planner.plan.profiles.values():
-        share.idle[:] = planner.by_age(share.idle)
+    for part in planner.plan.profiles.values():
+        part.idle[:] = planner.by_age(part.idle)
     return planner.plan
+
+
+keep_old_names(__name__)

@@ -5,40 +5,40 @@ from __future__ import annotations
 import os
 import tempfile
 import time
-from typing import Any
 
+from gate import keep_old_names
+from gate.blame.rounds import next_round
 from gate.config.cluster import Config
 from gate.config.setup import Setup
-from gate.config.sweep import SweepSettings
+from gate.model.sweep import PlanJson, ProfilePlanJson, SweepKind
 from gate.scheduler.library import connect
 from gate.store.fleet import open_database
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep import plan
-from gate.sweep.admission import Admission
-from gate.sweep.leftovers import find_leftovers
-from gate.sweep.plan import PATROL, Order, Plan, Share
-from gate.sweep.rounds import next_round
+from gate.sweep.plan import PATROL, Plan, ProfilePlan, SweepRequest
 from gate.sweep.run import require_known
-from gate.sweep.terms import Obstacle
+from gate.testbed.admission import Admission
+from gate.testbed.leftovers import find_leftovers
+from gate.testbed.terms import Obstacle
 
 
-def describe(config: Config, name: str, share: Share, kind: str, night: int) -> dict[str, Any]:
+def _describe(config: Config, name: str, part: ProfilePlan, kind: SweepKind, night: int) -> ProfilePlanJson:
     """The pairs are those of the first round; later ones depend on its results."""
-    rules, rails = SweepSettings(**config.sweep), [rail.rail for rail in config.profiles[name].rails]
-    width = plan.width(rules.share, len(share.first) + len(share.idle), rules)
-    patrol = share.idle if kind == PATROL and rules.budget else []
-    drained = sorted(subject.state.name for subject in share.drained) if rails else []
+    rules, rails = config.sweep_settings, [rail.rail for rail in config.profiles[name].rails]
+    width = plan.width(rules.share, len(part.first) + len(part.idle), rules)
+    patrol = part.idle if kind == PATROL and rules.budget else []
+    drained = sorted(target.state.name for target in part.drained) if rails else []
     pairs: list[list[str | None]] = [[*pair] for pair in zip(drained[::2], drained[1::2])]
-    pairs += [[drained[-1], share.idle[-1] if share.idle else None]] if len(drained) % 2 else []
-    wave = [*share.first, *share.idle[: len(share.first) == 1]] or patrol[:width]
+    pairs += [[drained[-1], part.idle[-1] if part.idle else None]] if len(drained) % 2 else []
+    wave = [*part.first, *part.idle[: len(part.first) == 1]] or patrol[:width]
     pairs += [[a, b] for a, b, _ in next_round(wave, rails, [], None, night)]
     return {
         "profile": name,
         "drained": [
             {"node": state.name, "reason": state.reason, "owner": "gate" if reason else "other"}
-            for state, reason in share.drained
+            for state, reason in part.drained
         ],
-        "first": share.first,
+        "first": part.first,
         "patrol": patrol,
         "at_once": width,
         "budget": rules.budget,
@@ -49,38 +49,38 @@ def describe(config: Config, name: str, share: Share, kind: str, night: int) -> 
 def _take_out_refused(planned: Plan, admission: Admission) -> list[Conclusion]:
     """The drained and named nodes that Slurm's settings would keep the sweep from."""
     refused = {}
-    for share in planned.profiles.values():
-        for node in (*(subject.state.name for subject in share.drained), *share.first):
+    for part in planned.profiles.values():
+        for node in (*(target.state.name for target in part.drained), *part.first):
             if isinstance(answer := admission.for_nodes([node], may_reserve=True), Obstacle):
                 refused[node] = Conclusion(node, "untested", str(answer))
-        share.drained[:] = [subject for subject in share.drained if subject.state.name not in refused]
-        share.first[:] = [node for node in share.first if node not in refused]
+        part.drained[:] = [target for target in part.drained if target.state.name not in refused]
+        part.first[:] = [node for node in part.first if node not in refused]
     return list(refused.values())
 
 
-def preview(setup: Setup, order: Order) -> dict[str, Any]:
+def dry_run(setup: Setup, request: SweepRequest) -> PlanJson:
     config = setup.load()
     slurm, path, now = connect(config.defaults), config.database(setup.state_dir), time.time()
     reservations, states = slurm.reservations(), slurm.nodes()
-    require_known(order.nodes, states)
+    require_known(request.nodes, states)
     with tempfile.TemporaryDirectory() as empty:
         place = (path, False) if os.path.exists(path) else (os.path.join(empty, "fleet.db"), True)
         with open_database(*place) as database:
-            planned = plan.make_plan(database, config, states, reservations, order.kind, order.nodes, now)
-    admission = Admission(slurm, SweepSettings(**config.sweep), lambda: states, rehearse=False)
+            planned = plan.make_plan(database, config, states, reservations, request.kind, request.nodes, now)
+    admission = Admission(slurm, config.sweep_settings, lambda: states, rehearse=False)
     refused = _take_out_refused(planned, admission)
     left = find_leftovers(slurm, path)
     return {
-        "kind": order.kind,
+        "kind": request.kind,
         "dry_run": True,
         "profiles": [
-            describe(config, name, share, order.kind, planned.night)
-            for name, share in planned.profiles.items()
+            _describe(config, name, part, request.kind, planned.night)
+            for name, part in planned.profiles.items()
         ],
-        "nodes": [
-            {"node": node, "result": result, "why": why}
-            for node, result, why, _ in planned.skipped + planned.waiting + refused
-        ],
+        "nodes": [each.as_json() for each in planned.skipped + planned.waiting + refused],
         "leftovers": [f"reservation {each.name}" for each in left.reservations]
         + [f"job {job.id}" for job in left.jobs],
     }
+
+
+keep_old_names(__name__)

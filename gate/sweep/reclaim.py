@@ -6,21 +6,21 @@ from gate.model.cluster import NodeState
 from gate.model.reason import Reason, decode
 from gate.policy import markers
 from gate.policy.ownership import failed_hook, in_slurms_words
+from gate.probes.reading import NodeReading
 from gate.store.fleet import drains, outcomes
 from gate.sweep import plan
-from gate.sweep.fence import Fence, forgotten_reason
-from gate.sweep.look import Look
+from gate.testbed.fence import Fence, forgotten_reason
 
 
-def reclaim(fence: Fence, state: NodeState, look: Look) -> Reason | None:
+def reclaim(fence: Fence, state: NodeState, reading: NodeReading) -> Reason | None:
     """The gate's reason, if the node's own account shows that the drain is the gate's."""
-    node, records = state.name, look.document["drains"]
+    node, records = state.name, reading.document["drains"]
     with fence.history.database() as database:
         for record in records:
             drains.note_recorded_drain(database, {**record, "node": node})
         if not in_slurms_words(state):
             return None
-        meant = drains.gates_reason(database, state, look.account)
+        meant = drains.gates_reason(database, state, reading.account)
         resumed = max(outcomes.resumes(database, node), default=0)
     claims = [claim for claim in markers.claims(fence.slurm.reservations()) if claim.node == node]
     meant = meant or plan.hook_failure(state, records, resumed, bool(claims))

@@ -6,16 +6,17 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Callable
+from typing import Callable
 
 from gate import files
 from gate.config.setup import Setup
 from gate.model.errors import GateError
+from gate.model.sweep import SweepJson
 from gate.store.fleet import DatabaseError
 from gate.store.fleet.damage import DamagedDatabase, flag_path
 from gate.store.fleet.replacement import find_damage, replace
-from gate.sweep.plan import DRAINED, PATROL, Order
-from gate.sweep.threads import wait_until
+from gate.sweep.plan import DRAINED, PATROL, SweepRequest
+from gate.testbed.threads import wait_until
 
 # Sweeps that meet the same damage end at about the same time.
 _OTHERS_SECONDS = 5
@@ -76,51 +77,49 @@ class _Rescue:
         self.alarm(f"{damage.fact}; it is kept as {self.set_aside}, and the sweep goes on with a new one")
         return True
 
-    def share(self, sweep: Callable[[Order], dict[str, Any]], order: Order) -> dict[str, Any]:
+    def guard(self, sweep: Callable[[SweepRequest], SweepJson], request: SweepRequest) -> SweepJson:
         """Runs a sweep, during which no other replaces the database."""
         with _lock(self.path, fcntl.LOCK_SH, _REPLACEMENT_SECONDS) as shared:
             if not shared:
                 raise GateError(f"another sweep is still replacing {self.path}")
-            return sweep(order)
+            return sweep(request)
 
 
-def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+def _joined(first: SweepJson, second: SweepJson) -> SweepJson:
     """The document of two sweeps. For a node that both have tested, the second counts."""
     nodes = {row["node"]: row for row in (*first["nodes"], *second["nodes"])}
-    return {
-        **second,
-        **{key: first[key] + second[key] for key in ("groups", "slow_rails", "cleared", "notes")},
-        "kind": first["kind"],
-        "seconds": round(first["seconds"] + second["seconds"], 1),
-        "nodes": list(nodes.values()),
-    }
+    both = second.copy()
+    for key in ("groups", "slow_rails", "cleared", "notes"):
+        both[key] = first[key] + second[key]  # type: ignore[operator]
+    seconds = round(first["seconds"] + second["seconds"], 1)
+    return {**both, "kind": first["kind"], "seconds": seconds, "nodes": list(nodes.values())}
 
 
 def despite_damage(
     setup: Setup,
-    order: Order,
-    sweep: Callable[[Order], dict[str, Any]],
+    request: SweepRequest,
+    sweep: Callable[[SweepRequest], SweepJson],
     alarm: Callable[[str], None],
     thorough: bool = False,
-) -> dict[str, Any]:
+) -> SweepJson:
     """Runs the sweep, and once more if it has met damage on its way. Adds "set_aside" to its document."""
     path = setup.load().database(setup.state_dir)
     if os.geteuid():
-        return sweep(order)  # which says that it takes root
+        return sweep(request)  # which says that it takes root
     rescue = _Rescue(path, alarm)
     rescue.mend(thorough)
     # A second patrol would take the idle nodes for twice the budget.
-    again = order._replace(kind=DRAINED) if order.kind == PATROL else order
+    again = request._replace(kind=DRAINED) if request.kind == PATROL else request
     try:
-        document = rescue.share(sweep, order)
+        document = rescue.guard(sweep, request)
     except Exception as error:
         # A garbled row can end in any error, but the gate's other errors have a cause of their own.
         explained = isinstance(error, (GateError, OSError)) and not isinstance(error, DamagedDatabase)
         if explained or not rescue.mend(thorough=True):
             raise
-        document = rescue.share(sweep, again)
+        document = rescue.guard(sweep, again)
     else:
         # One node's test can meet damage without ending the sweep.
         if os.path.exists(flag_path(path)) and rescue.mend(thorough=True):
-            document = _joined(document, rescue.share(sweep, again))
+            document = _joined(document, rescue.guard(sweep, again))
     return {**document, "set_aside": rescue.set_aside}

@@ -10,22 +10,21 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any
 
-from gate import actions
+from gate import actions, keep_old_names
 from gate.config.cluster import Config
 from gate.config.setup import Setup
-from gate.config.sweep import SweepSettings
 from gate.fleet.collect import fetch
 from gate.model.catalogue import WINDOW, checks_reading
 from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
 from gate.model.job import ADMIN_COMMENT
+from gate.model.nodeset import fold, unfold
+from gate.model.sweep import SweepJson, SweepKind
+from gate.model.text import name_order
 from gate.policy import markers
-from gate.policy.cap import cap_for, held_nodes, pool_size
 from gate.policy.ownership import failed_hook, hands_off, in_slurms_words, our_reason
 from gate.scheduler.commands import SlurmError
-from gate.scheduler.jobs import fold, unfold
 from gate.scheduler.library import connect
 from gate.store.fleet import holds, open_database
 from gate.store.fleet.drains import note_drains
@@ -33,16 +32,16 @@ from gate.store.fleet.outcomes import Conclusion
 from gate.store.fleet.sweeps import History
 from gate.store.metrics import write_metrics
 from gate.sweep import plan
-from gate.sweep.bench import MOST_PARTNERS, Bench
-from gate.sweep.blame.records import name_order
-from gate.sweep.fence import recover
-from gate.sweep.locks import Locks
-from gate.sweep.metrics import sweep_metrics
-from gate.sweep.patrol import Patrol
-from gate.sweep.plan import DRAINED, NODES, PATROL, Order, Plan, Share, Subject
-from gate.sweep.team import Team
-from gate.sweep.threads import wait_until
-from gate.sweep.verify import Verification
+from gate.sweep.context import ProfileContext
+from gate.sweep.metrics import profile_caps, sweep_metrics
+from gate.sweep.patrol import Patroller
+from gate.sweep.plan import DRAINED, NODES, PATROL, NodeToProve, Plan, ProfilePlan, SweepRequest
+from gate.sweep.verify import Verifier
+from gate.testbed.fence import recover
+from gate.testbed.locks import Locks
+from gate.testbed.protocol import MOST_PARTNERS, Testbed
+from gate.testbed.slurm import SlurmTestbed
+from gate.testbed.threads import wait_until
 
 _BODY_VERSION = 1
 _RECEIPT_SECONDS = 86400
@@ -65,15 +64,19 @@ def require_known(nodes: Sequence[str], states: Mapping[str, NodeState]) -> None
         raise GateError(f"Slurm has no node {fold(unknown)} in any partition")
 
 
-class _Sweep:
-    def __init__(self, setup: Setup, config: Config, order: Order, locks: Locks, progress: Progress) -> None:
-        self.setup, self.config, self.order, self.progress = setup, config, order, progress
-        self.rules, self.slurm = SweepSettings(**config.sweep), connect(config.defaults, dict(setup.given))
-        require_known(order.nodes, self.slurm.nodes())
-        self.history = History(config.database(setup.state_dir), order.kind)
-        self.bench = Bench(self.slurm, self.rules, self.history, locks, progress.doing)
+class Sweep:
+    def __init__(
+        self, setup: Setup, config: Config, request: SweepRequest, testbed: Testbed, progress: Progress
+    ) -> None:
+        self.setup, self.config, self.request, self.progress = setup, config, request, progress
+        self.testbed, self.rules, self.slurm, self.history = (
+            testbed,
+            testbed.rules,
+            testbed.slurm,
+            testbed.history,
+        )
         self.conclusions: dict[str, Conclusion] = {}
-        self.fabric: dict[str, list[dict[str, Any]]] = {"groups": [], "slow_rails": []}
+        self.fabric: SweepJson = {"groups": [], "slow_rails": []}
         self.notes: list[str] = []
         self.night = 0
 
@@ -81,14 +84,14 @@ class _Sweep:
         self.conclusions[conclusion.node] = conclusion
         self.progress.concluded(conclusion)
 
-    def _claim(self) -> tuple[str, list[str]]:
+    def _claim(self) -> tuple[SweepKind, list[str]]:
         """The kind of sweep that can run now, and the named nodes that it has got."""
-        locks, kind, named = self.bench.locks, self.order.kind, []
+        locks, kind, named = self.testbed.locks, self.request.kind, []
         if kind == PATROL and not locks.take(_PATROL_LOCK):
             self.notes.append("a patrol is running already, so this sweep leaves the idle nodes to it")
             kind = DRAINED
         # A patrol keeps a node for one pair's test. In one order, so that two admins cannot block each other.
-        for node in sorted(self.order.nodes):
+        for node in sorted(self.request.nodes):
             self.progress.doing(f"{node}: waiting for another sweep's test of it")
             if wait_until(partial(locks.take, node), MOST_PARTNERS * self.rules.job_time):
                 named.append(node)
@@ -99,27 +102,20 @@ class _Sweep:
     def _at_the_cap(self, states: Mapping[str, NodeState]) -> set[str]:
         """The nodes of the profiles in which the cap may have put a job's errors off."""
         found: set[str] = set()
-        for profile in self.config.profiles.values():
-            members = {node: states[node] for node in unfold(profile.nodes) if node in states}
-            if held := held_nodes(members, []):
-                cap = cap_for(
-                    self.config.settings_for(next(iter(members))).max_drained, pool_size(members, [])
-                )
-                if any(
-                    not cap.has_room(held, check)
-                    for check in checks_reading(WINDOW)
-                    if check in held.values()
-                ):
-                    found.update(members)
+        for _, members, checks, cap in profile_caps(self.config, [], states):
+            if any(
+                not cap.has_room(checks, each) for each in checks_reading(WINDOW) if each in checks.values()
+            ):
+                found.update(members)
         return found
 
-    def _fetch(self, kind: str, named: Sequence[str]) -> dict[str, str]:
+    def _fetch(self, kind: SweepKind, named: Sequence[str]) -> dict[str, str]:
         def wanted(state: NodeState) -> bool:
             concerned = our_reason(state) or in_slurms_words(state) or state.name in capped
             chosen = state.name in named if kind == NODES else kind == PATROL or concerned
             return bool(chosen and self.config.profile_for(state.name) and not hands_off(state))
 
-        states = self.bench.nodes()
+        states = self.testbed.nodes()
         capped = self._at_the_cap(states)
         nodes = [node for node, state in states.items() if wanted(state)]
         self.progress.doing(f"fetching the evidence of {len(nodes)} nodes")
@@ -127,7 +123,7 @@ class _Sweep:
             return fetch(database, self.config, self.setup, nodes)
 
     def _note_drains(self) -> dict[str, NodeState]:
-        states = self.bench.nodes()
+        states = self.testbed.nodes()
         with self.history.database() as database:
             note_drains(database, states, time.time())
             holds.release_resumed(database, states, time.time())
@@ -140,11 +136,11 @@ class _Sweep:
                 with suppress(SlurmError):
                     self.slurm.delete_reservation(receipt.name)
 
-    def _plan(self, kind: str, named: Sequence[str]) -> Plan:
-        self.bench.wait_for_pings(
+    def _plan(self, kind: SweepKind, named: Sequence[str]) -> Plan:
+        self.testbed.wait_for_pings(
             {node for profile in self.config.profiles.values() for node in unfold(profile.nodes)}
         )
-        for state in self.bench.nodes().values():
+        for state in self.testbed.nodes().values():
             actions.restore_flag(self.slurm, state)
         reservations, states, now = self.slurm.reservations(), self._note_drains(), time.time()
         refused = self.slurm.commented_nodes(ADMIN_COMMENT) if any(map(failed_hook, states.values())) else []
@@ -161,32 +157,32 @@ class _Sweep:
             self._concluded(conclusion)
         return planned
 
-    def _test(self, kind: str, name: str, share: Share) -> None:
-        if not (share.drained or share.first or kind == PATROL):
+    def _test(self, kind: SweepKind, name: str, part: ProfilePlan) -> None:
+        if not (part.drained or part.first or kind == PATROL):
             return
-        team, first = Team(self.bench, self.config, name, self._concluded), share.first
-        subjects = list(share.drained)
-        if kind == NODES and (len(first) + len(share.idle) < 2 or not team.profile.rails):
+        context, first = ProfileContext(self.testbed, self.config, name, self._concluded), part.first
+        targets = list(part.drained)
+        if kind == NODES and (len(first) + len(part.idle) < 2 or not context.profile.rails):
             # Without an idle partner there is nothing to compare, but a partner's job can queue.
-            states = self.bench.nodes()
-            subjects, first = subjects + [Subject(states[node], None) for node in first], []
+            states = self.testbed.nodes()
+            targets, first = targets + [NodeToProve(states[node], None) for node in first], []
         # The most recently tested are the likeliest to be healthy, and a suspect is no partner.
         partners = [
-            node for node in dict.fromkeys([*share.idle[::-1], *team.members]) if node not in share.first
+            node for node in dict.fromkeys([*part.idle[::-1], *context.members]) if node not in part.first
         ]
-        Verification(team, partners + first * (kind == NODES), self.order).run(subjects)
-        if not team.profile.rails or not (first or kind == PATROL):
+        Verifier(context, partners + first * (kind == NODES), self.request).run(targets)
+        if not context.profile.rails or not (first or kind == PATROL):
             return
-        width = plan.width(self.rules.share, len(first) + len(share.idle), self.rules)
-        patrol = Patrol(team, width, self.night)
+        width = plan.width(self.rules.share, len(first) + len(part.idle), self.rules)
+        patrol = Patroller(context, width, self.night)
         deadline = time.monotonic() + self.rules.budget
         if first:
             # A budget of nothing switches off the patrol alone.
-            patrol.examine(first, share.idle, deadline if self.rules.budget and kind != NODES else math.inf)
+            patrol.examine(first, part.idle, deadline if self.rules.budget and kind != NODES else math.inf)
         if kind == PATROL:
-            patrol.patrol(share.idle, deadline)
-        for subject, found in patrol.conclude().items():
-            self.fabric[subject] += found
+            patrol.patrol(part.idle, deadline)
+        for key, found in patrol.conclude().items():
+            self.fabric[key] += found
 
     def _test_all(self, planned: Plan) -> None:
         """Profiles go side by side. This thread only waits, so that a signal cannot cut a fence's step in half."""
@@ -198,7 +194,7 @@ class _Sweep:
                     test.result()
             except BaseException:
                 self.progress.doing("giving the nodes back")
-                self.bench.stop()
+                self.testbed.stop()
                 raise
 
     def _write_metrics(self) -> None:
@@ -209,51 +205,57 @@ class _Sweep:
                         folder, "sweep", sweep_metrics(database, self.history.path, self.config, self.slurm)
                     )
             except OSError as error:
-                self.bench.problems.append(f"cannot write the metrics: {error}")
+                self.testbed.problems.append(f"cannot write the metrics: {error}")
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> SweepJson:
         started = time.time()
         kind, named = self._claim()
         self.progress.doing("looking for what a killed sweep has left")
-        cleared, problems = recover(self.slurm, self.bench.nodes, self.history, self.bench.locks)
-        self.bench.problems += problems
+        cleared, problems = recover(self.slurm, self.testbed.nodes, self.history, self.testbed.locks)
+        self.testbed.problems += problems
         unreachable = self._fetch(kind, named)
         if named or kind != NODES:
             self._test_all(self._plan(kind, named))
             self._note_drains()
         conclusions = [self.conclusions[node] for node in sorted(self.conclusions, key=name_order)]
-        summary = {
+        summary: SweepJson = {
             **self.fabric,
             "unreachable": [{"node": node, "why": why} for node, why in unreachable.items()],
             "cleared": cleared,
-            "notes": self.notes + self.bench.notes,
-            "problems": self.bench.problems,
+            "notes": self.notes + self.testbed.notes,
+            "problems": self.testbed.problems,
         }
         self.history.end({"version": _BODY_VERSION, "night": self.night, **summary})
         self._write_metrics()
         return {
             "sweep": self.history.id,
-            "kind": self.order.kind,
+            "kind": self.request.kind,
             "seconds": round(time.time() - started, 1),
-            "nodes": [{"node": node, "result": result, "why": why} for node, result, why, _ in conclusions],
+            "nodes": [each.as_json() for each in conclusions],
             **summary,
         }
 
 
-def sweep(setup: Setup, order: Order, progress: Progress) -> dict[str, Any]:
+def run_sweep(setup: Setup, request: SweepRequest, progress: Progress) -> SweepJson:
     config = setup.load()
     if os.geteuid():
         raise GateError("a sweep takes root: only root's job passes the prolog of a drained node")
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each node in a test takes several descriptors
-    with closing(Locks(config.database(setup.state_dir))) as locks:
-        return _Sweep(setup, config, order, locks, progress).run()
+    path = config.database(setup.state_dir)
+    with closing(Locks(path)) as locks:
+        slurm = connect(config.defaults, dict(setup.given))
+        require_known(request.nodes, slurm.nodes())
+        testbed = SlurmTestbed(
+            slurm, config.sweep_settings, History(path, request.kind), locks, progress.doing
+        )
+        return Sweep(setup, config, request, testbed, progress).run()
 
 
 def release(setup: Setup, nodes: Sequence[str]) -> None:
     """Releases all of them or none."""
     config = setup.load()
-    states, rules, now = connect(config.defaults).nodes(), SweepSettings(**config.sweep), time.time()
+    states, rules, now = connect(config.defaults).nodes(), config.sweep_settings, time.time()
     require_known(nodes, states)
     with open_database(config.database(setup.state_dir), write=True) as database:
         note_drains(database, states, now)
@@ -265,3 +267,6 @@ def release(setup: Setup, nodes: Sequence[str]) -> None:
                     holds.hold(database, node, why, now)
             if free := [node for node in nodes if not holds.release(database, node, now)]:
                 raise GateError(f"{fold(free)} is not held")
+
+
+keep_old_names(__name__)

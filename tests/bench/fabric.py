@@ -14,9 +14,9 @@ from functools import partial
 from statistics import mean
 from typing import NamedTuple
 
-from gate.sweep.blame import assess
-from gate.sweep.figures import parse_figures
-from gate.sweep.rounds import next_round
+from gate.blame import assess
+from gate.blame.figures import parse_figures
+from gate.blame.rounds import next_round
 from tests.lab.fabric import LEAF_SIZE, Fabric
 
 

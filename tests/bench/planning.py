@@ -7,11 +7,11 @@ import sys
 import tempfile
 import time
 
+from gate.blame import Measurement, assess
+from gate.blame.rounds import next_round
 from gate.model.cluster import NodeState
 from gate.store.fleet import open_database
 from gate.sweep import plan
-from gate.sweep.blame import Measurement, assess
-from gate.sweep.rounds import next_round
 from tests.sweep.simulated import MARK, config_for
 
 NOW, DAY, RAILS = 1_800_000_000, 86400, 8

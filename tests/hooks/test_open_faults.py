@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gate.hooks import receipt
-from gate.sweep.onsite import Site
+from gate.testbed.local_node import LocalNode
 from tests.lab import faults
 from tests.lab.hooked import GPU, OTHER_GPU, RAIL, job
 
@@ -31,7 +31,7 @@ def move_clock(monkeypatch, seconds):
 def open_faults(node):
     """As the sweep finds them."""
     return sorted(
-        (f["finding"]["check"], f["finding"]["observed"]) for f in Site(node.setup).look()["faults"]
+        (f["finding"]["check"], f["finding"]["observed"]) for f in LocalNode(node.setup).look()["faults"]
     )
 
 
@@ -218,6 +218,6 @@ def test_a_refusal_explains_a_prolog_error_until_a_job_comes_after_slurmds_last_
     node.resume()
     move_clock(monkeypatch, seconds)
     node.healthcheck()
-    assert Site(node.setup).look()["account"]["failure"]
+    assert LocalNode(node.setup).look()["account"]["failure"]
     getattr(node, hook)()
-    assert bool(Site(node.setup).look()["account"]["failure"]) == remembered
+    assert bool(LocalNode(node.setup).look()["account"]["failure"]) == remembered

@@ -3,8 +3,8 @@
 from itertools import combinations
 from random import Random
 
-from gate.sweep.blame import Measurement
-from gate.sweep.rounds import next_round
+from gate.blame import Measurement
+from gate.blame.rounds import next_round
 
 PASS_MARK = 0.9
 LEAF_SIZE = 32

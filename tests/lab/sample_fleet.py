@@ -23,9 +23,9 @@ from gate.config.setup import locate
 from gate.fleet import shapes
 from gate.fleet.status import node_status
 from gate.model.finding import Finding, verdict
+from gate.model.nodeset import fold
 from gate.model.reason import encode, reason_for
 from gate.model.window import Movement, no_window
-from gate.scheduler.jobs import fold
 from gate.store.fleet import open_database
 from tests.lab import faults
 from tests.lab.machines import gpu_node

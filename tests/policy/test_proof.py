@@ -8,7 +8,7 @@ from gate.model.catalogue import CHECKS
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 from gate.model.reason import decode, reason_for
-from gate.policy.proof import Case, OpenFault, Passive, Trial, gaps, needs
+from gate.policy.proof import Case, FaultToProve, Passive, Trial, gaps, needs
 
 GPU, RAIL, OTHER_RAIL, STORAGE = "0000:13:00.0", "0000:14:00.0", "0000:24:00.0", "0000:c1:00.0"
 PROFILE = Profile(
@@ -37,8 +37,8 @@ def run(partner="n2", rail="0", why="", step="bandwidth", status="ok", **more):
     return Trial(step, "n1", partner, status, why, rail, **more)
 
 
-def whys(subject):
-    return [gap.why for gap in gaps(subject)]
+def whys(target):
+    return [gap.why for gap in gaps(target)]
 
 
 @pytest.mark.parametrize("check", [check for check in CHECKS if check.startswith(("link.", "roce."))])
@@ -135,11 +135,13 @@ def test_an_xid_needs_a_reboot_or_reset_and_clean_nvml():
 
 def test_an_xid_after_the_reboot_needs_its_own_reset():
     xid = fault("gpu.xid", GPU)
-    assert gaps(case(xid, boot=NEXT_BOOT, faults=[OpenFault(xid, NEXT_BOOT, "again")], reset=[""]))
+    assert gaps(case(xid, boot=NEXT_BOOT, faults=[FaultToProve(xid, NEXT_BOOT, "again")], reset=[""]))
 
 
 def test_a_second_fault_needs_its_own_proof():
-    faults = [OpenFault(each, BOOT) for each in (fault("pcie.width", GPU), fault("link.errors", OTHER_RAIL))]
+    faults = [
+        FaultToProve(each, BOOT) for each in (fault("pcie.width", GPU), fault("link.errors", OTHER_RAIL))
+    ]
     assert needs(case(fault("pcie.width", GPU), more=1, faults=faults)) == {("bandwidth", "1"): 1}
 
 

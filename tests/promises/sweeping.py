@@ -5,17 +5,18 @@ import time
 from contextlib import suppress
 from types import SimpleNamespace
 
-from gate.config.sweep import SweepSettings
 from gate.fleet.status import node_status
+from gate.model.catalogue import BANDWIDTH
 from gate.model.errors import GateError
 from gate.policy import markers, proof
 from gate.store.fleet.drains import note_drains
 from gate.store.fleet.sweeps import History
-from gate.sweep import fence, plan, verify
-from gate.sweep.bench import Seat
-from gate.sweep.locks import Locks
-from gate.sweep.onsite import Site
-from gate.sweep.threads import Fresh
+from gate.sweep import plan, verify
+from gate.testbed import fence
+from gate.testbed.local_node import LocalNode
+from gate.testbed.locks import Locks
+from gate.testbed.protocol import Lease
+from gate.testbed.threads import SharedReading
 
 
 class Sweeper:
@@ -38,9 +39,9 @@ class Sweeper:
         self.locks.close()
         self.history, self.locks = History(str(self.path), "drained"), Locks(str(self.path))
         for truth in self.world.truths.values():
-            truth.seat = None
+            truth.lease = None
         with suppress(GateError):
-            nodes = Fresh(self.slurm.nodes)
+            nodes = SharedReading(self.slurm.nodes)
             fence.recover(self.slurm, nodes, self.history, self.locks)
             reservations, states = self.slurm.reservations(), self.glance()
             with self.history.database() as database:
@@ -48,10 +49,10 @@ class Sweeper:
                 planned = plan.make_plan(
                     database, self.config, states, reservations, "drained", (), time.time()
                 )
-            for subject in (subject for share in planned.profiles.values() for subject in share.drained):
-                truth = self.world.truths[int(subject.state.name[1:])]
+            for target in (target for part in planned.profiles.values() for target in part.drained):
+                truth = self.world.truths[int(target.state.name[1:])]
                 if not truth.jobs and not truth.placed:
-                    self._take(truth, subject, nodes)
+                    self._take(truth, target, nodes)
 
     def _fetch(self, database, states):
         """Only where a hook has failed, so that the other nodes show what a sweep does without ssh."""
@@ -61,26 +62,26 @@ class Sweeper:
                 status = json.dumps(node_status(truth.node.setup, self.config.settings_for(truth.name)))
                 database.execute("INSERT INTO nodes (node, status) VALUES (?, ?)", (truth.name, status))
 
-    def _take(self, truth, subject, nodes):
-        name = markers.fence_name(subject.reason.check if subject.reason else fence.BY_A_PERSON, truth.name)
-        seat = Seat(
-            truth.name, fence.Fence(self.slurm, nodes, self.history, truth.name, name, subject.state.reason)
+    def _take(self, truth, target, nodes):
+        name = markers.fence_name(target.reason.check if target.reason else fence.BY_A_PERSON, truth.name)
+        lease = Lease(
+            truth.name, fence.Fence(self.slurm, nodes, self.history, truth.name, name, target.state.reason)
         )
-        site = Site(truth.node.setup)
-        seat.agent = SimpleNamespace(job="1", call=lambda op, *arguments: getattr(site, op)(*arguments))
-        seat.fence.erect()
-        with seat.fence.opened():
-            seat.subject = subject
-        seat.examine()
+        node = LocalNode(truth.node.setup)
+        lease.agent = SimpleNamespace(job="1", call=lambda op, *arguments: getattr(node, op)(*arguments))
+        lease.fence.erect()
+        with lease.fence.opened():
+            lease.target = target
+        lease.examine()
         self.locks.take(truth.name)
-        truth.seat = seat
+        truth.lease = lease
 
     def conclude(self, truth):
-        seat, leave_open = truth.seat, truth.seat.fence.leave_open
-        candidate = verify.Candidate(seat.subject, seat, {proof.BANDWIDTH})
+        lease, leave_open = truth.lease, truth.lease.fence.leave_open
+        candidate = verify.NodeUnderTest(lease.target, lease, {BANDWIDTH})
         for rail in ("0", "1"):
             why = "slow" if rail == "0" and truth.bad_cable else ""
-            candidate.trials.append(proof.Trial(proof.BANDWIDTH, truth.name, "n5", "ok", why, rail))
+            candidate.trials.append(proof.Trial(BANDWIDTH, truth.name, "n5", "ok", why, rail))
 
         def proven():
             assert not (truth.standing or truth.bad_cable), "promise 5: resumed without proof"
@@ -90,12 +91,10 @@ class Sweeper:
             self.world.seen["resumed"] += 1
             leave_open()
 
-        seat.fence.leave_open = proven
-        bench = SimpleNamespace(
-            slurm=self.slurm, history=self.history, rules=SweepSettings(**self.config.sweep)
-        )
-        team = SimpleNamespace(bench=bench, note_cables=lambda _: None)
-        verification = verify.Verification(team, [], plan.Order("drained"))
+        lease.fence.leave_open = proven
+        testbed = SimpleNamespace(slurm=self.slurm, history=self.history, rules=self.config.sweep_settings)
+        context = SimpleNamespace(testbed=testbed, test_alone=lambda _: [])
+        verification = verify.Verifier(context, [], plan.SweepRequest("drained"))
         try:
             verification._prepare(candidate)
             self.said[truth.name] = verification._verdict(candidate)
@@ -104,9 +103,9 @@ class Sweeper:
         except GateError as error:
             self.said[truth.name] = error
         with suppress(GateError):
-            seat.fence.remove()
+            lease.fence.remove()
 
     def let_go(self, truth):
-        if truth.seat:
-            truth.seat = None
+        if truth.lease:
+            truth.lease = None
             self.locks.release(truth.name)

@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 )
 
 from gate.node import reader
-from gate.sweep import fence
+from gate.testbed import fence
 from tests.lab import faults
 from tests.lab.hooked import GPU, OTHER_GPU, OTHER_RAIL, RAIL, HookedFleet, job
 from tests.promises.sweeping import Sweeper
@@ -214,7 +214,7 @@ class Cluster(RuleBasedStateMachine):
     @rule(number=NODES, mishap=MISHAPS)
     def the_sweep_concludes(self, number, mishap):
         truth = self.truths[number]
-        if truth.seat:
+        if truth.lease:
             self.world.run("sweep", truth, mishap, lambda: self.sweeper.conclude(truth))
             self.sweeper.let_go(truth)
 

@@ -39,7 +39,7 @@ class Truth:
         self.unclaimable = False  # and all that could show it to be the gate's is lost
         self.reported_until = 0  # slurmd reports a failed prolog again until then
         self.placed, self.jobs = [], []  # before and after their prologs
-        self.seat = None
+        self.lease = None
 
 
 class World:

@@ -8,9 +8,9 @@ import re
 
 import pytest
 
-from gate.sweep.probes.perftest import Settings, Side, bandwidth, bandwidth_together, gpu_bandwidth, latency
-from gate.sweep.probes.records import RailEnd, Status
-from gate.sweep.probes.station import survey
+from gate.probes.perftest import Settings, Side, bandwidth, bandwidth_together, gpu_bandwidth, latency
+from gate.probes.records import RailEnd, Status
+from gate.probes.registry import find_tools
 from tests.lab.qemu.machine import RAILS
 
 GOOD, BAD = RAILS
@@ -35,7 +35,7 @@ EVERY_16TH_WRITE = f"{ROCE} match u8 0x0a 0xff at 28 match u32 0 0x0f at 36"
 
 @pytest.fixture(scope="module")
 def stations(guests):
-    return [survey(guest, seconds=90) for guest in guests]
+    return [find_tools(guest, seconds=90) for guest in guests]
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def ends(guests, stations):
     def of(rail, gid=IPV4_GID):
         node = rail.number
         end = RailEnd(rail.device, 1, gid, gid == IPV6_GID, numa_node=node, cpus=str(node), gpu=rail.gpu)
-        return [Side(station, end) for station in stations]
+        return [Side(toolkit, end) for toolkit in stations]
 
     yield of
     for guest in guests:

@@ -59,3 +59,15 @@ def test_a_hook_runs_through_its_old_names(tmp_path, monkeypatch):
     faults.narrow(node, RAIL)
     assert (run_hook("prolog", prolog, node.setup, job()), node.reason.check) == (True, "pcie.width")
     assert run_hook("prolog", own_steps, node.setup, job())
+
+
+def test_the_sweeps_objects_answer_to_their_old_words():
+    from gate.sweep.bench import Seat
+    from gate.sweep.probes import perftest
+
+    from gate.policy.proof import OpenFault
+
+    seat = Seat("n1")
+    seat.station = "tools"
+    assert perftest.Side(station=seat.station, end=None).station == seat.toolkit == "tools"
+    assert OpenFault(None, None, mark="once").mark == "once"

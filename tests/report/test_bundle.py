@@ -9,9 +9,9 @@ import pytest
 from gate.cli.report import main
 from gate.fleet import cables, commands
 from gate.policy.proof import Trial
+from gate.probes.records import Invocation, Result, Status
 from gate.store.fleet.cables import note
 from gate.store.fleet.sweeps import History
-from gate.sweep.probes.records import Invocation, Result, Status
 from tests.lab import faults
 from tests.lab.fleet import Fleet
 from tests.lab.ibsim import Subnet

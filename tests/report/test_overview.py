@@ -4,8 +4,8 @@ import pytest
 
 from gate.model.finding import Finding
 from gate.report.sources import Sources
-from gate.sweep.leftovers import new_name
-from gate.sweep.locks import Locks
+from gate.testbed.leftovers import new_name
+from gate.testbed.locks import Locks
 from tests.lab.sample_fleet import DAY, HOUR, MINUTE, on_rail, window
 from tests.lab.slurm import write_script
 

@@ -1,6 +1,7 @@
 import pytest
 
-from gate.scheduler.jobs import gpu_count, hostlist, other_devices, unfold
+from gate.model.nodeset import hostlist, unfold
+from gate.scheduler.jobs import gpu_count, other_devices
 
 
 @pytest.mark.parametrize(

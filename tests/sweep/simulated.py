@@ -7,7 +7,7 @@ from gate.config.cluster import parse
 from gate.model.finding import Finding
 from gate.policy.proof import Trial
 from gate.scheduler.slurm import Slurm
-from gate.sweep.patrol import CHECK, Patrol
+from gate.sweep.patrol import CHECK, Patroller
 from tests.lab.slurm_model import ModelCommands
 
 MARK = 360
@@ -18,15 +18,17 @@ def config_for(size, rails, settings='mode = "enforce"'):
     return parse(f'{settings}\n[profiles.p]\nnodes = "n[1-{size}]"\nports = [{ports}]', "gate.toml")
 
 
-class SimulatedPatrol(Patrol):
+class SimulatedPatrol(Patroller):
     """`gbps(a, b, rail)` gives a pair's figure."""
 
     def __init__(self, size, gbps, width=8, rails=2, **settings):
         self.nodes, self.gbps, self.concluded = [f"n{n}" for n in range(1, size + 1)], gbps, {}
         self.slurm, config = ModelCommands(self.nodes), config_for(size, rails, **settings)
-        bench = SimpleNamespace(slurm=Slurm(self.slurm), idle=list, stopping=threading.Event(), problems=[])
-        team = SimpleNamespace(bench=bench, config=config, profile=config.profiles["p"], conclude=self._keep)
-        super().__init__(team, width, seed=0)
+        testbed = SimpleNamespace(slurm=Slurm(self.slurm), idle=list, stopping=threading.Event(), problems=[])
+        context = SimpleNamespace(
+            testbed=testbed, config=config, profile=config.profiles["p"], conclude=self._keep
+        )
+        super().__init__(context, width, seed=0)
         self.marks = dict.fromkeys(self.rails, MARK)
 
     def _keep(self, conclusions, _):

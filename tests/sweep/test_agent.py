@@ -6,7 +6,7 @@ import pytest
 
 from gate.scheduler.commands import Commands
 from gate.scheduler.jobs import Srun
-from gate.sweep.remote import TAKES_ERRORS, Agent, AgentError, AgentLost
+from gate.testbed.remote import TAKES_ERRORS, Agent, AgentError, AgentLost
 from tests.lab.slurm import write_script
 
 # The real server, on a node whose counters cannot be read.
@@ -14,12 +14,12 @@ PROGRAM = """
 import sys
 from gate.sweep import agent
 
-class Site:
+class LocalNode:
     def __init__(self, setup): pass
     def speeds(self): return {}
     def counters(self): raise OSError("no counters")
 
-agent.Site = Site
+agent.LocalNode = LocalNode
 sys.exit(agent.main())
 """
 

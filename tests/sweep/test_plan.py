@@ -5,9 +5,9 @@ import json
 import pytest
 
 from gate.config.cluster import parse
-from gate.config.sweep import SweepSettings
 from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
+from gate.model.sweep import SweepSettings
 from gate.store.fleet import holds, open_database
 from gate.store.fleet.drains import note_drains
 from gate.store.fleet.nodes import Status
@@ -59,7 +59,7 @@ class Fleet:
         return self.planned.profiles["p"]
 
     def drained(self, *argv, **how):
-        return [subject.state.name for subject in self.plan(*argv, **how).drained]
+        return [target.state.name for target in self.plan(*argv, **how).drained]
 
 
 @pytest.fixture

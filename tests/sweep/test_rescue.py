@@ -14,7 +14,7 @@ from gate.model.errors import GateError
 from gate.store.fleet import connection, open_database, replacement
 from gate.store.fleet.damage import REMEDY, DamagedDatabase
 from gate.sweep import rescue
-from gate.sweep.plan import DRAINED, PATROL, Order
+from gate.sweep.plan import DRAINED, PATROL, SweepRequest
 
 PAGE = 4096
 
@@ -52,7 +52,7 @@ class Head:
 
     def sweep(self, work=None, thorough=False):
         return rescue.despite_damage(
-            self.setup, Order(PATROL), work or self.read, self.alarms.append, thorough
+            self.setup, SweepRequest(PATROL), work or self.read, self.alarms.append, thorough
         )
 
     def holds(self):
@@ -87,7 +87,7 @@ def test_a_command_names_the_cause_and_the_remedy(head, kind):
     with pytest.raises(
         DamagedDatabase, match=rf"fleet.db is damaged \(.+\); as root, {REMEDY} sets it aside"
     ):
-        head.read(Order(DRAINED))
+        head.read(SweepRequest(DRAINED))
 
 
 @pytest.mark.parametrize("size", ["small", "large"])

@@ -7,12 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from gate.admin.doctor.host import UNKNOWN, WARN, Advice, Host
-from gate.config.sweep import SweepSettings
 from gate.model.nodeset import fold
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.partitions import partitions
-from gate.sweep.admission import Admission
-from gate.sweep.terms import Obstacle
+from gate.testbed.admission import Admission
+from gate.testbed.terms import Obstacle
 
 
 def _alike(host: Host, admission: Admission) -> list[list[str]]:
@@ -25,19 +24,19 @@ def _alike(host: Host, admission: Admission) -> list[list[str]]:
 
 
 def _of_group(host: Host, admission: Admission, nodes: Sequence[str]) -> Iterator[Advice]:
-    ticket, which = admission.for_nodes(nodes[:1], may_reserve=True), fold(nodes)
-    if isinstance(ticket, Obstacle):
-        what = f"the sweep can test and resume none of {which}: {ticket.what}"
-        if ticket.of_this_host and host.is_compute_node:
-            what = f"{ticket.what}, which must include the sweep's host"
+    submission, which = admission.for_nodes(nodes[:1], may_reserve=True), fold(nodes)
+    if isinstance(submission, Obstacle):
+        what = f"the sweep can test and resume none of {which}: {submission.what}"
+        if submission.of_this_host and host.is_compute_node:
+            what = f"{submission.what}, which must include the sweep's host"
             yield Advice(UNKNOWN, "sweep.refused", what, "run gate doctor on that host too")
         else:
-            yield Advice(host.if_enforcing, "sweep.refused", what, ticket.fix)
+            yield Advice(host.if_enforcing, "sweep.refused", what, submission.fix)
         return
-    if risk := ticket.needs_reservation:
+    if risk := submission.needs_reservation:
         what = f"the patrol leaves {which} out, and no partner's job queues for them: {risk.what}"
         yield Advice(WARN, "sweep.preempts", what, risk.fix)
-    if (terms := ticket.terms).longest < admission.rules.job_time:
+    if (terms := submission.terms).longest < admission.rules.job_time:
         what = f"{terms.time_limit} ends a test of {which} after {terms.longest / 60:g} min"
         fix = f"raise it to {admission.rules.job_time / 60:g} min, or under [sweep]: job_time = {terms.longest:g}"
         yield Advice(WARN, "sweep.time", what, fix)
@@ -46,7 +45,7 @@ def _of_group(host: Host, admission: Admission, nodes: Sequence[str]) -> Iterato
 def check_jobs(host: Host) -> Iterator[Advice]:
     if not host.fleet.nodes or not host.config.profiles:
         return
-    rules, is_root = SweepSettings(**host.config.sweep), os.geteuid() == 0
+    rules, is_root = host.config.sweep_settings, os.geteuid() == 0
     try:
         if not partitions(host.slurm.commands):
             return

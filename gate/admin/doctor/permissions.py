@@ -17,9 +17,9 @@ def _trusted_paths(host: Host) -> Iterator[str]:
     settings = host.settings
     yield from (host.setup.config, host.setup.state_dir, host.defaults_path)
     commands = [settings.on_drain, *(check["command"] for check in settings.site_checks)]
-    commands += host.config.sweep.get("remedies", {}).values()
+    commands += host.config.sweep_settings.remedies.values()
     yield from (command[0] for command in commands if command)
-    yield from host.config.sweep.get("tools", {}).values()
+    yield from host.config.sweep_settings.tools.values()
     for wired in host.wirings:
         yield from (*wired.scripts, *wired.route, *filter(None, [wired.command]))
     yield from (sys.executable, os.path.dirname(gate.__file__))

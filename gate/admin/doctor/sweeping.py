@@ -11,18 +11,12 @@ from gate.model.errors import GateError
 from gate.model.health import UNLIMITED
 from gate.model.text import iso_time
 from gate.node.programs import SYSTEM_PATH, run
+from gate.probes.host import EXPIRED, Outcome
+from gate.probes.perftest import WITH_CUDA
+from gate.probes.registry import STEPS, find_tools
 from gate.store.fleet import open_database
 from gate.store.fleet.damage import REMEDY, DamagedDatabase
-from gate.sweep.probes.host import Outcome
-from gate.sweep.probes.station import survey
 
-# Each with the package that has it, and the optional step that needs it.
-_TOOLS = {
-    "ib_write_bw": ("perftest", None),
-    "ib_write_lat": ("perftest", "latency"),
-    "nvbandwidth": ("nvbandwidth", "gpu-copy"),
-    "all_reduce_perf": ("nccl-tests", "nccl"),
-}
 # As in conf/alerts.yml.
 _SWEEP_HOURS, _PATROL_DAYS = 6, 8
 _TIMERS = "systemctl enable --now slurm-gate-sweep.timer slurm-gate-sweep-drained.timer"
@@ -46,11 +40,11 @@ class _LocalRunner:
 
     def wait(self) -> Outcome:
         status, output, errors, _ = self._result
-        return Outcome(124 if status is None else status, output + errors)
+        return Outcome(EXPIRED if status is None else status, output + errors)
 
 
 def check_tools(host: Host) -> Iterator[Advice]:
-    profile, sweep = host.settings.profile, host.config.sweep
+    profile, sweep = host.settings.profile, host.config.sweep_settings
     if not host.is_compute_node:
         what = "the sweep's tools and slurmd's limits are unchecked"
         yield Advice(UNKNOWN, "sweep.tools", what, "run gate doctor on a compute node too")
@@ -58,22 +52,30 @@ def check_tools(host: Host) -> Iterator[Advice]:
     if not profile or not profile.devices:
         return
     try:
-        station = survey(_LocalRunner(), sweep.get("tools"))
+        toolkit = find_tools(_LocalRunner(), sweep.tools)
     except GateError as error:
         yield Advice(UNKNOWN, "sweep.tools", str(error), "run ib_write_bw --help, and see whether it ends")
         return
-    skipped = sweep.get("skip", ())
-    for tool, (package, step) in _TOOLS.items():
-        if tool in station.tools or step in skipped or not (profile.rails if "ib_" in tool else profile.gpus):
+    named = set(toolkit.tools)
+    for step in STEPS:
+        tool = step.tool
+        if (
+            tool in named
+            or step.name in sweep.skip
+            or not (profile.gpus if step.needs_gpu else profile.rails)
+        ):
             continue
-        fix = f'install {package}, or in {host.setup.config}, under [sweep.tools]: {tool} = "/PATH/{tool}"'
-        loss = f"leaves out its {step} step" if step else "can prove no rail, and so resumes no node"
+        named.add(tool)
+        where = f'in {host.setup.config}, under [sweep.tools]: {tool} = "/PATH/{tool}"'
+        level, loss = WARN, f"leaves out its {step.name} step"
+        if step.required:
+            level, loss = host.if_enforcing, "can prove no rail, and so resumes no node"
         yield Advice(
-            WARN if step else host.if_enforcing, "sweep.tools", f"without {tool} the sweep {loss}", fix
+            level, "sweep.tools", f"without {tool} the sweep {loss}", f"install {step.package}, or {where}"
         )
-    perftest = station.tools.get("ib_write_bw")
-    has_cuda = ("ib_write_bw", "--use_cuda_bus_id") in station.options
-    if perftest and not has_cuda and profile.gpus and profile.rails and "gpu-memory" not in skipped:
+    perftest = toolkit.tools.get("ib_write_bw")
+    has_cuda = ("ib_write_bw", WITH_CUDA) in toolkit.options
+    if perftest and not has_cuda and profile.gpus and profile.rails and "gpu-memory" not in sweep.skip:
         what = f"{perftest} was built without CUDA, so the path from a GPU's memory to its rail goes untested"
         fix = "build perftest with: ./configure CUDA_H_PATH=/usr/local/cuda/include/cuda.h"
         yield Advice(WARN, "sweep.cuda", what, fix)

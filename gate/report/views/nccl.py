@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.text import name_order
+from gate.probes import nccl_log
+from gate.probes.nccl_log import Hca, Rank
+from gate.probes.records import MAX_NCCL_LOG
 from gate.report.page import Document
 from gate.report.sources import Sources
-from gate.sweep.probes import nccl_log
-from gate.sweep.probes.nccl_log import Hca, Rank
-from gate.sweep.probes.records import MAX_NCCL_LOG
 
 # A channel that another rank's GPU forwards (PXN) names that rank in brackets.
 _FORWARDED = re.compile(r"via NET/[\w ]{1,40}/\d+\(\d+\)")

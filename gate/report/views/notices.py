@@ -56,7 +56,7 @@ def pauses(sources: Sources, selection: Selection) -> list[Document]:
 
 def _leftovers(sources: Sources) -> tuple[set[str], list[SweepJob]] | None:
     """Only the sweep's own host has its locks."""
-    from gate.sweep.leftovers import find_leftovers
+    from gate.testbed.leftovers import find_leftovers
 
     try:
         left = find_leftovers(sources.slurm, sources.database_path)

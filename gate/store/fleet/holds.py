@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 
-from gate.config.sweep import SweepSettings
 from gate.model.cluster import NodeState
 from gate.model.reason import Reason
+from gate.model.sweep import SweepSettings
 from gate.store.fleet.fences import fenced_nodes
 from gate.store.fleet.outcomes import resumes
 from gate.store.fleet.rows import Database, column, horizon, insert, value

@@ -6,10 +6,11 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from statistics import median
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gate.model.catalogue import PASSIVE
 from gate.model.finding import DRAINING
+from gate.model.sweep import NodeJson, NodeResult, RailResult
 from gate.store.fleet.rows import Database, column, horizon, value
 
 OBSTACLE, REPEAT = "obstacle", "repeat"
@@ -21,15 +22,18 @@ _TESTED = "result NOT IN ('untested', 'held')"
 
 class Conclusion(NamedTuple):
     node: str
-    result: str  # resumed, passed, drained, suspect, undecided, failed, held or untested
+    result: NodeResult
     why: str | None = None
     time: float | None = None  # of its last test, where that was not just now
+
+    def as_json(self) -> NodeJson:
+        return {"node": self.node, "result": self.result, "why": self.why}
 
 
 class RailVerdict(NamedTuple):
     node: str
     rail: str
-    verdict: str
+    verdict: RailResult
     value: float | None
     expected: float | None
 
@@ -45,7 +49,7 @@ class Failures(NamedTuple):
 
 class LastTest(NamedTuple):
     time: float = 0
-    result: str = ""
+    result: NodeResult | Literal[""] = ""
     sweep: int = 0
 
 

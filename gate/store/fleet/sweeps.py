@@ -45,7 +45,8 @@ class History:
     def add_trials(self, trials: Iterable[Trial]) -> None:
         with self.database() as database:
             for trial in trials:
-                body = json.dumps({**trial.body, "why": trial.why, "noise": dict(trial.noise)})
+                more = {"why": trial.why, "noise": dict(trial.noise), "nodes": trial.nodes}
+                body = json.dumps({**trial.body, **more})
                 columns = {name: getattr(trial, name) for name in _TRIAL_COLUMNS}
                 insert(database, "tests", sweep=self.id, body=body, **columns)
 

@@ -7,7 +7,7 @@ import subprocess
 import threading
 from concurrent import futures
 
-from gate.sweep.probes.host import Outcome
+from gate.probes.host import Outcome
 
 # Only ever reached when something is broken; emulation on a busy machine is slow.
 PATIENCE = 180

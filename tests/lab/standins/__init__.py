@@ -29,7 +29,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from gate.sweep.probes.host import Outcome
+from gate.probes.host import Outcome
 
 BIN = Path(__file__).with_name("bin")
 VARIABLE = "GATE_STANDINS"

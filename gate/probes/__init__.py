@@ -1,0 +1,1 @@
+"""One test tool a file. Each declares its steps of the ladder, runs its tool and judges its figures."""

@@ -1,6 +1,0 @@
-"""Tell slow nodes from unlucky paths and a slow fabric, given pairwise figures. See docs/blame.md."""
-
-from gate.sweep.blame.records import Accusation, Assessment, Group, Measurement, SlowRail
-from gate.sweep.blame.verdict import assess
-
-__all__ = ["Accusation", "Assessment", "Group", "Measurement", "SlowRail", "assess"]
