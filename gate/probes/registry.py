@@ -20,7 +20,8 @@ _PROBES = (
 )
 STEPS: list[Step[Any]] = [step for name in _PROBES for step in import_module(f"gate.probes.{name}").STEPS]
 OPTIONAL_STEPS = tuple(step.name for step in STEPS if not step.required)
-TOOLS = (*dict.fromkeys(step.tool for step in STEPS), "numactl", "taskset")
+FIRST_USE = {step.tool: next(each for each in STEPS if each.tool == step.tool) for step in STEPS}
+TOOLS = (*FIRST_USE, "numactl", "taskset")
 
 # Arguments are triples: a tool's name, its path or its name again, and a pattern for its options.
 _SEARCH = r"""

@@ -11,6 +11,7 @@ import json
 import shutil
 import subprocess
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -24,7 +25,60 @@ HEAD = "head"
 PERFTEST = ("ib_write_bw", "ib_write_lat")
 
 
-class SweptCluster(GatedCluster):
+class WithStandins:
+    """What the sweep's labs share. One has `tools`, `database` and `nodes`, and a GatedCluster's ways."""
+
+    def install(self, *tools):
+        """Puts these stand-ins, and no others, first on the sweep's PATH. Every node is then healthy."""
+        shutil.rmtree(self.tools, ignore_errors=True)
+        self.tools.mkdir()
+        for tool in tools:
+            (self.tools / tool).symlink_to(standins.PATHS[tool])
+        self.gpus = sorted(path.name for path in Path(self.tree("n1"), "proc/driver/nvidia/gpus").iterdir())
+        for node in self.nodes:
+            self.behave(node, cuda=len(tools) > len(PERFTEST))
+
+    def behave(self, node, **behaviour):
+        standins.behave(self.tools, node, **{"cuda": False, "gpus": self.gpus, **behaviour})
+
+    def record_nvml(self, node, **health):
+        path = Path(self.tree(node), "recorded/nvml.json")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(dict.fromkeys(self.gpus, health)))
+
+    def drain_by_fault(self, node, repair=True):
+        """The health check drains the node for a narrow link on rail 0. Returns the reason."""
+        fault = faults.narrow(self.tree(node), RAIL)
+        self.healthcheck(node)
+        if repair:
+            fault.undo()
+        return self.drained()[node]
+
+    @contextmanager
+    def holding_tools(self, *nodes, once=False):
+        """Until the block ends, ib_write_lat waits on these nodes, or only its first run does.
+
+        Yields a function that returns when one is waiting.
+        """
+        tool, gate, sign = self.tools / "ib_write_lat", self.tools / "go", self.tools / "waiting"
+        waiting = f"until [ -e {gate} ]; do sleep 0.1; done"
+        waiting = f"mkdir {sign} 2>/dev/null {'&&' if once else ';'} {waiting}"
+        tool.unlink()
+        script = f"case $SLURMD_NODENAME in {'|'.join(nodes)}) {waiting};; esac"
+        write_script(tool, f'{script}\nexec {standins.PATHS["ib_write_lat"]} "$@"')
+        yield lambda: wait_for(sign.exists, "the test to start")
+        gate.touch()
+
+    def tool_processes(self):
+        everyone = psutil.process_iter(["cmdline"])
+        return [each for each in everyone if f"{self.tools}/" in " ".join(each.info["cmdline"] or ())]
+
+    def query(self, sql, *values):
+        with open_database(str(self.database), write=True) as database, database:
+            return [dict(row) for row in database.execute(sql, values)]
+
+
+class SweptCluster(WithStandins, GatedCluster):
     """The nodes have no sshd, so nothing is fetched unless a test gives its own [fleet] table."""
 
     def prepare(self):
@@ -45,32 +99,6 @@ class SweptCluster(GatedCluster):
         self.set_trap("")
         super().reset()
         self.install(*PERFTEST)
-
-    def install(self, *tools):
-        """Puts these stand-ins, and no others, first on the sweep's PATH. Every node is then healthy."""
-        shutil.rmtree(self.tools, ignore_errors=True)
-        self.tools.mkdir()
-        for tool in tools:
-            (self.tools / tool).symlink_to(standins.PATHS[tool])
-        self.gpus = sorted(path.name for path in (self.tree("n1") / "proc/driver/nvidia/gpus").iterdir())
-        for node in self.nodes:
-            self.behave(node, cuda=len(tools) > len(PERFTEST))
-
-    def behave(self, node, **behaviour):
-        standins.behave(self.tools, node, **{"cuda": False, "gpus": self.gpus, **behaviour})
-
-    def record_nvml(self, node, **health):
-        path = self.tree(node) / "recorded/nvml.json"
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(json.dumps(dict.fromkeys(self.gpus, health)))
-
-    def drain_by_fault(self, node, repair=True):
-        """The health check drains the node for a narrow link on rail 0. Returns the reason."""
-        fault = faults.narrow(self.tree(node), RAIL)
-        self.healthcheck(node)
-        if repair:
-            fault.undo()
-        return self.drained()[node]
 
     @property
     def sweep_env(self):
@@ -94,21 +122,6 @@ class SweptCluster(GatedCluster):
             finally:
                 process.kill()
 
-    @contextmanager
-    def holding_tools(self, *nodes, once=False):
-        """Until the block ends, ib_write_lat waits on these nodes, or only its first run does.
-
-        Yields a function that returns when one is waiting.
-        """
-        tool, gate, sign = self.tools / "ib_write_lat", self.tools / "go", self.tools / "waiting"
-        waiting = f"until [ -e {gate} ]; do sleep 0.1; done"
-        waiting = f"mkdir {sign} 2>/dev/null {'&&' if once else ';'} {waiting}"
-        tool.unlink()
-        script = f"case $SLURMD_NODENAME in {'|'.join(nodes)}) {waiting};; esac"
-        write_script(tool, f'{script}\nexec {standins.PATHS["ib_write_lat"]} "$@"')
-        yield lambda: wait_for(sign.exists, "the test to start")
-        gate.touch()
-
     def set_trap(self, script, anyones=False):
         """Shell lines that run before each of the sweep's Slurm commands; $0 and $* are that command."""
         own = f'if [ "$SLURMD_NODENAME" = {HEAD} ]; then :\n{script}\nfi'
@@ -125,10 +138,6 @@ class SweptCluster(GatedCluster):
 
         return wait_for(queued, "a queued partner")
 
-    def tool_processes(self):
-        everyone = psutil.process_iter(["cmdline"])
-        return [each for each in everyone if f"{self.tools}/" in " ".join(each.info["cmdline"] or ())]
-
     def writes(self):
         """The sweep's Slurm commands that change something."""
         calls = [call.partition(" ")[2] for call in self.calls() if call.startswith(f"{HEAD} ")]
@@ -141,10 +150,6 @@ class SweptCluster(GatedCluster):
     def leftovers(self):
         jobs = self.run("squeue", "-h", "-o%j").stdout.split()
         return [name for name in self.reservations() + jobs if name.startswith("gate-")]
-
-    def query(self, sql, *values):
-        with open_database(str(self.database), write=True) as database, database:
-            return [dict(row) for row in database.execute(sql, values)]
 
 
 def results(output):

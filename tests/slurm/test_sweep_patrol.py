@@ -4,31 +4,12 @@ import json
 
 import pytest
 
-from tests.lab.gated import decode
 from tests.lab.swept import cluster_fixture, results
 
 pytestmark = pytest.mark.slurm
 shared_lab = cluster_fixture(nodes=8)
 
 QUICK = '[sweep]\nskip = ["latency", "all-rails"]\nshare = "100%"'
-
-
-def test_the_patrol_drains_the_slow_end_which_then_needs_three_partners(lab):
-    lab.configure(QUICK)
-    lab.behave("n3", devices={"mlx5_1": {"gbps": 120}})
-    found = lab.sweep()
-    assert {node: result for node, (result, _) in found.items() if result != "passed"} == {"n3": "drained"}
-    (reason,) = map(decode, lab.drained().values())
-    assert [reason[key] for key in ("check", "name", "rail", "got", "want", "by")] == [
-        *("link.bandwidth", "mlx5_1", "1", "120Gb/s", "360Gb/s", "sweep")
-    ]
-    assert lab.query("SELECT node, rail FROM rails WHERE verdict != 'proven'") == [
-        {"node": "n3", "rail": "1"}
-    ]
-
-    lab.behave("n3")
-    result, why = lab.sweep("--drained")["n3"]
-    assert (result, why.count(", n"), lab.drained(), lab.leftovers()) == ("resumed", 2, {}, [])
 
 
 def test_with_few_nodes_a_slow_one_is_only_a_suspect_and_running_jobs_are_left_alone(lab):

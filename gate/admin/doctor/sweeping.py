@@ -13,7 +13,7 @@ from gate.model.text import iso_time
 from gate.node.programs import SYSTEM_PATH, run
 from gate.probes.host import EXPIRED, Outcome
 from gate.probes.perftest import WITH_CUDA
-from gate.probes.registry import STEPS, find_tools
+from gate.probes.registry import FIRST_USE, find_tools
 from gate.store.fleet import open_database
 from gate.store.fleet.damage import REMEDY, DamagedDatabase
 
@@ -56,16 +56,10 @@ def check_tools(host: Host) -> Iterator[Advice]:
     except GateError as error:
         yield Advice(UNKNOWN, "sweep.tools", str(error), "run ib_write_bw --help, and see whether it ends")
         return
-    named = set(toolkit.tools)
-    for step in STEPS:
-        tool = step.tool
-        if (
-            tool in named
-            or step.name in sweep.skip
-            or not (profile.gpus if step.needs_gpu else profile.rails)
-        ):
+    for tool, step in FIRST_USE.items():
+        devices = profile.gpus if step.needs_gpu else profile.rails
+        if tool in toolkit.tools or step.name in sweep.skip or not devices:
             continue
-        named.add(tool)
         where = f'in {host.setup.config}, under [sweep.tools]: {tool} = "/PATH/{tool}"'
         level, loss = WARN, f"leaves out its {step.name} step"
         if step.required:
