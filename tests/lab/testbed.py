@@ -9,6 +9,7 @@ print(lab.sweep("drained"))
 import json
 import threading
 from contextlib import closing, contextmanager
+from functools import partial
 
 from gate.config.setup import Setup
 from gate.model.nodeset import unfold
@@ -25,6 +26,7 @@ from gate.testbed.protocol import Lease, Testbed, Unavailable
 from gate.testbed.threads import SharedReading
 from tests.lab import standins
 from tests.lab.hooked import HookedFleet
+from tests.lab.machines import gpu_node
 from tests.lab.slurm import SYSTEM_PATH
 from tests.lab.swept import HEAD, PERFTEST, WithStandins
 
@@ -86,8 +88,8 @@ class FakeTestbed(Testbed):
 
 
 class FakeCluster(WithStandins):
-    def __init__(self, folder, monkeypatch, size=4):
-        self.fleet, self.work = HookedFleet(folder, monkeypatch, size), folder
+    def __init__(self, folder, monkeypatch, size=4, gpus=2):
+        self.fleet, self.work = HookedFleet(folder, monkeypatch, size, partial(gpu_node, gpus=gpus)), folder
         self.model, self.nodes = self.fleet.slurm, list(self.fleet.slurm.nodes)
         self.drained, self.resume = self.model.drained, self.model.resume
         self.tools, self.database = folder / "tools", folder / HEAD / "fleet.db"

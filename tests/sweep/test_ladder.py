@@ -47,14 +47,25 @@ def on(device, **behaviour):
             "all-rails on rail 1: 200 Gb/s, expected 288; good alone",
         ),
         ("gpu-memory", on("mlx5_0", gpu_gbps=90), "gpu-memory on rail 0: 90 Gb/s, expected 360 (with n2)"),
-        ("gpu-copy", on(GPU, copy_gbytes=12), f"gpu-copy of GPU {GPU}: 12 GB/s, expected 42"),
-        ("gpu-copy", on(GPU, peer_gbytes=20), f"gpu-copy of GPU {GPU}: 20 GB/s to its best peer"),
         ("nccl", {"tools": {"all_reduce_perf": {"gbps": 100}}}, "nccl on rail 0: "),
         ("nccl", {"tools": {"all_reduce_perf": {"fault": "wire"}}}, "nccl on rail 0: failed: "),
     ],
 )
 def test_a_bad_step_keeps_the_node_drained_and_is_named(lab, step, behaviour, words):
     assert verdict(lab, step, **behaviour).startswith(words)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "words"),
+    [
+        ({"copy_gbytes": 12}, "12 GB/s, expected 42.01"),
+        ({"peer_gbytes": 20}, "20 GB/s to its best peer, expected 296"),
+    ],
+)
+def test_a_gpu_with_slow_copies_is_named_and_takes_no_partner(tmp_path, monkeypatch, behaviour, words):
+    lab = FakeCluster(tmp_path, monkeypatch, gpus=4)
+    why = verdict(lab, "gpu-copy", **on(GPU, **behaviour))
+    assert why == f"bandwidth on rail 0: not tested; gpu-copy of GPU {GPU}: {words}"
 
 
 def test_a_rail_far_below_its_siblings_is_slow_though_it_meets_its_mark(lab):
