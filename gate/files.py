@@ -75,7 +75,7 @@ def remove_if_older(path: str, seconds: float) -> bool:
     return old
 
 
-def lock(path: str, seconds: float) -> int:
+def lock(path: str, seconds: float, shared: bool = False) -> int:
     """A descriptor that holds the lock until it is closed. Raises TimeoutError after that many seconds."""
     make_folder(os.path.dirname(path))
     # Whoever can open the file can hold the lock, so nobody else may.
@@ -83,7 +83,7 @@ def lock(path: str, seconds: float) -> int:
     ends = time.monotonic() + seconds
     while True:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             return descriptor
         except BlockingIOError:
             if time.monotonic() >= ends:

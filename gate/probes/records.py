@@ -47,8 +47,9 @@ class Result(NamedTuple):
     failed_on: tuple[str, ...] = ()  # The nodes on which the tool is missing or broke down.
 
     def as_dict(self) -> dict[str, object]:
+        fields = {name: value for name, value in self._asdict().items() if name != "failed_on"}
         ends = [end._asdict() for end in self.ends]
-        return {**self._asdict(), "status": self.status.value, "figures": dict(self.figures), "ends": ends}
+        return {**fields, "status": self.status.value, "figures": dict(self.figures), "ends": ends}
 
 
 class Verdict(NamedTuple):

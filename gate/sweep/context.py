@@ -40,12 +40,8 @@ class ProfileContext:
         def run(argv: Sequence[str], seconds: float) -> str:
             return Run(lease.agent, argv, seconds).wait().output
 
-        ends = {
-            label: lease.reading.end(label)
-            for label, rail in lease.reading.rails.items()
-            if rail.link_layer == "InfiniBand"
-        }
-        if found := cables.trace(run, {label: (end.device, end.port) for label, end in ends.items()}):
+        rails = [label for label, rail in lease.reading.rails.items() if rail.link_layer == "InfiniBand"]
+        if found := cables.trace(run, {label: lease.reading.end(label)[:2] for label in rails}):
             with self.testbed.history.database() as database:
                 note(database, lease.node, found, time.time())
 

@@ -120,10 +120,8 @@ class Patroller:
         return None if node in self.dropped else lease
 
     def _lacks(self, nodes: Sequence[str], step: str, rail: str) -> bool:
-        return any(
-            not any(t.passed and (t.step, t.rail) == (step, rail) for t in self.trials[node])
-            for node in nodes
-        )
+        passed = ({(t.step, t.rail) for t in self.trials[node] if t.passed} for node in nodes)
+        return any((step, rail) not in own for own in passed)
 
     def _strike(self, nodes: Sequence[str], why: str, failed_on: Collection[str]) -> None:
         """Counts a test without a figure, which would be planned again, and drops a node that has too many."""
@@ -137,10 +135,8 @@ class Patroller:
         node, reading = lease.node, lease.reading
         if not reading.faults:
             return
-        trials = [
-            *self.trials[node][max(self._met[node, fault.occurrence] for fault in reading.faults) :],
-            *latest,
-        ]
+        since = max(self._met[node, fault.occurrence] for fault in reading.faults)
+        trials = [*self.trials[node][since:], *latest]
         steps = ladder.runnable_steps(lease, self.testbed.rules)
         if not proof.gaps(Case(node, reading.passive, None, reading.faults, (), steps, trials)):
             lease.close_faults()
@@ -242,9 +238,8 @@ class Patroller:
             record = _drain_record(node, settings, self._boots[node], finding, reason)
             self.testbed.problems += actions.tell_site(settings, record)
             return Conclusion(node, "drained", why)
-        return Conclusion(
-            node, "suspect", f"{why}; not drained: {outcome.why or 'the gate holds it already'}"
-        )
+        cause = outcome.why or "the gate holds it already"
+        return Conclusion(node, "suspect", f"{why}; not drained: {cause}")
 
     def _conclusion(self, node: str, seen: Assessment, accused: Sequence[Accusation]) -> Conclusion:
         others = [trial for trial in self.trials.get(node, ()) if trial.step != BANDWIDTH or not trial.why]

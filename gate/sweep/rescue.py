@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Callable
 
 from gate import files
@@ -16,7 +15,6 @@ from gate.store.fleet import DatabaseError
 from gate.store.fleet.damage import DamagedDatabase, flag_path
 from gate.store.fleet.replacement import find_damage, replace
 from gate.sweep.plan import DRAINED, PATROL, SweepRequest
-from gate.testbed.threads import wait_until
 
 # Sweeps that meet the same damage end at about the same time.
 _OTHERS_SECONDS = 5
@@ -24,22 +22,15 @@ _REPLACEMENT_SECONDS = 120
 
 
 @contextmanager
-def _lock(path: str, kind: int, seconds: float) -> Iterator[bool]:
+def _lock(path: str, seconds: float, shared: bool = False) -> Iterator[bool]:
     """Yields whether it has the lock. Running sweeps share it, and whoever replaces the file has it alone."""
-
-    def take() -> bool:
+    with ExitStack() as stack:
         try:
-            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
-    files.make_folder(os.path.dirname(path))
-    descriptor = os.open(f"{path}.sweeps", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    try:
-        yield bool(wait_until(take, seconds))
-    finally:
-        os.close(descriptor)
+            stack.callback(os.close, files.lock(f"{path}.sweeps", seconds, shared))
+        except TimeoutError:
+            yield False
+        else:
+            yield True
 
 
 class _Rescue:
@@ -60,7 +51,7 @@ class _Rescue:
         if not damage:
             files.remove(flag_path(self.path))
             return False
-        with _lock(self.path, fcntl.LOCK_EX, _OTHERS_SECONDS) as alone:
+        with _lock(self.path, _OTHERS_SECONDS) as alone:
             if self._inode() != inode:
                 return True  # another sweep was first
             if alone:
@@ -79,7 +70,7 @@ class _Rescue:
 
     def guard(self, sweep: Callable[[SweepRequest], SweepJson], request: SweepRequest) -> SweepJson:
         """Runs a sweep, during which no other replaces the database."""
-        with _lock(self.path, fcntl.LOCK_SH, _REPLACEMENT_SECONDS) as shared:
+        with _lock(self.path, _REPLACEMENT_SECONDS, shared=True) as shared:
             if not shared:
                 raise GateError(f"another sweep is still replacing {self.path}")
             return sweep(request)
@@ -88,11 +79,16 @@ class _Rescue:
 def _joined(first: SweepJson, second: SweepJson) -> SweepJson:
     """The document of two sweeps. For a node that both have tested, the second counts."""
     nodes = {row["node"]: row for row in (*first["nodes"], *second["nodes"])}
-    both = second.copy()
-    for key in ("groups", "slow_rails", "cleared", "notes"):
-        both[key] = first[key] + second[key]  # type: ignore[operator]
-    seconds = round(first["seconds"] + second["seconds"], 1)
-    return {**both, "kind": first["kind"], "seconds": seconds, "nodes": list(nodes.values())}
+    return {
+        **second,
+        "kind": first["kind"],
+        "seconds": round(first["seconds"] + second["seconds"], 1),
+        "nodes": list(nodes.values()),
+        "groups": first["groups"] + second["groups"],
+        "slow_rails": first["slow_rails"] + second["slow_rails"],
+        "cleared": first["cleared"] + second["cleared"],
+        "notes": first["notes"] + second["notes"],
+    }
 
 
 def despite_damage(

@@ -69,15 +69,10 @@ class Sweep:
         self, setup: Setup, config: Config, request: SweepRequest, testbed: Testbed, progress: Progress
     ) -> None:
         self.setup, self.config, self.request, self.progress = setup, config, request, progress
-        self.testbed, self.rules, self.slurm, self.history = (
-            testbed,
-            testbed.rules,
-            testbed.slurm,
-            testbed.history,
-        )
+        self.testbed, self.slurm, self.history = testbed, testbed.slurm, testbed.history
+        self.rules = testbed.rules
         self.conclusions: dict[str, Conclusion] = {}
         self.fabric: SweepJson = {"groups": [], "slow_rails": []}
-        self.notes: list[str] = []
         self.night = 0
 
     def _concluded(self, conclusion: Conclusion) -> None:
@@ -86,9 +81,9 @@ class Sweep:
 
     def _claim(self) -> tuple[SweepKind, list[str]]:
         """The kind of sweep that can run now, and the named nodes that it has got."""
-        locks, kind, named = self.testbed.locks, self.request.kind, []
+        locks, notes, kind, named = self.testbed.locks, self.testbed.notes, self.request.kind, []
         if kind == PATROL and not locks.take(_PATROL_LOCK):
-            self.notes.append("a patrol is running already, so this sweep leaves the idle nodes to it")
+            notes.append("a patrol is running already, so this sweep leaves the idle nodes to it")
             kind = DRAINED
         # A patrol keeps a node for one pair's test. In one order, so that two admins cannot block each other.
         for node in sorted(self.request.nodes):
@@ -101,13 +96,12 @@ class Sweep:
 
     def _at_the_cap(self, states: Mapping[str, NodeState]) -> set[str]:
         """The nodes of the profiles in which the cap may have put a job's errors off."""
-        found: set[str] = set()
-        for _, members, checks, cap in profile_caps(self.config, [], states):
-            if any(
-                not cap.has_room(checks, each) for each in checks_reading(WINDOW) if each in checks.values()
-            ):
-                found.update(members)
-        return found
+        return {
+            node
+            for _, members, checks, cap in profile_caps(self.config, [], states)
+            if not all(cap.has_room(checks, each) for each in {*checks.values()} & {*checks_reading(WINDOW)})
+            for node in members
+        }
 
     def _fetch(self, kind: SweepKind, named: Sequence[str]) -> dict[str, str]:
         def wanted(state: NodeState) -> bool:
@@ -188,9 +182,8 @@ class Sweep:
         """Profiles go side by side. This thread only waits, so that a signal cannot cut a fence's step in half."""
         with ThreadPoolExecutor(len(planned.profiles) or 1) as pool:
             try:
-                for test in [
-                    pool.submit(self._test, planned.kind, *item) for item in planned.profiles.items()
-                ]:
+                tests = [pool.submit(self._test, planned.kind, *item) for item in planned.profiles.items()]
+                for test in tests:
                     test.result()
             except BaseException:
                 self.progress.doing("giving the nodes back")
@@ -201,9 +194,8 @@ class Sweep:
         if folder := self.config.defaults.textfile_dir:
             try:
                 with self.history.database() as database:
-                    write_metrics(
-                        folder, "sweep", sweep_metrics(database, self.history.path, self.config, self.slurm)
-                    )
+                    metrics = sweep_metrics(database, self.history.path, self.config, self.slurm)
+                write_metrics(folder, "sweep", metrics)
             except OSError as error:
                 self.testbed.problems.append(f"cannot write the metrics: {error}")
 
@@ -222,7 +214,7 @@ class Sweep:
             **self.fabric,
             "unreachable": [{"node": node, "why": why} for node, why in unreachable.items()],
             "cleared": cleared,
-            "notes": self.notes + self.testbed.notes,
+            "notes": self.testbed.notes,
             "problems": self.testbed.problems,
         }
         self.history.end({"version": _BODY_VERSION, "night": self.night, **summary})

@@ -100,9 +100,8 @@ def match(candidates: Sequence[NodeUnderTest], idle: Sequence[str]) -> list[Matc
         candidate = waiting.pop(0)
         strangers = [other for other in waiting if other.node not in candidate.met]
         unspoilt = [o for o in strangers if all(trial.passed for trial in (*o.paired, *candidate.paired))]
-        healthy = next(
-            (node for node in free if node not in candidate.met and node not in candidate.missed), None
-        )
+        tried = candidate.met | candidate.missed
+        healthy = next((node for node in free if node not in tried), None)
         if healthy and not unspoilt:
             free.remove(healthy)
             matches.append(Match(candidate, healthy))
@@ -163,15 +162,11 @@ class Verifier:
         self.testbed.history.add_trials(alone)
 
     def _arrive(self, target: NodeToProve) -> None:
-        state, reason = target
-        self.testbed.tell(f"{state.name}: passive checks")
+        (state, reason), testbed = target, self.testbed
+        testbed.tell(f"{state.name}: passive checks")
+        check = reason.check if reason else BY_A_PERSON
         try:
-            check = reason.check if reason else BY_A_PERSON
-            lease = (
-                self.testbed.take_drained(state, check)
-                if state.drained
-                else self.testbed.take_idle(state.name)
-            )
+            lease = testbed.take_drained(state, check) if state.drained else testbed.take_idle(state.name)
         except GateError as error:
             self.context.conclude([self._mishap(state.name, error)])
             return
@@ -215,9 +210,8 @@ class Verifier:
             return Conclusion(node, "resumed", "Slurm had drained it again for a job that the gate refused")
         checks = dict.fromkeys(fault.finding.check for fault in proof.open_faults(candidate.case))
         partners = dict.fromkeys(str(trial.partner(node)) for trial in candidate.paired)
-        proven = f"{', '.join(checks)} proven gone" + (
-            f", tested with {', '.join(partners)}" if partners else ""
-        )
+        tested = f", tested with {', '.join(partners)}" if partners else ""
+        proven = f"{', '.join(checks)} proven gone{tested}"
         return Conclusion(node, "resumed", "; ".join([proven, *candidate.remarks]))
 
     def _verdict(self, candidate: NodeUnderTest) -> Conclusion:
@@ -270,12 +264,9 @@ class Verifier:
     def _climb(self, candidates: Sequence[NodeUnderTest], a: Lease, b: Lease) -> None:
         steps, mishap = self.context.new_ladder(a, b), None
         rails = dict.fromkeys(rail for candidate in candidates for rail in candidate.rails())
+        staying = [candidate.lease for candidate in candidates]
         try:
-            steps.climb(
-                rails,
-                lambda step, rail: any(candidate.lacks(step, rail) for candidate in candidates),
-                [candidate.lease for candidate in candidates],
-            )
+            steps.climb(rails, lambda *test: any(each.lacks(*test) for each in candidates), staying)
         except GateError as error:
             mishap = error
         for candidate in candidates:
@@ -325,9 +316,8 @@ class Verifier:
                 self._climb([candidate], candidate.lease, lease)
             finally:
                 self.testbed.give_back(lease)
-        if not candidate.done and (
-            candidate.lonely or len(candidate.met | candidate.missed) > 2 * MOST_PARTNERS
-        ):
+        exhausted = candidate.lonely or len(candidate.met | candidate.missed) > 2 * MOST_PARTNERS
+        if exhausted and not candidate.done:
             self._finish(candidate)
         self._finish_if_settled(candidate)
 

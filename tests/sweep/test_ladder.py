@@ -95,4 +95,4 @@ def test_a_trial_keeps_all_of_its_nodes(lab):
     ]
     History(str(lab.database), "nodes").add_trials([trial])
     (row,) = lab.query("SELECT a, b, body FROM tests")
-    assert (row["a"], row["b"], json.loads(row["body"])["nodes"]) == ("n1", "n2", lab.nodes)
+    assert (row["a"], row["b"], json.loads(row["body"])["others"]) == ("n1", "n2", ["n3", "n4"])

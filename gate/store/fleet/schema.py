@@ -25,7 +25,7 @@ CREATE TABLE sweeps (id INTEGER PRIMARY KEY, kind TEXT NOT NULL, started REAL NO
 -- One run of a tool from a to b, or on a alone. step is passive, bandwidth, latency, all-rails, gpu-memory,
 -- gpu-copy or nccl. status is a probe's, and passed says whether the figure and the counters were good.
 -- body holds the probe's result with the exact commands, and "deltas": both ends' counters by node.
--- Its "nodes" are a, b and any further ones.
+-- With more than two nodes, its "others" are those after a and b.
 CREATE TABLE tests (
     sweep INTEGER NOT NULL, time REAL NOT NULL, step TEXT NOT NULL, a TEXT NOT NULL, b TEXT, rail TEXT, gpu TEXT,
     status TEXT NOT NULL, passed INTEGER NOT NULL, value REAL, expected REAL, unit TEXT, body TEXT NOT NULL);

@@ -112,8 +112,8 @@ class History:
     def add_trials(self, trials: Iterable[Trial]) -> None:
         with self.database() as database:
             for trial in trials:
-                more = {"why": trial.why, "noise": dict(trial.noise), "nodes": trial.nodes}
-                body = json.dumps({**trial.body, **more})
+                others = {"others": trial.others} if trial.others else {}
+                body = json.dumps({**trial.body, "why": trial.why, "noise": dict(trial.noise), **others})
                 columns = {name: getattr(trial, name) for name in _TRIAL_COLUMNS}
                 insert(database, "tests", sweep=self.id, body=body, **columns)
 
