@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from gate.cli.options import COULD_NOT_RUN, print_json
 from gate.config.setup import Setup
-from gate.fleet.status import check_with
+from gate.fleet.status import CheckDocument, check_with
 from gate.model.finding import Finding
 from gate.model.text import printable
 
@@ -23,11 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def check_node(setup: Setup, full: bool = False) -> dict[str, Any]:
+def check_node(setup: Setup, full: bool = False) -> CheckDocument:
     return check_with(setup, setup.settings(), full)
 
 
-def check_lines(document: dict[str, Any]) -> Iterator[str]:
+def check_lines(document: CheckDocument) -> Iterator[str]:
     for finding in document["findings"]:
         yield f"{finding['severity'].upper():<7} {Finding.from_json(finding).line()}"
         if finding["severity"] != "info":
@@ -57,7 +57,7 @@ def _drain_lines(drain: dict[str, Any]) -> Iterator[str]:
 
 def _preview_lines(document: dict[str, Any]) -> Iterator[str]:
     for group in document["groups"]:
-        *details, headline = check_lines({**group, "node": group["nodes"]})
+        *details, headline = check_lines(cast(CheckDocument, {**group, "node": group["nodes"]}))
         yield from (headline, *(f"  {line}" for line in details))
     yield from (f"{each['nodes']}: not checked: {each['why']}" for each in document["unreachable"])
     for drain in document["drains"]:

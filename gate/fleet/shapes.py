@@ -95,7 +95,9 @@ RECORD = shape(
     }
 )
 CHECK = All(_small, shape({**_JUDGED, "checked": shape(dict.fromkeys(("gpus", "rails", "ports"), int))}))
-_ACCOUNT = shape({"reason": _TEXT, "failure": maybe(ExactSequence([_WORD, _WORD, TIME]))})
+_ACCOUNT = shape(
+    {"reason": _TEXT, "failure": maybe(ExactSequence([_WORD, _WORD, TIME, str])), "lifted": _TEXT}
+)
 _STATUS = {"check": CHECK, "faults": [shape(_FAULT)], "boot": _TEXT, "paths": [shape(_PATH)]}
 STATUS = All(_small, shape({**_STATUS, Optional("account"): _ACCOUNT}))
 CURSOR = All(Length(max=20_000), [All([_WORD], Length(2, 2))])

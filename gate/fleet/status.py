@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gate.checks.devices import ABSENT
 from gate.checks.pcie import expected_link
 from gate.config.setup import Setup
@@ -11,17 +9,26 @@ from gate.examine import Examination, Scope, examine
 from gate.model.facts import Function
 from gate.model.finding import verdict
 from gate.model.profile import Device
+from gate.model.record import Mode
 from gate.model.settings import Settings
 from gate.model.topology import real_links
+from gate.store.fleet.nodes import Checked, Hop, NodeStatus, PciePath
 from gate.store.ledger import LedgerFile
 
 
-def _document(setup: Setup, settings: Settings, inspection: Examination) -> dict[str, Any]:
+class CheckDocument(Checked):
+    node: str
+    profile: str | None
+    mode: Mode
+    checked: dict[str, int]
+
+
+def _document(setup: Setup, settings: Settings, inspection: Examination) -> CheckDocument:
     profile = inspection.profile
     return {
         "node": setup.node,
         "verdict": verdict(inspection.findings, inspection.unknown),
-        "profile": settings.profile and settings.profile.name,
+        "profile": settings.profile.name if settings.profile else None,
         "mode": "enforce" if settings.enforcing else "observe",
         "checked": {
             "gpus": len(profile.gpus),
@@ -33,7 +40,7 @@ def _document(setup: Setup, settings: Settings, inspection: Examination) -> dict
     }
 
 
-def check_with(setup: Setup, settings: Settings, full: bool = False) -> dict[str, Any]:
+def check_with(setup: Setup, settings: Settings, full: bool = False) -> CheckDocument:
     """The document of gate check."""
     setup.require_root()
     return _document(
@@ -41,7 +48,7 @@ def check_with(setup: Setup, settings: Settings, full: bool = False) -> dict[str
     )
 
 
-def _hop(inspection: Examination, device: Device, endpoint: Function, depth: int) -> dict[str, Any]:
+def _hop(inspection: Examination, device: Device, endpoint: Function, depth: int) -> Hop:
     """The link figures are those of the wire above the function, and null where there is none."""
     facts, address = inspection.facts, endpoint.chain[depth]
     lower_ends = [lower for _, lower in real_links(endpoint.chain)]
@@ -55,16 +62,16 @@ def _hop(inspection: Examination, device: Device, endpoint: Function, depth: int
     return {
         "address": address,
         "kind": kind,
-        "speed": wired and wired.speed,
-        "width": wired and wired.width,
-        "expected_speed": (expected and expected[0]) or None,
-        "expected_width": (expected and expected[1]) or None,
-        "acs": function and function.acs,
+        "speed": wired.speed if wired else None,
+        "width": wired.width if wired else None,
+        "expected_speed": expected[0] or None if expected else None,
+        "expected_width": expected[1] or None if expected else None,
+        "acs": function.acs if function else None,
         "faults": sorted({f.check for f in inspection.findings if f.hop == address and f.severity != "info"}),
     }
 
 
-def pcie_paths(inspection: Examination, settings: Settings) -> list[dict[str, Any]]:
+def pcie_paths(inspection: Examination, settings: Settings) -> list[PciePath]:
     """Each GPU's and gating port's hops, from the root port down. A missing device has none."""
     facts, profile = inspection.facts, inspection.profile
     # The profile as judged has dropped those that are nowhere.
@@ -75,7 +82,7 @@ def pcie_paths(inspection: Examination, settings: Settings) -> list[dict[str, An
         for device in (settings.profile or profile).devices
         if device.address in lost and device.address not in judged
     ]
-    paths = []
+    paths: list[PciePath] = []
     for device in (device for device in (*profile.devices, *gone) if device.gates):
         endpoint = None if device in gone else facts.functions.get(device.address or "")
         hops = (
@@ -88,14 +95,14 @@ def pcie_paths(inspection: Examination, settings: Settings) -> list[dict[str, An
                 "device": device.address,
                 "port": device.port,
                 "rail": device.rail,
-                "numa": endpoint and endpoint.numa,
+                "numa": endpoint.numa if endpoint else None,
                 "hops": hops,
             }
         )
     return paths
 
 
-def node_status(setup: Setup, settings: Settings) -> dict[str, Any]:
+def node_status(setup: Setup, settings: Settings) -> NodeStatus:
     setup.require_root()
     inspection, ledger = examine(setup, settings, Scope()), LedgerFile(setup.state_dir).read()
     return {

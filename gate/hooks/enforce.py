@@ -14,7 +14,7 @@ from gate.hooks.draining import drain_if_due, reason_of
 from gate.hooks.output import complain, record
 from gate.hooks.steps import Decision, Ending, HookRun, Judgement, record_of
 from gate.model.catalogue import rank
-from gate.model.job import ADMIN_COMMENT
+from gate.model.job import ADMIN_COMMENT, Job
 from gate.model.ledger import HookFailure
 from gate.model.reason import Reason, encode
 from gate.policy import markers
@@ -24,16 +24,15 @@ from gate.scheduler.slurm import Slurm, connect
 _DEFAULT_MIN_JOB_AGE, _YEAR = 300, 365 * 86400
 # For a job's epilogs, the controller's next purge, and slurmd's last report.
 _PURGE_SECONDS = 300
-# For the rest of this hook, and the prologs after it.
-_REPORT_SECONDS = 120
 
 
 def _note_failure(run: HookRun, reason: str, until: float = 0) -> None:
-    run.ledger_file.change(lambda ledger: setattr(ledger, "failure", HookFailure(run.hook, reason, until)))
+    failure = HookFailure(run.hook, reason, until, run.job.id if run.job else "")
+    run.ledger_file.change(lambda ledger: setattr(ledger, "failure", failure))
 
 
 def _reported_until(slurm: Slurm) -> float:
-    """slurmd reports a failed prolog again and again for a job that has ended, until Slurm forgets the job."""
+    """slurmd reports a failed prolog again and again if another has ended the job, until Slurm forgets it."""
     slurm.commands.start_budget()
     try:
         kept = slurm.ended_jobs_are_kept() or _YEAR
@@ -42,15 +41,19 @@ def _reported_until(slurm: Slurm) -> float:
     return time.time() + kept + _PURGE_SECONDS
 
 
-def _refuse(run: HookRun, judged: Judgement, slurm: Slurm, job: str) -> None:
+def _refuse(run: HookRun, judged: Judgement, slurm: Slurm, job: Job) -> None:
     faults = [fault._replace(only_if_held=False) for fault in judged.due if fault.finding.severity == "fail"]
     reason = reason_of(run, judged, faults)
     assert reason
     message = f"node {run.setup.node} failed {reason.check} before the job started; not the job's fault"
-    if failure := actions.move_job_on(slurm, job, ADMIN_COMMENT + message):
-        complain(f"job {job} was refused, and Slurm decides whether it runs again: {failure}")
+    if failure := actions.move_job_on(slurm, job.id, ADMIN_COMMENT + message):
+        complain(f"job {job.id} was refused, and Slurm decides whether it runs again: {failure}")
     # Slurm drains for the prolog's failure if someone resumes the node before slurmd's last report of it.
-    _note_failure(run, encode(reason), _reported_until(slurm) if failure else time.time() + _REPORT_SECONDS)
+    _note_failure(
+        run,
+        encode(reason),
+        _reported_until(slurm) if failure and (job.multi_node or job.heterogeneous) else 0,
+    )
 
 
 def _warn_owner(run: HookRun, judged: Judgement, slurm: Slurm, job: str) -> None:
@@ -83,7 +86,7 @@ def _deal_with_job(run: HookRun, judged: Judgement, slurm: Slurm, outcome: Outco
     severe = any(fault.finding.severity == "fail" for fault in judged.due)
     refuses = run.hook == "prolog" and outcome.out_of_service and severe
     if run.job and refuses:
-        _refuse(run, judged, slurm, run.job.id)
+        _refuse(run, judged, slurm, run.job)
     elif run.job and judged.due and outcome.action == "capped":
         _warn_owner(run, judged, slurm, run.job.id)
     return refuses

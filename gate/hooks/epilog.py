@@ -9,7 +9,7 @@ from gate.hooks.judging import JobEvents, judge, read
 from gate.hooks.runner import finish
 from gate.hooks.steps import Ending, HookRun
 from gate.model.ledger import Ledger
-from gate.model.window import between, describe, no_window, snapshot
+from gate.model.window import NO_SNAPSHOT, between, describe, no_window, snapshot
 from gate.policy.flaps import count_flaps
 from gate.policy.memory import note_new_job
 from gate.store.snapshots import Snapshots
@@ -49,8 +49,8 @@ def _of_job(run: HookRun, seen: Examination, start: Snapshot | None, ledger: Led
     if start and boot and start["boot"] == boot:
         return _of_window(run, seen, start, ledger)
     if not start:  # another prolog may have failed before ours
-        note_new_job(ledger, run.time)
-    why = "no snapshot" if not start else "rebooted" if boot and start["boot"] else "unreadable"
+        note_new_job(ledger, run.job.id if run.job else None, run.time)
+    why = NO_SNAPSHOT if not start else "rebooted" if boot and start["boot"] else "unreadable"
     return JobEvents(window=no_window(why) if run.job and seen.profile.devices else None)
 
 

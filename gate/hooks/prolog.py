@@ -14,7 +14,7 @@ from gate.store.snapshots import Snapshots
 def steps(run: HookRun) -> Ending:
     seen = read(run, counters=run.job is not None)
     start = snapshot(seen.facts)
-    judged = judge(run, seen, lambda ledger: note_new_job(ledger, run.time))
+    judged = judge(run, seen, lambda ledger: note_new_job(ledger, None, run.time))
     ending = finish(run, judged)
     if run.job and start["counters"] and not ending.fails:
         start.update({"drained_at": judged.ledger.drained_at, "multi_node": run.job.multi_node})

@@ -19,6 +19,7 @@ class Job(NamedTuple):
     is_sweep: bool  # the sweep's, on a node that it has fenced
     is_test: bool = False  # the sweep's, on any node
     failed: bool = False  # in an epilog: it has ended with an error
+    heterogeneous: bool = False
 
 
 def _number(variable: str) -> int | None:
@@ -42,4 +43,5 @@ def current_job() -> Job | None:
         is_sweep=fenced and _number("SLURM_JOB_UID") == 0,
         is_test=os.environ.get("SLURM_JOB_COMMENT") == SWEEP_COMMENT and _number("SLURM_JOB_UID") == 0,
         failed=bool(_number("SLURM_JOB_EXIT_CODE")),
+        heterogeneous=bool(_number("SLURM_HET_JOB_ID")),
     )

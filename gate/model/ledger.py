@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from gate.model.finding import Finding
 from gate.typed import Any, NamedTuple
 
@@ -46,6 +48,7 @@ class HookFailure(NamedTuple):
     hook: str
     reason: str  # the gate's
     until: float  # how long slurmd may go on reporting a prolog's failure
+    job: str = ""
 
 
 class Receipt(NamedTuple):
@@ -60,12 +63,15 @@ class Account(NamedTuple):
 
     reason: str | None = None  # the last that they saw in Slurm, other than in Slurm's own words
     failure: HookFailure | None = None
+    lifted: str | None = None  # the reason of the last drain that they know to be over
 
     @staticmethod
-    def from_json(fields: dict[str, Any]) -> Account:
-        reason, failure = fields.get("reason"), fields.get("failure")
-        failure = failure and HookFailure(str(failure[0]), str(failure[1]), float(failure[2]))
-        return Account(reason and str(reason), failure or None)
+    def from_json(fields: Mapping[str, Any]) -> Account:
+        reason, failure, lifted = fields.get("reason"), fields.get("failure"), fields.get("lifted")
+        failure = failure and HookFailure(
+            str(failure[0]), str(failure[1]), float(failure[2]), str(failure[3])
+        )
+        return Account(reason and str(reason), failure or None, lifted and str(lifted))
 
 
 def _fault(fields: dict[str, Any]) -> Fault:
@@ -90,7 +96,7 @@ class Ledger:
         self.faults = [_fault(fault) for fault in stored.get("faults", [])]
         self.before_boot = [str(mark) for mark in stored.get("before_boot", [])]  # faults of earlier boots
         self.drained_at = float(stored.get("drained_at", 0))
-        self.reason, self.failure = Account.from_json(stored)
+        self.reason, self.failure, self.lifted = Account.from_json(stored)
         receipt = stored.get("receipt")
         self.receipt = Receipt(str(receipt[0]), float(receipt[1])) if receipt else None
         self.losses = [
@@ -114,8 +120,10 @@ class Ledger:
     def account(self) -> Account:
         """Without an open fault no hook asks Slurm, so only a refused job may still be news."""
         if self.faults:
-            return Account(self.reason, self.failure)
-        return Account(None, self.failure if self.failure and self.failure.hook == "prolog" else None)
+            return Account(self.reason, self.failure, self.lifted)
+        return Account(
+            None, self.failure if self.failure and self.failure.hook == "prolog" else None, self.lifted
+        )
 
     def as_json(self) -> dict[str, Any]:
         faults = [{**fault._asdict(), "finding": fault.finding._asdict()} for fault in self.faults]

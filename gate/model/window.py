@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from gate.model.record import LoggedJson, MovedJson, PortJson, Snapshot, WindowJson
 
 SNAPSHOT_VERSION = 1
+# Why a window is missing, if no prolog of ours has opened it.
+NO_SNAPSHOT = "no snapshot"
 
 
 def snapshot(facts: Facts) -> Snapshot:

@@ -51,7 +51,8 @@ def held_nodes(nodes: dict[str, NodeState], reservations: list[Reservation]) -> 
 
 def pool_size(nodes: dict[str, NodeState], reservations: list[Reservation]) -> int:
     """How many of these nodes can run jobs, or could if the gate did not hold them."""
-    held = held_nodes(nodes, reservations)
+    held = {*held_nodes(nodes, reservations)}
+    held.update(claim.node for claim in claims(reservations) if drained_by_slurm(nodes.get(claim.node)))
     return sum(
         name in held or _OUT_OF_SERVICE.isdisjoint((node.base, *node.flags)) for name, node in nodes.items()
     )

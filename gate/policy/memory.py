@@ -117,9 +117,10 @@ def note_held(ledger: Ledger, due: list[Fault], newly: bool, now: float) -> None
     ledger.losses = [loss._replace(counted=True) if loss.port in ports else loss for loss in ledger.losses]
 
 
-def note_new_job(ledger: Ledger, now: float) -> None:
-    """A job that comes after slurmd's last report of a refusal shows that no drain has come of it."""
-    if ledger.failure and ledger.failure.hook == "prolog" and now > ledger.failure.until:
+def note_new_job(ledger: Ledger, job: str | None, now: float) -> None:
+    """Another job that comes after slurmd's last report of a refusal shows that no drain has come of it."""
+    failure = ledger.failure
+    if failure and failure.hook == "prolog" and failure.job != job and now > failure.until:
         ledger.failure = None
 
 
@@ -135,7 +136,7 @@ def reopen(ledger: Ledger, faults: Collection[Fault]) -> None:
 def note_in_service(ledger: Ledger) -> None:
     """Slurm shows the node in service, which closes the faults that it was held for."""
     ledger.faults = [fault for fault in ledger.faults if not fault.only_if_held and not fault.acted]
-    ledger.reason = ledger.receipt = None
+    ledger.lifted, ledger.reason, ledger.receipt = ledger.reason or ledger.lifted, None, None
     if ledger.failure and ledger.failure.hook == "epilog":
         ledger.failure = None
 

@@ -64,7 +64,8 @@ def meant_reason(node: NodeState, account: Account, last_seen: str | None = None
     account is what the node's hooks know, and last_seen the reason that the sweep's host saw there last.
     """
     if reason_replaced(node):
-        seen = [reason for reason in (last_seen, account.reason) if reason]
+        over = without_additions(last_seen) == without_additions(account.lifted)
+        seen = [reason for reason in (None if over else last_seen, account.reason) if reason]
         return without_additions(seen[-1]) if seen and all(map(decode, seen)) else None
     failure = account.failure
     if not failure or failure.hook != failed_hook(node) or not (reason := decode(failure.reason)):

@@ -13,6 +13,7 @@ from gate.typed import Callable, TypeVar
 T = TypeVar("T")
 # Its holders only compute and write one small file.
 _LOCK_SECONDS = 10
+_ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
 class LedgerFile:
@@ -22,7 +23,7 @@ class LedgerFile:
         self.damage: str | None = None  # what to tell the admin, if the last read found the file damaged
 
     def read(self) -> Ledger:
-        """A damaged file reads as what the journal tells of the node's past."""
+        """A file that is damaged, or missing beside a journal, reads as what the journal tells."""
         self.damage = None
         try:
             with open(self.path, "rb") as file:
@@ -30,13 +31,15 @@ class LedgerFile:
             if "faults" not in stored:
                 raise ValueError("it has no list of faults")
             return Ledger(stored)
-        except (FileNotFoundError, NotADirectoryError):
-            return Ledger({})
         except (OSError, AttributeError, LookupError, TypeError, ValueError) as error:
+            journal, absent = Journal(os.path.dirname(self.path)), isinstance(error, _ABSENT)
+            if absent and not journal.paths():
+                return Ledger({})
             from gate.policy.replay import ledger_from
 
-            self.damage = f"{self.path} is damaged ({error}); its faults are taken from the journal"
-            return ledger_from(Journal(os.path.dirname(self.path)).records())
+            trouble = "missing" if absent else f"damaged ({error})"
+            self.damage = f"{self.path} is {trouble}; its faults are taken from the journal"
+            return ledger_from(journal.records())
 
     def _keep_damaged(self) -> None:
         import shutil

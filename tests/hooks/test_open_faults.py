@@ -6,7 +6,10 @@ import time
 import pytest
 
 from gate.hooks import receipt
-from gate.sweep.onsite import Site
+from gate.model.cluster import NodeState
+from gate.policy.ownership import meant_reason
+from gate.store.ledger import LedgerFile
+from gate.testbed.local_node import LocalNode
 from tests.lab import faults
 from tests.lab.hooked import GPU, OTHER_GPU, RAIL, job
 
@@ -28,10 +31,14 @@ def move_clock(monkeypatch, seconds):
     monkeypatch.setattr(time, "time", lambda: now() + seconds)
 
 
+def account(node):
+    return LedgerFile(str(node.state)).read().account
+
+
 def open_faults(node):
     """As the sweep finds them."""
     return sorted(
-        (f["finding"]["check"], f["finding"]["observed"]) for f in Site(node.setup).look()["faults"]
+        (f["finding"]["check"], f["finding"]["observed"]) for f in LocalNode(node.setup).look()["faults"]
     )
 
 
@@ -214,16 +221,35 @@ def test_the_sweeps_job_starts_no_drain_for_the_errors_that_it_is_to_prove_gone(
 
 
 @pytest.mark.parametrize("hook", ["prolog", "epilog"])
-@pytest.mark.parametrize(("seconds", "remembered"), [(500, True), (700, False)])
+@pytest.mark.parametrize(
+    ("multi_node", "seconds", "remembered"), [(True, 500, True), (True, 700, False), (False, 0, False)]
+)
 def test_a_refusal_explains_a_prolog_error_until_a_job_comes_after_slurmds_last_report(
-    node, monkeypatch, hook, seconds, remembered
+    node, monkeypatch, hook, multi_node, seconds, remembered
 ):
     node.fleet.slurm.interactive.add("42")
     with faults.narrow(node, RAIL):
-        assert node.prolog(job(42))
+        assert node.prolog(job(42, multi_node=multi_node))
+        node.epilog(job(42))
     node.resume()
     move_clock(monkeypatch, seconds)
     node.healthcheck()
-    assert Site(node.setup).look()["account"]["failure"]
+    assert account(node).failure
     getattr(node, hook)()
-    assert bool(Site(node.setup).look()["account"]["failure"]) == remembered
+    assert bool(account(node).failure) == remembered
+
+
+def test_a_drain_that_the_node_knows_to_be_over_is_not_taken_for_a_later_one(held):
+    reason = held.fleet.slurm.drained()["n1"]
+    replaced = NodeState("n1", "idle", ("drain",), "reboot issued")
+    assert meant_reason(replaced, account(held), reason) == reason
+    held.resume()
+    held.prolog()
+    assert meant_reason(replaced, account(held), reason) is None
+
+
+def test_a_deleted_ledger_is_rebuilt_too(held, capfd):
+    held.wait(DAY)
+    (held.state / "ledger.json").unlink()
+    assert (held.prolog(), open_faults(held)) == (True, [("gpu.xid", "Xid48")])
+    assert "ledger.json is missing" in capfd.readouterr().err

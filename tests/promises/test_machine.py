@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 )
 
 from gate.node import reader
-from gate.sweep import fence
+from gate.testbed import fence
 from tests.lab import faults
 from tests.lab.hooked import GPU, OTHER_GPU, OTHER_RAIL, RAIL, HookedFleet, job
 from tests.promises.sweeping import Sweeper
@@ -165,7 +165,7 @@ class Cluster(RuleBasedStateMachine):
 
     @rule(number=NODES, requeueable=st.booleans())
     def the_scheduler_places_a_job(self, number, requeueable):
-        truth, run = self.truths[number], job()
+        truth, run = self.truths[number], job(multi_node=True)
         if self.world.in_service(truth):
             truth.placed.append(run)
             self.model.interactive.update([] if requeueable else [run.id])
@@ -214,7 +214,7 @@ class Cluster(RuleBasedStateMachine):
     @rule(number=NODES, mishap=MISHAPS)
     def the_sweep_concludes(self, number, mishap):
         truth = self.truths[number]
-        if truth.seat:
+        if truth.lease:
             self.world.run("sweep", truth, mishap, lambda: self.sweeper.conclude(truth))
             self.sweeper.let_go(truth)
 

@@ -6,8 +6,8 @@ import pytest
 
 from gate.model.finding import Finding
 from gate.store.fleet import open_database
-from gate.sweep.leftovers import new_name
-from gate.sweep.locks import Locks
+from gate.testbed.leftovers import new_name
+from gate.testbed.locks import Locks
 from tests.lab.sample_fleet import DAY, HOUR, MINUTE, on_rail, window
 from tests.lab.slurm import write_script
 
@@ -127,6 +127,11 @@ def test_the_cap_on_all_checks_is_on_the_first_line(sample):
     for place, node in enumerate(sample.nodes[:20]):
         sample.drain(node, HOUR * (place + 1), NARROW if place % 3 else DOWN)
     assert sample.save().report().out.startswith("CAP REACHED for all checks (pcie.width, link.state)")
+
+
+def test_a_node_whose_drain_a_slow_reboot_has_cleared_is_listed(sample):
+    sample.set_state("gpu01", "down", HOUR, "gate:pcie.width id=a v=1 : reboot issued : reboot timed out")
+    assert [(each["node"], each["owner"]) for each in sample.save().json()["nodes"]] == [("gpu01", "gate")]
 
 
 def test_the_cap_opens_with_the_last_node_that_fits(sample):

@@ -60,7 +60,7 @@ def test_a_replaced_reason_is_the_gates_only_where_its_own_was_seen_last(lab):
     lab.command("gate-report", "--refresh", node=HEAD)
     lab.drain("n[1-3]", TOO_FEW)
     assert [entry(lab, node)["owner"] for node in ("n1", "n2", "n3")] == ["gate", "other", "other"]
-    assert "the last that the gate saw was: fan 3" in entry(lab, "n3")["replaced"]
+    assert "over a person's, which was: fan 3" in entry(lab, "n3")["replaced"]
     assert (results(lab), lab.drained()) == ({"n1": "resumed"}, {"n2": TOO_FEW, "n3": TOO_FEW})
 
 

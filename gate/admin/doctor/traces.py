@@ -15,6 +15,7 @@ from gate.admin.doctor.storage import has_room
 from gate.config.cache import last_good_settings
 from gate.config.setup import DEFAULT_CONFIG, Setup
 from gate.inspection import inspect
+from gate.model.window import NO_SNAPSHOT
 from gate.node.reader import Request
 from gate.scheduler.commands import SlurmError
 from gate.store.journal import Journal
@@ -47,7 +48,7 @@ class _Traces:
             self.jobs.get(hook, set()).add(job)
             if hook == "epilog":
                 self.last_epilog = max(self.last_epilog, record["time"])
-                if (record.get("window") or {}).get("missing") != "no snapshot":
+                if (record.get("window") or {}).get("missing") != NO_SNAPSHOT:
                     self.jobs["prolog"].add(job)
             failed = any(finding["severity"] == "fail" for finding in record["findings"])
             if hook == "prolog" and failed and record.get("action") == "drained":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import cast
 
 from gate.capture.compare import Comparison, compare
 from gate.capture.inventory import ABSENT, Inventory, take_inventory
@@ -88,7 +87,7 @@ class _Gatherer:
             tree = found.captures[self.node] = self.capture(self.node)
             found.inventory, found.is_current = take_inventory(tree, self.setup), True
             with replay(tree, self.setup) as replayed:
-                found.status = cast(NodeStatus, node_status(replayed, replayed.settings()))
+                found.status = node_status(replayed, replayed.settings())
 
     def kept(self, node: str) -> Tree | None:
         return last_healthy(self.sources.database, node) if self.sources.database else None

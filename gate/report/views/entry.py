@@ -68,23 +68,23 @@ def _slurms_doing(sources: Sources, state: NodeState, ours: bool) -> str | None:
         return None
     if ours:
         return f"Slurm has replaced the gate's reason with: {state.reason}"
-    seen = sources.ask(drains.last_seen, state.name)
-    before = (
-        f"the last that the gate saw was: {seen}"
-        if seen and seen != without_additions(state.reason)
-        else "the gate saw none of its own before"
-    )
+    account = sources.ask(drains.fetched_account, state.name)
+    for seen in (account.reason if account else None, sources.ask(drains.last_seen, state.name)):
+        if seen and not decode(seen) and seen != without_additions(state.reason):
+            return f"Slurm wrote this reason over a person's, which was: {seen}"
     return (
-        f"Slurm wrote this reason over any other, and {before}."
-        " Test it with gate-sweep --nodes, and resume it by hand"
+        "Slurm wrote this reason over any other, and the gate saw none of its own before."
+        " If nobody else wants the node drained, test it with gate-sweep --nodes, and resume it by hand"
     )
 
 
-def _next_step(entry: Entry) -> str | None:
+def _next_step(entry: Entry, reason: Reason | None) -> str | None:
     if entry["owner"] != "gate":
         return None
     if entry["obstacle"]:
         return f"Let the sweep test it: {entry['obstacle']}"
+    if reason and reason.is_repeat:
+        return "Wait for the next sweep: the fault has ended, and Slurm has drained the node again for the same job"
     step = repair_steps(entry)[0]
     return f"{step}; then gate-sweep release {entry['node']}" if entry["held"] else step
 
@@ -119,4 +119,4 @@ def node_entry(sources: Sources, node: str) -> Entry:
         "gpu_hours": round(max(lost, 0), 1) if gpus else None,
     }
     entry = cast(Entry, known)
-    return {**entry, "next": _next_step(entry)}
+    return {**entry, "next": _next_step(entry, reason)}

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from gate.model.text import name_order
+from gate.policy.ownership import our_reason
 from gate.report.documents import Fault, Overview
 from gate.report.selection import Selection
 from gate.report.sources import Sources
@@ -21,7 +22,9 @@ def _in_order(faults: Iterable[Fault]) -> list[Fault]:
 def overview(sources: Sources, selection: Selection) -> Overview:
     states, options = sources.fleet.nodes, sources.options
     lists = {
-        "nodes": _in_order(node_entry(sources, name) for name, state in states.items() if state.drained),
+        "nodes": _in_order(
+            node_entry(sources, name) for name, state in states.items() if state.drained or our_reason(state)
+        ),
         "spared": _in_order(watch.spared(sources)),
         "observed": _in_order(watch.observed(sources)),
         "suspects": _in_order(watch.suspects(sources)),

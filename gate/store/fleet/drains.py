@@ -63,6 +63,13 @@ def note_seen(database: Database, node: str, reason: str | None) -> None:
         insert(database, "sightings", node=node, reason=text)
 
 
+def note_not_ours(database: Database, state: NodeState, account: Account) -> None:
+    """The node has been asked, and its drain in Slurm's words is not the gate's. A person's reason is kept."""
+    seen = (last_seen(database, state.name), account.reason)
+    persons = [reason for reason in seen if reason and not decode(reason) and not failed_hook(state)]
+    note_seen(database, state.name, persons[0] if persons else state.reason)
+
+
 def last_end(database: Database, node: str) -> float | None:
     """When the node's latest drain was found to be over."""
     ended: float | None = value(database, "SELECT max(ended) FROM drains WHERE node = ?", node)
