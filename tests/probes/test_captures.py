@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from gate.model.sweep import Status
 from gate.probes import nccl_log, nccl_tests, nvbandwidth, perftest
 from gate.probes.host import Outcome, finished
 from gate.probes.perftest_output import bandwidth_rows, latency_rows
-from gate.probes.records import RailEnd, Status
+from gate.probes.records import RailEnd
 from gate.probes.toolkit import Toolkit
 from tests.lab.captures import capture, unpack
 from tests.lab.standins import LocalHost

@@ -4,11 +4,12 @@ import shlex
 
 import pytest
 
+from gate.model.sweep import Status
 from gate.probes import nccl_tests
 from gate.probes.host import Outcome
 from gate.probes.nccl_tests import Member, Settings, all_reduce
 from gate.probes.nvbandwidth import copy_bandwidth
-from gate.probes.records import RailEnd, Status
+from gate.probes.records import RailEnd
 from tests.lab.standins import launch
 
 GPUS = ["0000:1b:00.0", "0000:9a:00.0"]

@@ -8,9 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gate.model.errors import GateError
+from gate.model.sweep import Status
 from gate.probes import nccl_log, nccl_tests, nvbandwidth, perftest, perftest_output
 from gate.probes.host import Outcome, finished
-from gate.probes.records import MAX_TOOL_OUTPUT, Status
+from gate.probes.records import MAX_TOOL_OUTPUT
 
 INFO = "n1:7:8 [0] NCCL INFO "
 SAMPLES = [

@@ -8,8 +8,9 @@ import re
 
 import pytest
 
+from gate.model.sweep import Status
 from gate.probes.perftest import Settings, Side, bandwidth, bandwidth_together, gpu_bandwidth, latency
-from gate.probes.records import RailEnd, Status
+from gate.probes.records import RailEnd
 from gate.probes.registry import find_tools
 from tests.lab.qemu.machine import RAILS
 

@@ -63,9 +63,9 @@ def test_a_hook_runs_through_its_old_names(tmp_path, monkeypatch):
 
 def test_the_sweeps_objects_answer_to_their_old_words():
     from gate.sweep.bench import Seat
+    from gate.sweep.probes import perftest
 
     from gate.policy.proof import OpenFault
-    from gate.sweep.probes import perftest
 
     seat = Seat("n1")
     seat.station = "tools"

@@ -8,8 +8,9 @@ import pytest
 
 from gate.cli.report import main
 from gate.fleet import cables, commands
+from gate.model.sweep import Status
 from gate.policy.proof import Trial
-from gate.probes.records import Invocation, Result, Status
+from gate.probes.records import Invocation, Result
 from gate.store.fleet.cables import note
 from gate.store.fleet.sweeps import History
 from tests.lab import faults
