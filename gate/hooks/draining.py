@@ -52,7 +52,7 @@ def _end_earlier_drain(run: HookRun, judged: Judgement, drain: Drain, earlier: L
         return judged
     if receipt.drain_was_lost(drain, earlier.receipt):
         problems = [*judged.problems, "Slurm's controller has restarted without saving the node's drain"]
-        settled = [f for f in acted if needs_reset(f.finding.check) and f.mark in earlier.before_boot]
+        settled = [f for f in acted if needs_reset(f.finding.check) and f.occurrence in earlier.before_boot]
         lost = [fault for fault in acted if fault.origin != PATH and fault not in settled]
         judged = judged.with_due(lost)._replace(problems=problems)
 

@@ -24,7 +24,7 @@ class Fault(NamedTuple):
     only_if_held: bool = False  # it adds to a drain of ours, but does not start one
 
     @property
-    def mark(self) -> str:
+    def occurrence(self) -> str:
         """Changes when the fault comes again."""
         return f"{self.finding.key}@{self.since}"
 
@@ -94,7 +94,7 @@ class Ledger:
         self.booted_at = float(stored.get("booted_at", 0))  # by the clock of this boot's first hook
         self.sequence = int(stored.get("sequence", -1))  # of the last kernel record that was judged
         self.faults = [_fault(fault) for fault in stored.get("faults", [])]
-        self.before_boot = [str(mark) for mark in stored.get("before_boot", [])]  # faults of earlier boots
+        self.before_boot = [str(each) for each in stored.get("before_boot", [])]  # faults of earlier boots
         self.drained_at = float(stored.get("drained_at", 0))
         self.reason, self.failure, self.lifted = Account.from_json(stored)
         receipt = stored.get("receipt")

@@ -23,7 +23,7 @@ def note_boot(ledger: Ledger, boot: str | None) -> None:
             for fault in ledger.faults
             if fault.acted or (fault.origin == EVENT and not needs_reset(fault.finding.check))
         ]
-        ledger.before_boot = [fault.mark for fault in ledger.faults]
+        ledger.before_boot = [fault.occurrence for fault in ledger.faults]
 
 
 def clock_lead(ledger: Ledger, uptime: float | None, now: float) -> float:

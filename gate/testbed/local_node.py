@@ -83,14 +83,14 @@ class LocalNode:
         for path in self.journal.paths():
             if os.path.basename(path).startswith(start) and (record := files.read_json(path)):
                 return str(record.get("boot") or "") or None
-        return "earlier" if fault.mark in ledger.before_boot else ledger.boot
+        return "earlier" if fault.occurrence in ledger.before_boot else ledger.boot
 
     def _faults(self, ledger: Ledger, seen: Examination) -> Iterator[FaultJson]:
         """Those in the ledger, and the Xids that no hook has judged yet."""
         facts = seen.facts
         for fault in ledger.faults:
             boot = self._boot_of(fault, ledger) if fault.origin == EVENT else ledger.boot
-            yield {"finding": fault.finding._asdict(), "boot": boot, "mark": fault.mark}
+            yield {"finding": fault.finding._asdict(), "boot": boot, "mark": fault.occurrence}
         judged = ledger.sequence if ledger.boot == facts.boot else -1
         events = [event for event in facts.log.events if event.sequence > judged] if facts.log else []
         for finding in grade(check_xids(events, facts, seen.profile, self.settings), self.settings)[0]:
