@@ -9,7 +9,7 @@ INSTALL := $(if $(shell command -v apt-get),tests/lab/apt-install.sh,true)
 PACKAGES := $(shell sed 's/\#.*//' tests/apt-packages.txt)
 # Slurm's daemons need root. Under sudo, nothing is cached in the checkout, which stays the user's.
 ifneq ($(shell id -u),0)
-AS_ROOT := sudo --preserve-env=CI,MIRROR,PYTEST_ADDOPTS,WORKERS env PYTHONDONTWRITEBYTECODE=1 \
+AS_ROOT := sudo --preserve-env=CI,MIRROR,ROOTS,TMPDIR,PYTEST_ADDOPTS,WORKERS env PYTHONDONTWRITEBYTECODE=1 \
 	HYPOTHESIS_STORAGE_DIRECTORY=/var/cache/slurm-gate-hypothesis
 NO_CACHE := -p no:cacheprovider
 endif

@@ -10,7 +10,9 @@ from tests.lab.captures import CAPTURES
 # The longest files, which would leave the other workers idle if they started last.
 LONG_FIRST = (
     "tests/qemu/",
+    "tests/capture/test_replay",
     "tests/promises/",
+    "tests/sweep/test_resume",
     "tests/slurm/test_sweep_",
     "tests/slurm/test_repair_loop",
     "tests/slurm/test_demo",

@@ -58,6 +58,22 @@ def in_slurms_words(node: NodeState) -> bool:
     return bool(failed_hook(node)) or reason_replaced(node)
 
 
+def _as_repeat(reason: Reason) -> str:
+    fields = {key: value for key, value in reason.fields.items() if key != "more"}
+    return encode(reason._replace(fields={"repeat": "1", **fields}))
+
+
+def repeated_reason(node: NodeState, account: Account) -> str | None:
+    """For a drain that shows a reason of ours which the node knows to be over, that reason as a repeat.
+
+    Slurm 24.11 can keep a reason after an undrain, and then does not write "Prolog error" over it.
+    """
+    reason = our_reason(node)
+    return (
+        _as_repeat(reason) if reason and not reason.is_repeat and reason == decode(account.lifted) else None
+    )
+
+
 def meant_reason(node: NodeState, account: Account, last_seen: str | None = None) -> str | None:
     """The gate's reason for a drain in Slurm's words, if it is the gate's.
 
@@ -72,8 +88,7 @@ def meant_reason(node: NodeState, account: Account, last_seen: str | None = None
         return None
     if failure.hook == "epilog":
         return failure.reason
-    fields = {key: value for key, value in reason.fields.items() if key != "more"}
-    return encode(reason._replace(fields={"repeat": "1", **fields}))
+    return _as_repeat(reason)
 
 
 def hands_off(node: NodeState) -> bool:

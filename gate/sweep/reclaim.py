@@ -5,7 +5,7 @@ from __future__ import annotations
 from gate.model.cluster import NodeState
 from gate.model.reason import Reason, decode
 from gate.policy import markers
-from gate.policy.ownership import failed_hook, in_slurms_words
+from gate.policy.ownership import failed_hook, in_slurms_words, repeated_reason
 from gate.probes.reading import NodeReading
 from gate.store.fleet import drains, outcomes
 from gate.sweep import plan
@@ -18,9 +18,10 @@ def reclaim(fence: Fence, state: NodeState, reading: NodeReading) -> Reason | No
     with fence.history.database() as database:
         for record in records:
             drains.note_recorded_drain(database, {**record, "node": node})
-        if not in_slurms_words(state):
+        repeat = repeated_reason(state, reading.account)
+        if not repeat and not in_slurms_words(state):
             return None
-        meant = drains.gates_reason(database, state, reading.account)
+        meant = repeat or drains.gates_reason(database, state, reading.account)
         resumed = max(outcomes.resumes(database, node), default=0)
     claims = [claim for claim in markers.claims(fence.slurm.reservations()) if claim.node == node]
     meant = meant or plan.hook_failure(state, records, resumed, bool(claims))

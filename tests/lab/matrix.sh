@@ -4,7 +4,7 @@
 #   tests/lab/matrix.sh [RELEASE...]                  as root; default: all of them
 #   tests/lab/matrix.sh [RELEASE...] -- COMMAND...    runs that instead; "true" only builds the roots
 #
-# The roots are kept under build/matrix. MIRROR overrides the Debian mirror.
+# The roots are kept under ROOTS, or build/matrix. MIRROR overrides the Debian mirror.
 # PYTEST_ADDOPTS reaches pytest, and WORKERS is its count of processes.
 set -euo pipefail
 
@@ -34,7 +34,7 @@ command=("${@:2}")
 status=0 results=()
 for release in "${releases[@]}"; do
     suite=${suites[$release]:?"no Debian suite is known for Slurm $release"}
-    root=$checkout/build/matrix/$suite
+    root=${ROOTS:-$checkout/build/matrix}/$suite
     echo "== Slurm $release (Debian $suite)"
     bootstrap "$suite" "$root" slurmctld,slurmd,slurm-client,munge,python3,python3-venv
     install_gate "$root"

@@ -39,6 +39,8 @@ inside() {
         mount --rbind /dev "$root/dev"
         mount --rbind /sys "$root/sys"
         mount -t proc proc "$root/proc"
+        # The labs make thousands of small files.
+        mount -t tmpfs tmpfs "$root/tmp"
         mount --bind "$checkout" "$root/checkout"
         if [ -d "$checkout/../shared" ]; then
             mkdir -p "$root/shared"

@@ -5,7 +5,7 @@ import pytest
 from gate.model.cluster import NodeState
 from gate.model.ledger import Account, HookFailure
 from gate.model.reason import decode
-from gate.policy.ownership import failed_hook, meant_reason, our_reason
+from gate.policy.ownership import failed_hook, meant_reason, our_reason, repeated_reason
 
 OURS = "gate:pcie.width mlx5_0 got=x8 more=1 id=7f3a09 v=1"
 TOO_FEW = "gres/gpu count reported lower than configured (7 < 8)"
@@ -63,3 +63,8 @@ def test_a_prolog_error_repeats_our_refusal():
 def test_a_down_node_whose_drain_a_slow_reboot_has_cleared_is_ours():
     assert our_reason(NodeState("n1", "down", (), f"{OURS} : reboot issued : reboot timed out"))
     assert not our_reason(NodeState("n1", "down", (), OURS))
+
+
+def test_our_own_reason_is_a_repeat_if_the_node_knows_that_drain_to_be_over():
+    assert decode(repeated_reason(drained(OURS), Account(lifted=OURS))).is_repeat
+    assert repeated_reason(drained(OURS), Account(OURS, lifted=OURS.replace("7f3a09", "000001"))) is None

@@ -44,10 +44,14 @@ def test_a_wrong_profile_on_all_nodes_at_once_drains_only_the_cap(lab, wrong_pro
     spared = sorted(set(lab.nodes) - set(lab.drained()))
     assert "device.missing" in json.dumps(lab.history(spared[0], "--job", job))
 
-    # Nodes that have met the cap do not ask again at each job.
-    calls = lab.calls()
-    assert lab.wait_job(lab.submit("true", f"--nodes={len(spared)}")) == "COMPLETED"
-    assert lab.calls() == calls
+    # Nodes that have met the cap do not ask again at each job, and only tell its owner.
+    calls = len(lab.calls())
+    job = lab.submit("true", f"--nodes={len(spared)}")
+    assert lab.wait_job(job) == "COMPLETED"
+    assert [
+        call for call in lab.calls()[calls:] if f"-j {job} " not in call and f"jobid={job} " not in call
+    ] == []
+    assert "fails device.missing" in lab.job(job, "AdminComment")
 
 
 def test_one_requeued_job_does_not_drain_node_after_node(lab, wrong_profile):

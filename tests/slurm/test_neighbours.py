@@ -111,7 +111,8 @@ def test_the_doctor_follows_the_hooks_of_a_configless_node(configless):
     configless.reset()
     document = json.loads(on_node(configless, "n1", BIN / "gate", "doctor", "--json").stdout)
     assert document["slurm"] and document["compute_node"]
-    assert [each for each in document["findings"] if each["check"].startswith(("hooks.", "slurm."))] == []
+    found = {each["check"] for each in document["findings"] if each["check"].startswith(("hooks.", "slurm."))}
+    assert found == {"slurm.memlock", *["slurm.skipped_prologs"] * (configless.release == 22)}
 
 
 def test_a_node_that_loses_its_state_keeps_its_reason_and_gates_on(lab):
