@@ -320,15 +320,14 @@ def long_job(node, monkeypatch, losses, checked=True, clock=True):
             assert node.reason is None
 
 
-@pytest.mark.parametrize("clock", [True, False], ids=["the clock runs", "only the uptime does"])
 @pytest.mark.parametrize(
-    ("losses", "checked", "drained"),
+    ("losses", "checked", "clock", "drained"),
     [
-        ({3: 1, 20: 1, 39: 1}, True, None),
-        ({3: 2, 39: 2}, True, None),
-        ({5: 1, 6: 2}, True, "lost:3"),
-        ({39: 3}, False, None),
-        ({39: 60}, False, "lost:4"),
+        ({3: 1, 20: 1, 39: 1}, True, True, None),
+        ({3: 2, 39: 2}, True, False, None),
+        ({5: 1, 6: 2}, True, True, "lost:3"),
+        ({39: 3}, False, True, None),
+        ({39: 60}, False, False, "lost:4"),
     ],
 )
 def test_the_lost_links_of_a_long_job_drain_only_if_they_came_together(

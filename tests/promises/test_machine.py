@@ -117,7 +117,7 @@ class Cluster(RuleBasedStateMachine):
             shutil.rmtree(truth.node.state, ignore_errors=True)
             truth.owed.clear()
             truth.remembers_a_refusal = False
-            truth.unclaimable = self.model.nodes[truth.name].reason.startswith(("Prolog", "Epilog"))
+            truth.unclaimable |= self.model.nodes[truth.name].reason.startswith(("Prolog", "Epilog"))
         self.the_health_check_runs(number, None)  # as slurmd starts
 
     @rule(number=NODES)
@@ -253,13 +253,16 @@ class Cluster(RuleBasedStateMachine):
         for number, truth in self.truths.items():
             self.the_admin_repairs(number)
             self.a_node_reboots(number, diskless=False)
-            if truth.admins or truth.unclaimable:
+            if truth.admins:
                 self.the_admin_resumes(number)
         for _ in range(2):
             self.a_sweep_starts(1, None)
             for number in self.truths:
                 self.the_sweep_concludes(number, None)
         for truth in self.truths.values():
+            if truth.unclaimable:  # the report asks a person
+                self.world.admin_resumes(truth)
+                truth.unclaimable = False
             reason, why = self.model.nodes[truth.name].reason, self.sweeper.said.get(truth.name)
             assert self.world.in_service(truth), f"promise 7: stranded as {reason}\n{truth.name}: {why}"
         self.seen["all came back"] += 1

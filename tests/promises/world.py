@@ -140,16 +140,16 @@ class World:
 
     def admin_drains(self, truth):
         self.land()
-        truth.admins, truth.held, truth.unclaimable = True, False, False
+        truth.admins, truth.held = True, False
         self.model.drain(truth.name, "fan 3")
 
     def admin_resumes(self, truth):
         self.land()
         if self.drained(truth):
             self.model.resume(truth.name)
-            truth.admins = truth.held = truth.relabelled = truth.unclaimable = truth.remembers_a_refusal = (
-                False
-            )
+            # The next sweep may put back the reason of a fence that was left, in Slurm's words.
+            truth.unclaimable = self.fenced(truth) and (truth.relabelled or truth.unclaimable)
+            truth.admins = truth.held = truth.relabelled = truth.remembers_a_refusal = False
             truth.needs_reset &= "gpu.xid" in truth.owed
 
     def slurm_drains(self, truth, reason):
