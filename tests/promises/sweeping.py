@@ -92,6 +92,8 @@ class Sweeper:
             leave_open()
 
         lease.fence.leave_open = proven
+        if not (truth.standing or truth.bad_cable or truth.needs_reset):
+            truth.ended.add(self.world.drain_id(truth))
         testbed = SimpleNamespace(slurm=self.slurm, history=self.history, rules=self.config.sweep_settings)
         context = SimpleNamespace(testbed=testbed, test_alone=lambda _: [])
         verification = verify.Verifier(context, [], plan.SweepRequest("drained"))

@@ -146,6 +146,8 @@ class Cluster(RuleBasedStateMachine):
         self.world.land()
         if self.world.drained(truth) and not truth.relabelled:
             self.sweeper.glance()
+            # A crash has brought a drain back that the node knows to be over, so the next may be anyone's.
+            truth.unclaimable |= self.world.drain_id(truth) in truth.ended - {None}
             self.model.drain(truth.name, words)
             truth.relabelled = True
             self.seen["replaced"] += 1

@@ -37,6 +37,7 @@ class Truth:
             False  # its drain has been in Slurm's words, in which it takes no room under the cap
         )
         self.unclaimable = False  # and all that could show it to be the gate's is lost
+        self.ended = set()  # the ids of the drains that a proof or the admin has ended
         self.reported_until = 0  # slurmd reports a failed prolog again until then
         self.placed, self.jobs = [], []  # before and after their prologs
         self.lease = None
@@ -146,6 +147,7 @@ class World:
     def admin_resumes(self, truth):
         self.land()
         if self.drained(truth):
+            truth.ended.add(self.drain_id(truth))
             self.model.resume(truth.name)
             # The next sweep may put back the reason of a fence that was left, in Slurm's words.
             truth.unclaimable = self.fenced(truth) and (truth.relabelled or truth.unclaimable)
@@ -159,6 +161,10 @@ class World:
             self.model.drain(truth.name, reason)
             truth.relabelled = True
             self.seen[reason] += 1
+
+    def drain_id(self, truth):
+        reason = decode(self.model.nodes[truth.name].reason)
+        return reason.fields["id"] if reason else None
 
     def drained(self, truth):
         return self.model.nodes[truth.name].drained
