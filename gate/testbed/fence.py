@@ -14,7 +14,7 @@ from gate.model.cluster import NodeState
 from gate.model.errors import GateError
 from gate.model.reason import SLURMS_ADDITIONS, VERSION, Reason, encode, without_additions
 from gate.policy import markers
-from gate.policy.ownership import hands_off, in_slurms_words
+from gate.policy.ownership import failed_hook, hands_off
 from gate.scheduler import jobs
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
@@ -123,8 +123,8 @@ class Fence:
             return
         state = self._state()
         theirs = state.reason if hands_off(state) and state.reason not in SLURMS_ADDITIONS else None
-        # With the fence up, whatever Slurm has drained the node for, it was to stay drained.
-        if not state.drained or (in_slurms_words(state) and state.reason != self.reason):
+        # A hook's failure finds only an undrained node. Slurm's other words may hide a person's drain.
+        if not state.drained or (failed_hook(state) and state.reason != self.reason):
             self._drain(self.reason if state.drained else theirs or self.reason)
         if not self._in_doubt:
             self._save(False)
