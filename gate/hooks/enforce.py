@@ -15,7 +15,7 @@ from gate.hooks.output import complain, record
 from gate.hooks.steps import Decision, Ending, HookRun, Judgement, record_of
 from gate.model.catalogue import rank
 from gate.model.job import ADMIN_COMMENT, Job
-from gate.model.ledger import HookFailure
+from gate.model.ledger import HookFailure, Ledger
 from gate.model.reason import Reason, encode
 from gate.policy import markers
 from gate.scheduler.commands import SlurmError
@@ -28,7 +28,12 @@ _PURGE_SECONDS = 300
 
 def _note_failure(run: HookRun, reason: str, until: float = 0) -> None:
     failure = HookFailure(run.hook, reason, until, run.job.id if run.job else "")
-    run.ledger_file.change(lambda ledger: setattr(ledger, "failure", failure))
+
+    def note(ledger: Ledger) -> None:
+        earlier = ledger.failure  # slurmd may still be reporting that one too
+        ledger.failure = failure._replace(until=max(until, earlier.until if earlier else 0))
+
+    run.ledger_file.change(note)
 
 
 def _reported_until(slurm: Slurm) -> float:
@@ -46,14 +51,14 @@ def _refuse(run: HookRun, judged: Judgement, slurm: Slurm, job: Job) -> None:
     reason = reason_of(run, judged, faults)
     assert reason
     message = f"node {run.setup.node} failed {reason.check} before the job started; not the job's fault"
+    # Slurm drains for the prolog's failure if someone resumes the node before slurmd's last report of it.
+    # That is noted first, since Slurm may end this hook when another node has refused the job.
+    shared = job.multi_node or job.heterogeneous
+    _note_failure(run, encode(reason), time.time() + _PURGE_SECONDS if shared else 0)
     if failure := actions.move_job_on(slurm, job.id, ADMIN_COMMENT + message):
         complain(f"job {job.id} was refused, and Slurm decides whether it runs again: {failure}")
-    # Slurm drains for the prolog's failure if someone resumes the node before slurmd's last report of it.
-    _note_failure(
-        run,
-        encode(reason),
-        _reported_until(slurm) if failure and (job.multi_node or job.heterogeneous) else 0,
-    )
+    if failure and shared:
+        _note_failure(run, encode(reason), _reported_until(slurm))
 
 
 def _warn_owner(run: HookRun, judged: Judgement, slurm: Slurm, job: str) -> None:

@@ -5,6 +5,7 @@ import sys
 import time
 from collections import Counter
 
+from gate.store.ledger import LedgerFile
 from tests.bench.soak.audit import PROMISES, Audit
 from tests.bench.soak.cluster import SoakCluster
 from tests.bench.soak.routines import ROUTINES
@@ -56,7 +57,9 @@ def _last_sweeps(site):
 
     def describe(node):
         last = lab.query("SELECT result, why FROM outcomes WHERE node = ? ORDER BY sweep DESC LIMIT 1", node)
-        return f"{node} is {' '.join(site.states[node])}; its last test: {last}"
+        account = LedgerFile(str(lab.state_dir(node))).read().account
+        runs = [event for event in lab.events("prolog") if event.node == node and event.status != "0"][-3:]
+        return f"{node} is {' '.join(site.states[node])}; its last test: {last}; {account}; {runs}"
 
     def left():
         out = [describe(node) for node in lab.nodes if not site.in_service(node)]

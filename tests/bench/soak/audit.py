@@ -106,6 +106,8 @@ class Audit:
                 skipped = self.lab.release == 22 and start.restart != "0"
                 excuse = "22.05 skips some prologs of requeued jobs" if skipped else excuse
                 ago = [start.time - each.began for each in self.record.crashes if each.began < start.time]
+                if ago and min(ago) < 60 and start.restart != "0":
+                    excuse = "a controller that has crashed can start a requeued job without its prolog"
                 hint = f", {min(ago):.0f} s after a crash" if ago else ""
                 yield 5, f"{what} with no prolog in run {start.restart}{hint}", excuse
                 continue

@@ -119,6 +119,9 @@ class Site:
         """Not merely for the moment in which a sweep starts its job."""
         return not self.fenced(node) and not self.lab.node(node).drained
 
+    def _has_refused(self, node):
+        return any(event.node == node for event in self.lab.events("prolog", "1"))
+
     def look(self):
         before = time.time()
         earlier, self.states = self.states, self.lab.states()
@@ -126,6 +129,16 @@ class Site:
             reason = without_suffixes(state.reason) if state.drained else None
             if reason == STARTED_TWICE and node not in self.tickets:
                 self._lift_slurms_drain(node)
+                continue
+            if (
+                reason
+                and reason.startswith("ticket")
+                and node not in self.tickets
+                and self._has_refused(node)
+            ):
+                # Slurm 24.11 has kept the reason, and shows it for a repeated failure of a prolog.
+                self.record.done["old reasons that the admin lifted again"] += 1
+                self._undrain(node)
                 continue
             self._note_drain(node, reason, before, fresh=not earlier[node].drained)
             self._note_resume(node, state)
