@@ -42,7 +42,9 @@ class Sweeper:
             truth.lease = None
         with suppress(GateError):
             nodes = SharedReading(self.slurm.nodes)
-            fence.recover(self.slurm, nodes, self.history, self.locks)
+            _, problems = fence.recover(self.slurm, nodes, self.history, self.locks)
+            for truth in self.world.truths.values():
+                truth.resumed_under_a_fence &= bool(problems)
             reservations, states = self.slurm.reservations(), self.glance()
             with self.history.database() as database:
                 self._fetch(database, states)

@@ -63,6 +63,7 @@ class Cluster(RuleBasedStateMachine):
                 truth.remembers_a_refusal = world.drained(truth)
                 truth.needs_reset &= world.drained(truth)
                 truth.owed.clear()
+            truth.lost = set(truth.owed)
             if not world.disturbed:
                 truth.unsettled.clear()
         if not world.disturbed and world.in_service(truth) and (truth.standing or truth.owed):
@@ -277,7 +278,9 @@ class Cluster(RuleBasedStateMachine):
         self.steps += 1
         relabelled = {truth.name for truth in self.truths.values() if truth.relabelled}
         counts = Counter(check for name, check in world.holding().items() if name not in relabelled)
-        assert sum(counts.values()) <= SIZE // 2 and max(counts.values(), default=0) <= PER_CHECK, "promise 3"
+        assert sum(counts.values()) <= SIZE // 2 and max(counts.values(), default=0) <= PER_CHECK, (
+            f"promise 3: {world.holding()}"
+        )
         for truth in self.truths.values():
             drained = world.drained(truth)
             assert drained or not truth.admins, "promise 2: a person's drain was lifted"

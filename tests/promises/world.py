@@ -29,6 +29,7 @@ class Truth:
         self.needs_reset = False
         self.unsettled = set()  # events that may still lead to a drain
         self.owed = set()  # events that must still lead to a drain
+        self.lost = set()  # those of them whose drain a crash has lost
         self.drained_for = set()  # events of drains that no sweep has ended
         self.remembers_a_refusal = False  # its ledger has a fault for which a late job must be refused
         self.admins = False  # a person's drain is on it
@@ -37,6 +38,7 @@ class Truth:
             False  # its drain has been in Slurm's words, in which it takes no room under the cap
         )
         self.unclaimable = False  # and all that could show it to be the gate's is lost
+        self.resumed_under_a_fence = False
         self.ended = set()  # the ids of the drains that a proof or the admin has ended
         self.reported_until = 0  # slurmd reports a failed prolog again until then
         self.placed, self.jobs = [], []  # before and after their prologs
@@ -99,6 +101,9 @@ class World:
         def write():
             carry_out()
             truth.held |= "state=drain" in words
+            if truth.resumed_under_a_fence and "state=drain" in words and "reason=gate:" not in words[-1]:
+                # The fence has taken the resume for its own undrain, and put Slurm's words back.
+                truth.relabelled = truth.unclaimable = True
             self.seen[words[3]] += 1
 
         assert not truth.admins, "promise 2: a person's drain was written over"
@@ -149,8 +154,10 @@ class World:
         if self.drained(truth):
             truth.ended.add(self.drain_id(truth))
             self.model.resume(truth.name)
-            # The next sweep may put back the reason of a fence that was left, in Slurm's words.
-            truth.unclaimable = self.fenced(truth) and (truth.relabelled or truth.unclaimable)
+            truth.resumed_under_a_fence |= truth.relabelled
+            truth.unclaimable = False
+            # A person who has drained and resumed the node since overrules a lost drain like any other.
+            truth.owed -= truth.lost
             truth.admins = truth.held = truth.relabelled = truth.remembers_a_refusal = False
             truth.needs_reset &= "gpu.xid" in truth.owed
 
