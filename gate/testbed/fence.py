@@ -145,7 +145,10 @@ class Fence:
     def _drain_was_lost(self) -> bool:
         """A controller that crashes may have saved the undrain, and not the drain after it."""
         state = None if self.proven else self.nodes().get(self.node)
-        return bool(state and not state.drained and self.slurm.controller_started() >= int(self.since))
+        if not state or state.drained or self.slurm.controller_started() < int(self.since):
+            return False
+        # A crash that lost the reservation has lost the later undrain too, so this is a person's resume.
+        return any(each.name == self.name for each in self.slurm.reservations())
 
     def remove(self) -> None:
         self.is_open = self.is_open or self._drain_was_lost()

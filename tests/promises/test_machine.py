@@ -336,3 +336,16 @@ def test_the_promises(tmp_path, monkeypatch):
     assert all(
         seen[each] for each in (*met, "crash inside a step", "drain inside a step", "all came back")
     ), seen
+
+
+def test_a_resume_stands_after_a_crash_has_lost_the_fence(tmp_path, monkeypatch):
+    cluster = prepare(tmp_path, monkeypatch, Counter())()
+    truth = cluster.truths[1]
+    cluster.something_breaks(1, "pcie.width")
+    cluster.the_health_check_runs(1, None)
+    cluster.the_admin_repairs(1)
+    cluster.a_sweep_starts(1, ("crash", 0))
+    assert truth.lease and not cluster.world.fenced(truth)
+    cluster.the_admin_resumes(1)
+    cluster.a_sweep_starts(1, None)
+    assert cluster.world.in_service(truth)
