@@ -46,6 +46,9 @@ class Cluster(RuleBasedStateMachine):
         self.sweeper = Sweeper(self.world, fleet)
         self.truths, self.model, self.seen = self.world.truths, self.world.model, seen
         self.steps = 0  # since all was repaired
+        # As slurmd starts. On the gate's first run, an Xid from before it only warns.
+        for number in self.truths:
+            self.the_health_check_runs(number, None)
 
     def teardown(self):
         self.sweeper.locks.close()

@@ -85,7 +85,7 @@ def test_an_epilog_error_stays_the_gates_when_the_node_is_switched_off(lab, disk
 
 def test_a_node_in_someones_reservation_is_untested_and_the_report_says_how_to_lift_that(lab):
     lab.drain_by_fault("n1")
-    words = "reservationname=theirs starttime=now duration=60 users=nobody nodes=n1 flags=maint"
+    words = "reservationname=theirs starttime=now duration=60 users=daemon nodes=n1 flags=maint"
     lab.run("scontrol", "create", "reservation", *words.split())
     assert results(lab) == {"n1": "untested"}
     assert entry(lab, "n1")["next"].startswith("Let the sweep test it: it is in reservation theirs")
