@@ -4,8 +4,12 @@ import os
 from collections import Counter
 
 import pytest
+from hypothesis import settings
 
 from tests.lab.captures import CAPTURES
+
+# The same examples in every run, and no deadline, which would measure the machine's load.
+settings.load_profile("ci")
 
 # The longest files, which would leave the other workers idle if they started last.
 LONG_FIRST = (
