@@ -1,0 +1,1 @@
+"""The network beyond the nodes. Each source gives one map, and the checks of a map are pure."""
