@@ -13,7 +13,7 @@ from gate.capture.tree import FILE, HUNG, LINK, Entry, Tree
 from gate.config.cluster import Config
 from gate.config.foreign import TIME, VERDICT, conform, maybe, parse_json, shape
 from gate.config.link_figures import format_link
-from gate.config.schema import CONFIG, GPU, PORT, PROFILE
+from gate.config.schema import CONFIG, DATA_DIRECT, GPU, PORT, PROFILE
 from gate.config.values import number
 from gate.model.catalogue import SITE_PREFIX
 from gate.model.errors import GateError
@@ -64,7 +64,8 @@ def _table(fields: dict[str, object], keys: Iterable[object]) -> dict[str, objec
 
 def _device(device: Device) -> dict[str, object]:
     fields = {**device._asdict(), "links": [format_link(link) for link in device.links] or None}
-    return _table(fields, GPU if device.role == "gpu" else PORT)
+    fields["rdma"] = None if device.rdma else False  # the first release does not know the key
+    return _table(fields, {"gpu": GPU, "dma": DATA_DIRECT}.get(device.role, PORT))
 
 
 def portable(settings: Settings) -> dict[str, object]:
@@ -77,7 +78,14 @@ def portable(settings: Settings) -> dict[str, object]:
         "profile": profile
         and {
             "name": profile.name,
-            **_table({**profile._asdict(), "nodes": None}, PROFILE),
+            **_table(
+                {
+                    **profile._asdict(),
+                    "nodes": None,
+                    "data_direct": list(map(_device, profile.data_direct)) or None,
+                },
+                PROFILE,
+            ),
             "services": list(profile.services),
             "gpus": list(map(_device, profile.gpus)),
             "ports": list(map(_device, profile.ports)),

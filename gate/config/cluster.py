@@ -32,6 +32,7 @@ _ERRORS_SHOWN = 10
 def _profile(name: str, fields: dict[str, Any]) -> Profile:
     own = {key: value for key, value in fields.items() if key in Profile._fields}
     gpus = [{**gpu, "role": "gpu"} for gpu in fields.get("gpus", ())]
+    own["data_direct"] = [{**dma, "role": "dma"} for dma in fields.get("data_direct", ())]
     return Profile.from_json({**own, "name": name, "nodes": str(fields["nodes"]), "gpus": gpus})
 
 
@@ -110,6 +111,9 @@ def _profile_problems(profile: Profile) -> Iterator[str]:
             yield f"ports: {gpu.address} is also listed as a GPU"
         if gpu.rail and gpu.rail not in labels:
             yield f'gpus: {gpu.address} names rail "{gpu.rail}", and no port is that rail'
+    for port in profile.ports:
+        if port.data_direct and not profile.dma_of(port):
+            yield f"ports: {port.key} names {port.data_direct}, which data_direct does not list"
 
 
 def _explain(error: Invalid) -> str:

@@ -29,6 +29,8 @@ def _version(value: Any) -> int:
 def _identified(port: dict[str, object]) -> dict[str, object]:
     if port.keys().isdisjoint(("address", "netdev", "name")):
         raise Invalid('a port needs an "address" or, without a PCI parent, a "netdev"')
+    if port.get("rdma") is False and ("address" not in port or "netdev" in port):
+        raise Invalid('a port with rdma = false goes by its "address", and takes no "netdev"')
     if port["role"] == "rail" and "rail" not in port:
         raise Invalid('a rail needs a label, as in rail = "0"')
     return port
@@ -38,14 +40,16 @@ _PCI: dict[Any, Any] = {
     "id": values.pci_id,
     "place": values.matching(r"[0-9a-f./]+", "a place as gate init writes it"),
     "links": [values.link_figure],
-    "rail": values.name,
 }
 GPU: dict[Any, Any] = {
     Required("address"): values.pci_address,
     **_PCI,
+    "rail": values.name,
     "locality": one_of(*PATH_CLASSES),
     "nvlinks": number(whole=True),
+    "bound_to": values.device_name,
 }
+DATA_DIRECT: dict[Any, Any] = {Required("address"): values.pci_address, **_PCI}
 PORT: dict[Any, Any] = {
     "address": values.pci_address,
     Optional("port", default=1): number(1, 65535, whole=True),
@@ -53,6 +57,7 @@ PORT: dict[Any, Any] = {
     "netdev": values.device_name,
     "name": values.device_name,
     **_PCI,
+    "rail": values.name,
     "link_layer": one_of("InfiniBand", "Ethernet", "Unknown"),
     "rate": number(),
     "lanes": number(1, 16, whole=True),
@@ -61,6 +66,8 @@ PORT: dict[Any, Any] = {
     "legs": number(whole=True),
     "firmware": str,
     "bandwidth": number(),
+    "rdma": bool,
+    "data_direct": values.pci_address,
 }
 OVERRIDE: dict[Any, Any] = {Required("nodes"): values.node_set, "mode": _MODE, "levels": _LEVELS}
 PROFILE: dict[Any, Any] = {
@@ -73,6 +80,8 @@ PROFILE: dict[Any, Any] = {
     "services": [str],
     "gpus": [table(GPU)],
     "ports": [All(table(PORT), _identified)],
+    "data_direct": [table(DATA_DIRECT)],
+    "verbs": one_of("dev", "sysfs"),
 }
 SITE_CHECK = {
     Required("name"): values.matching("[a-z0-9_-]{1,15}", "a name of up to 15 small letters and digits"),

@@ -23,6 +23,10 @@ class Function(NamedTuple):
     max_width: int | None = None
     acs: int | None = None  # the control word, or NO_ACS
     virtual: bool = False  # an SR-IOV VF whose physical function is visible
+    physical: str | None = None  # that function's address
+    driver: str | None = None  # a GPU's; "" when none is bound
+    busy: bool | None = None  # whether an AMD GPU was at work while its link was read
+    card: str | None = None  # equal for an adapter and its Data Direct function
 
 
 NO_ACS = -1
@@ -33,7 +37,7 @@ RECOVERY_ACTION = 154
 
 
 class Port(NamedTuple):
-    """A port of an RDMA device."""
+    """A port of an RDMA device, or the netdev of an adapter that has none."""
 
     name: str
     number: int
@@ -52,6 +56,7 @@ class Port(NamedTuple):
     firmware: str | None = None
     manages_switch: bool = False
     card: str | None = None  # equal for the ports of one card, even across two slots
+    rdma: bool = True  # if false, the name is the netdev's
 
     @property
     def key(self) -> str:

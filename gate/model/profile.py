@@ -7,12 +7,13 @@ from gate.typed import Any, NamedTuple
 
 # In a link figure, a speed or width of 0 is not judged.
 ANY_LINK = (0.0, 0)
+_LISTS = ("gpus", "ports", "data_direct")
 
 
 class Device(NamedTuple):
-    """A GPU or a port of a profile."""
+    """A GPU, a port or a Data Direct function of a profile."""
 
-    role: str  # gpu, rail, gate, other or unused
+    role: str  # gpu; rail, gate, other or unused for a port; dma for a Data Direct function
     address: str | None = None
     id: str | None = None  # vendor:device
     place: str | None = None  # position in the PCI tree, free of bus numbers
@@ -31,6 +32,9 @@ class Device(NamedTuple):
     legs: int = 0
     firmware: str | None = None
     bandwidth: float | None = None
+    rdma: bool = True  # false for a port that has only a netdev, as on Slingshot
+    data_direct: str | None = None  # the address of the function through which a rail reaches its GPU
+    bound_to: str | None = None  # a GPU's kernel driver
 
     @property
     def adapter(self) -> str:
@@ -42,12 +46,15 @@ class Device(NamedTuple):
 
     @property
     def gates(self) -> bool:
-        return self.role in ("gpu", "rail", "gate")
+        return self.role in ("gpu", "rail", "gate", "dma")
 
     def finding(self, check: str, name: str | None, observed: str, expected: str, **more: Any) -> Finding:
         more.setdefault("severity", "" if self.gates else "warn")
         rail = None if self.role == "gpu" else self.rail
         return Finding(check, self.address, name, observed, expected, port=self.port, rail=rail, **more)
+
+
+_DEVICE_KEYS = frozenset(Device._fields)
 
 
 class Profile(NamedTuple):
@@ -60,25 +67,53 @@ class Profile(NamedTuple):
     gpudirect: bool = False
     driver: str | None = None
     services: tuple[str, ...] = ()
+    data_direct: tuple[Device, ...] = ()
+    verbs: str | None = None  # where the rails' verbs devices show: in "sysfs", or in "dev" too
 
     @property
     def rails(self) -> list[Device]:
         return [port for port in self.ports if port.role == "rail"]
 
     @property
+    def rdma_rails(self) -> list[Device]:
+        """Those that verbs programs, such as perftest, can use."""
+        return [rail for rail in self.rails if rail.rdma]
+
+    def dma_of(self, rail: Device) -> Device | None:
+        """The rail's Data Direct function."""
+        return next((dma for dma in self.data_direct if dma.address == rail.data_direct), None)
+
+    def gpu_of(self, rail: Device) -> Device | None:
+        """A GPU that the rail serves. With Data Direct, all ports of a card serve the same one."""
+        card = [
+            other.rail for other in self.rails if rail.data_direct and other.data_direct == rail.data_direct
+        ]
+        return next(
+            (gpu for label in (rail.rail, *card) for gpu in self.gpus if label and gpu.rail == label), None
+        )
+
+    @property
     def devices(self) -> list[Device]:
         """All that the gate looks at: unused ports are never read."""
-        return [*self.gpus, *(port for port in self.ports if port.role != "unused")]
+        return [*self.gpus, *(port for port in self.ports if port.role != "unused"), *self.data_direct]
 
     def as_json(self) -> dict[str, object]:
-        lists = {kind: [device._asdict() for device in getattr(self, kind)] for kind in ("gpus", "ports")}
-        return {**self._asdict(), **lists}
+        """Without the defaults, since the first release refuses a key that it does not know."""
+        fields = _given(self)
+        return {**fields, **{kind: list(map(_given, fields[kind])) for kind in _LISTS if kind in fields}}
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Profile:
-        lists = {kind: tuple(map(_device, fields.get(kind, ()))) for kind in ("gpus", "ports")}
-        return Profile(**{**fields, **lists, "services": tuple(fields.get("services", ()))})
+        lists = {kind: tuple(map(_device, fields.get(kind, ()))) for kind in _LISTS}
+        known = {key: fields[key] for key in Profile._fields if key in fields}
+        return Profile(**{**known, **lists, "services": tuple(fields.get("services", ()))})
+
+
+def _given(record: Device | Profile) -> dict[str, Any]:
+    defaults = record._field_defaults
+    return {key: value for key, value in record._asdict().items() if defaults.get(key, ...) != value}
 
 
 def _device(fields: dict[str, Any]) -> Device:
-    return Device(**{**fields, "links": tuple(map(tuple, fields.get("links", ())))})
+    known = {key: value for key, value in fields.items() if key in _DEVICE_KEYS}  # a later release has more
+    return Device(**{**known, "links": tuple(map(tuple, fields.get("links", ())))})

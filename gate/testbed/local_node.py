@@ -118,8 +118,13 @@ class LocalNode:
             "account": ledger.account._asdict(),
             "damage": self.ledger_file.damage,
             "drains": self._drains(),
-            "rails": {str(r.rail): _rail(source, facts, r) for r in profile.rails if r.key in facts.ports},
-            "links": {device.adapter: _links(facts, device) for device in (*profile.gpus, *profile.rails)},
+            "rails": {
+                str(r.rail): _rail(source, facts, r) for r in profile.rdma_rails if r.key in facts.ports
+            },
+            "links": {
+                device.adapter: _links(facts, device)
+                for device in (*profile.gpus, *profile.rails, *profile.data_direct)
+            },
             "counters": snapshot(facts),
         }
 
