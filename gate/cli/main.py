@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import sys
+from collections.abc import Container, Sequence
 from importlib import import_module
 
 from gate.cli.capture import at_root
@@ -26,18 +27,21 @@ COMMANDS = {
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(words: Container[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Only the subcommands among words are imported, and get their arguments."""
     parser = new_parser("gate", "A health gate for Slurm clusters of GPU nodes on InfiniBand or RoCE.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        import_module(f"gate.cli.{name}").add_arguments(command)
-        add_places(command)
+        if name in words:
+            import_module(f"gate.cli.{name}").add_arguments(command)
+            add_places(command)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    arguments = build_parser(words).parse_args(words)
     command = import_module(f"gate.cli.{arguments.command}")
 
     def run() -> int:
