@@ -27,4 +27,13 @@ class _OldModules:
         return __import__("gate.old_names").old_names.find_module(name) if ours else None
 
 
-sys.meta_path.append(_OldModules)  # type: ignore[arg-type]
+class _OldPackages:
+    """The first finder. An upgrade can leave a folder with only __pycache__, which would pass for the package."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> object:
+        gone = name in ("gate.fleet.capture", "gate.sweep.blame", "gate.sweep.probes")
+        return _OldModules.find_spec(name) if gone else None
+
+
+sys.meta_path[:] = [_OldPackages, *sys.meta_path, _OldModules]  # type: ignore[list-item]

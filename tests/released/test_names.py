@@ -5,8 +5,10 @@ names.json lists them by module, each with its parameters; one that ends in "=" 
 
 import inspect
 import json
+import sys
 from functools import reduce
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,15 @@ def test_a_name_that_never_was_is_still_an_error():
         from gate.policy.memory import no_such_name  # noqa: F401
     with pytest.raises(ModuleNotFoundError):
         import_module("gate.sweep.no_such_module")
+
+
+@pytest.mark.parametrize("package", sorted({module.rpartition(".")[0] for module in RELEASED} - {"", "gate"}))
+def test_a_folder_that_an_upgrade_has_emptied_hides_no_name(package, tmp_path, monkeypatch):
+    above, _, name = package.rpartition(".")
+    (tmp_path / name / "__pycache__").mkdir(parents=True)
+    monkeypatch.setattr(import_module(above), "__path__", [str(tmp_path), *import_module(above).__path__])
+    monkeypatch.delitem(sys.modules, package, raising=False)
+    assert str(tmp_path / name) not in find_spec(package).submodule_search_locations
 
 
 def test_a_hook_runs_through_its_old_names(tmp_path, monkeypatch):
