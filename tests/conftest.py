@@ -1,12 +1,17 @@
 """Rules for the whole suite."""
 
+import gc
 import os
+import shutil
+import sys
+import tempfile
 from collections import Counter
 
 import pytest
 from hypothesis import settings
 
 from tests.lab.captures import CAPTURES
+from tests.lab.unforked import read_in_process
 
 # The same examples in every run, and no deadline, which would measure the machine's load.
 settings.load_profile("ci")
@@ -24,8 +29,39 @@ LONG_FIRST = (
 )
 
 
+def keep_files_in_memory(folder="/dev/shm"):
+    """The tests build thousands of small files, which takes a disk longer than the tests themselves."""
+    if "TMPDIR" in os.environ or not os.access(folder, os.W_OK):
+        return
+    if shutil.disk_usage(folder).free > 2 << 30 and not os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        os.environ["TMPDIR"] = tempfile.tempdir = folder
+
+
+def keep_bytecode(checkout):
+    """Else each worker, and each program that a test starts, would compile all that it imports."""
+    if checkout.stat().st_uid == os.geteuid():  # under sudo, the checkout stays the user's
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        sys.dont_write_bytecode = False
+
+
 def pytest_configure(config):
     config.option.loadscopereorder = False  # xdist would go by the count of tests alone
+    keep_files_in_memory()
+    keep_bytecode(config.rootpath)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been collected stays to the end
+
+
+@pytest.fixture(autouse=True)
+def _quick_readings():
+    """A tree changes only when its test changes it, so a second reading need not wait."""
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setattr("gate.inspection.SETTLE_SECONDS", 0)
+        patches.setattr("gate.health.SETTLE_SECONDS", 0)
+        read_in_process(patches)
+        yield
 
 
 @pytest.hookimpl(trylast=True)

@@ -6,11 +6,6 @@ from tests.lab.captures import Dell
 from tests.lab.subject import Subject
 
 
-@pytest.fixture(autouse=True)
-def no_wait_between_reads(monkeypatch):
-    monkeypatch.setattr("gate.inspection.SETTLE_SECONDS", 0)
-
-
 @pytest.fixture(scope="session")
 def dell_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dell")

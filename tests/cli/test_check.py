@@ -10,7 +10,6 @@ from tests.lab.subject import Checked, Subject, gate
 def subject(tmp_path, monkeypatch):
     for variable in ("GATE_CONFIG", "GATE_ROOT", "GATE_STATE_DIR", "SLURMD_NODENAME"):
         monkeypatch.delenv(variable, raising=False)
-    monkeypatch.setattr("gate.inspection.SETTLE_SECONDS", 0)
     return Subject(machines.gpu_node(tmp_path / "n1"), tmp_path).learn()
 
 

@@ -18,8 +18,7 @@ def root(tmp_path_factory):
 
 
 @pytest.fixture
-def dell(root, tmp_path, monkeypatch):
-    monkeypatch.setattr("gate.inspection.SETTLE_SECONDS", 0)
+def dell(root, tmp_path):
     return Subject(root, tmp_path)
 
 

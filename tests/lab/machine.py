@@ -40,9 +40,13 @@ class Place:
 
 
 def write(folder, **files):
+    """The suite writes so many files that this goes without pathlib and file objects."""
+    folder = os.fspath(folder)
     os.makedirs(folder, exist_ok=True)
     for name, value in files.items():
-        Path(folder, name).write_bytes(value if isinstance(value, bytes) else f"{value}\n".encode())
+        descriptor = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        os.write(descriptor, value if isinstance(value, bytes) else f"{value}\n".encode())
+        os.close(descriptor)
 
 
 def symlink(path, target):

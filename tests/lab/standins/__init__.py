@@ -25,6 +25,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -73,7 +74,9 @@ class LocalHost:
 
     def __init__(self, name, folder):
         self.name = self.address = name
-        self.env = {**os.environ, "SLURMD_NODENAME": name, VARIABLE: str(folder)}
+        # The first python3 on PATH may be a shim of pyenv, which takes longer than a stand-in's whole run.
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self.env = {**os.environ, "PATH": path, "SLURMD_NODENAME": name, VARIABLE: str(folder)}
         self.started = []
 
     def start(self, argv, env, seconds):
