@@ -18,8 +18,7 @@ from gate.fleet.ssh import ask, ask_one
 from gate.fleet.wire import Message
 from gate.model.errors import GateError
 from gate.store.fleet import Database
-from gate.store.fleet.captures import captured_nodes, healthy_archive, keep
-from gate.store.fleet.nodes import seems_healthy
+from gate.store.fleet.nodes import captured_nodes, healthy_archive, keep, seems_healthy
 
 _QUESTION = {"ask": "capture"}
 _KEPT_LIMIT = 1 << 20

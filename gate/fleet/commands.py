@@ -41,9 +41,9 @@ def _files(folder: str) -> dict[str, str]:
 
 def _finish(started: Started, folder: str, room: int) -> tuple[Message, int]:
     result, paths = started.wait(), _files(folder)
-    problem = (
-        "stopped at its deadline" if result.timed_out else result.errors if result.status is None else None
-    )
+    problem = None
+    if result.status is None:
+        problem = "stopped at its deadline" if result.timed_out else result.errors
     if len(result.output) > OUTPUT_LIMIT:
         problem = f"its output was cut at {OUTPUT_LIMIT >> 20} MiB"
     size, contents = sum(map(os.path.getsize, paths.values())), {}
@@ -58,18 +58,17 @@ def _finish(started: Started, folder: str, room: int) -> tuple[Message, int]:
     return {"status": result.status, **texts, "files": contents, "problem": problem}, room - size
 
 
+def _start(command: Sequence[str], seconds: float) -> tuple[Started, str] | None:
+    if not (program := shutil.which(command[0])):
+        return None
+    folder = tempfile.mkdtemp(prefix="gate-", dir=SCRATCH)
+    words = [word.replace(FOLDER, folder) for word in command[1:]]
+    return Started(["env", "-C", folder, program, *words], seconds), folder
+
+
 def run_here(commands: Sequence[Sequence[str]], seconds: float) -> list[Message]:
     """Runs the commands side by side, each in an empty folder of its own, which {dir} names."""
-    running: list[tuple[Started, str] | None] = []
-    for name, *words in commands:
-        program = shutil.which(name)
-        if program:
-            folder = tempfile.mkdtemp(prefix="gate-", dir=SCRATCH)
-            words = [word.replace(FOLDER, folder) for word in words]
-        running.append(
-            (Started(["env", "-C", folder, program, *words], seconds), folder) if program else None
-        )
-    results, room = [], FILES_LIMIT
+    running, results, room = [_start(command, seconds) for command in commands], [], FILES_LIMIT
     for each in running:
         result = Ran(None, "", "", {}, NOT_INSTALLED)._asdict()
         if each:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from gate.config.cluster import Config
@@ -40,6 +40,10 @@ def _check_all(
             yield node, str(error)
 
 
+def _named(nodes: Collection[str]) -> Document:
+    return {"nodes": fold(nodes), "count": len(nodes)}
+
+
 def _groups(results: dict[str, Document]) -> list[Document]:
     """Like results as one, the worst first. Which GPUs happen to idle makes no difference."""
     alike: dict[str, list[str]] = {}
@@ -47,12 +51,8 @@ def _groups(results: dict[str, Document]) -> list[Document]:
         findings = [finding for finding in result["findings"] if finding["severity"] != "info"]
         shared = {key: value for key, value in {**result, "findings": findings}.items() if key != "node"}
         alike.setdefault(json.dumps(shared), []).append(node)
-    groups = [
-        {"nodes": fold(nodes), "count": len(nodes), **json.loads(text)} for text, nodes in alike.items()
-    ]
-    return sorted(
-        groups, key=lambda group: (("fail", "warn", "pass").index(group["verdict"]), -group["count"])
-    )
+    groups = [{**_named(nodes), **json.loads(text)} for text, nodes in alike.items()]
+    return sorted(groups, key=lambda each: (("fail", "warn", "pass").index(each["verdict"]), -each["count"]))
 
 
 def _drains(config: Config, results: dict[str, Document]) -> Iterator[Document]:
@@ -71,8 +71,7 @@ def _drains(config: Config, results: dict[str, Document]) -> Iterator[Document]:
         yield {
             "profile": name,
             "size": size,
-            "nodes": fold(nodes),
-            "count": len(nodes),
+            **_named(nodes),
             "observing": fold(node for node in nodes if not config.settings_for(node).enforcing) or None,
             "cap": cap._asdict(),
             "over_cap": len(nodes) - len(drained),
@@ -96,7 +95,5 @@ def preview(setup: Setup, nodes: list[str], full: bool) -> Document:
         "verdict": worst if worst == "fail" or not causes else None,
         "groups": groups,
         "drains": list(_drains(config, results)),
-        "unreachable": [
-            {"nodes": fold(names), "count": len(names), "why": why} for why, names in causes.items()
-        ],
+        "unreachable": [{**_named(names), "why": why} for why, names in causes.items()],
     }

@@ -121,12 +121,8 @@ def ask(
 ) -> Iterator[tuple[str, wire.Message | str]]:
     """Each node with its answer, or with the reason why there is none."""
     seconds = seconds or config.fleet["deadline"]
-    ssh, command, stop, turn = (
-        _ssh(config, seconds),
-        _command(config, setup),
-        threading.Event(),
-        threading.Lock(),
-    )
+    ssh, command = _ssh(config, seconds), _command(config, setup)
+    stop, turn = threading.Event(), threading.Lock()
     # One question for all may hold a large config.
     packed = {key: wire.pack(each) for key, each in {id(each): each for each in questions.values()}.items()}
 

@@ -43,14 +43,13 @@ def _document(setup: Setup, settings: Settings, inspection: Examination) -> Chec
 def check_with(setup: Setup, settings: Settings, full: bool = False) -> CheckDocument:
     """The document of gate check."""
     setup.require_root()
-    return _document(
-        setup, settings, examine(setup, settings, Scope(full, settings.site_checks if full else ()))
-    )
+    scope = Scope(full, settings.site_checks if full else ())
+    return _document(setup, settings, examine(setup, settings, scope))
 
 
-def _hop(inspection: Examination, device: Device, endpoint: Function, depth: int) -> Hop:
+def _hop(inspection: Examination, device: Device, endpoint: Function, address: str) -> Hop:
     """The link figures are those of the wire above the function, and null where there is none."""
-    facts, address = inspection.facts, endpoint.chain[depth]
+    facts, depth = inspection.facts, endpoint.chain.index(address)
     lower_ends = [lower for _, lower in real_links(endpoint.chain)]
     function = facts.functions.get(address)
     wired = function if address in lower_ends else None
@@ -82,24 +81,20 @@ def pcie_paths(inspection: Examination, settings: Settings) -> list[PciePath]:
         for device in (settings.profile or profile).devices
         if device.address in lost and device.address not in judged
     ]
-    paths: list[PciePath] = []
-    for device in (device for device in (*profile.devices, *gone) if device.gates):
+
+    def path(device: Device) -> PciePath:
         endpoint = None if device in gone else facts.functions.get(device.address or "")
-        hops = (
-            [_hop(inspection, device, endpoint, at) for at in range(len(endpoint.chain))] if endpoint else []
-        )
-        paths.append(
-            {
-                "role": device.role,
-                "name": facts.name(device, profile),
-                "device": device.address,
-                "port": device.port,
-                "rail": device.rail,
-                "numa": endpoint.numa if endpoint else None,
-                "hops": hops,
-            }
-        )
-    return paths
+        return {
+            "role": device.role,
+            "name": facts.name(device, profile),
+            "device": device.address,
+            "port": device.port,
+            "rail": device.rail,
+            "numa": endpoint.numa if endpoint else None,
+            "hops": [_hop(inspection, device, endpoint, at) for at in endpoint.chain] if endpoint else [],
+        }
+
+    return [path(device) for device in (*profile.devices, *gone) if device.gates]
 
 
 def node_status(setup: Setup, settings: Settings) -> NodeStatus:

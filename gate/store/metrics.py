@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 
 from gate import files
@@ -47,24 +48,16 @@ def hook_metrics(hook: str, seconds: float, ended: float, errors: int, record: R
     ]
     if not record:
         return metrics
-    found = [(finding["check"], finding["severity"]) for finding in record["findings"]]
-    verdicts = [
-        ({**own, "verdict": each}, float(each == record["verdict"])) for each in ("pass", "warn", "fail")
-    ]
-    counts = [
-        ({**own, "check": key[0], "severity": key[1]}, float(found.count(key)))
-        for key in dict.fromkeys(found)
-    ]
+    found = Counter((finding["check"], finding["severity"]) for finding in record["findings"])
+    counts = [({**own, "check": check, "severity": level}, float(n)) for (check, level), n in found.items()]
+    verdict, action = record["verdict"], {**own, "action": record["action"]}
+    verdicts = [({**own, "verdict": each}, float(each == verdict)) for each in ("pass", "warn", "fail")]
     return [
         *metrics,
         Metric("verdict", "1 for the verdict of the hook's last run.", verdicts),
         Metric("findings", "The findings of the hook's last run.", counts),
         Metric("unknown", "What the hook's last run could not read.", [(own, len(record["unknown"]))]),
-        Metric(
-            "action",
-            "1 for what the hook's last run did about its faults.",
-            [({**own, "action": record["action"]}, 1)],
-        ),
+        Metric("action", "1 for what the hook's last run did about its faults.", [(action, 1)]),
     ]
 
 
@@ -73,9 +66,7 @@ def rail_metrics(facts: Facts, profile: Profile) -> list[Metric]:
     traffic = Metric("rail_bytes_total", "Bytes that a rail has carried.", [])
     for rail in profile.rails:
         labels = {"rail": str(rail.rail), "device": rail.adapter}
-        counters = {
-            name: value for name, value in facts.counters.get(rail.key, {}).items() if value is not None
-        }
+        counters = {name: n for name, n in facts.counters.get(rail.key, {}).items() if n is not None}
         for direction, units in (("sent", SENT), ("received", RECEIVED)):
             amounts = [counters.pop(name) * unit for name, unit in units.items() if name in counters]
             traffic.samples.extend(({**labels, "direction": direction}, amount) for amount in amounts[:1])

@@ -35,16 +35,13 @@ class Snapshots:
 
     def _read(self, name: str) -> Snapshot | None:
         stored = files.read_json(self._path(name)) or {}
-        return (
-            cast("Snapshot", stored)
-            if stored.get("version") == SNAPSHOT_VERSION and stored.keys() >= _KEYS
-            else None
-        )
+        sound = stored.get("version") == SNAPSHOT_VERSION and stored.keys() >= _KEYS
+        return cast("Snapshot", stored) if sound else None
 
     def save(self, job: Job, snapshot: Snapshot) -> None:
         boot = "." + (snapshot["boot"] or "")[:8]
         own = f"{job.id}.{job.restart or 0}{boot}"
-        files.write_json(self._path(own), {**snapshot})
+        files.write_json(self._path(own), snapshot)
         # Listed after the write, so that of two jobs that start together at least one sees the other.
         names = self._names()
         others = [name for name in names if name.endswith(boot) and not name.startswith((".", f"{job.id}."))]
@@ -60,9 +57,8 @@ class Snapshots:
             restart = rest.partition(".")[0]
             if id == job.id and restart.isdecimal() and (job.restart is None or int(restart) <= job.restart):
                 runs[name] = int(restart)
-        newest = max(
-            (name for name in runs if not name.endswith(_SHARED)), key=runs.__getitem__, default=None
-        )
+        saved = [name for name in runs if not name.endswith(_SHARED)]
+        newest = max(saved, key=runs.__getitem__, default=None)
         snapshot = self._read(newest) if newest else None
         for name in runs:
             files.remove(self._path(name))

@@ -13,6 +13,8 @@ from gate.policy.ownership import failed_hook, in_slurms_words, meant_reason, ou
 from gate.store.fleet.nodes import last_fetch
 from gate.store.fleet.rows import Database, column, insert, select, value
 
+_UNFENCED = "node NOT IN (SELECT node FROM fences)"
+
 
 class Drain(NamedTuple):
     id: str
@@ -97,9 +99,8 @@ def _standing(database: Database, state: NodeState, now: float) -> str | None:
     if reason := our_reason(state):
         id = reason.fields.get("id", "")
         _add(database, state.name, id, reason.check, state.reason, state.since or now)
-        database.execute(
-            "UPDATE drains SET ended = NULL WHERE node = ? AND id = ? AND ended IS NOT NULL", (state.name, id)
-        )
+        reopen = "UPDATE drains SET ended = NULL WHERE node = ? AND id = ? AND ended IS NOT NULL"
+        database.execute(reopen, (state.name, id))
         return id
     if meant := decode(gates_reason(database, state)):
         return meant.fields.get("id", "")
@@ -110,8 +111,7 @@ def _standing(database: Database, state: NodeState, now: float) -> str | None:
 
 
 def _note_sightings(database: Database, node_states: Mapping[str, NodeState]) -> None:
-    unfenced = "SELECT node FROM sightings WHERE node NOT IN (SELECT node FROM fences)"
-    for node in column(database, unfenced):
+    for node in column(database, f"SELECT node FROM sightings WHERE {_UNFENCED}"):
         if node in node_states and not node_states[node].drained:
             database.execute("DELETE FROM sightings WHERE node = ?", (node,))
     for state in node_states.values():
@@ -124,9 +124,7 @@ def note_drains(database: Database, node_states: Mapping[str, NodeState], now: f
     with database:
         _note_sightings(database, node_states)
         standing = {name: _standing(database, state, now) for name, state in node_states.items()}
-        unfenced = (
-            "SELECT node, id, since FROM drains WHERE ended IS NULL AND node NOT IN (SELECT node FROM fences)"
-        )
+        unfenced = f"SELECT node, id, since FROM drains WHERE ended IS NULL AND {_UNFENCED}"
         for node, id, since in database.execute(unfenced).fetchall():
             if standing.get(node, id) != id:
                 ended = _end(database, node, since, now)

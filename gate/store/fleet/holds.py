@@ -21,11 +21,7 @@ def drained_since(database: Database, state: NodeState, reason: Reason, now: flo
 
 
 def why_held(
-    database: Database,
-    state: NodeState,
-    reason: Reason,
-    rules: SweepSettings,
-    now: float | None = None,
+    database: Database, state: NodeState, reason: Reason, rules: SweepSettings, now: float | None = None
 ) -> str | None:
     """Why the node must wait for a person, if so. A release covers its present drain, and not the next."""
     node, since = state.name, drained_since(database, state, reason, now)

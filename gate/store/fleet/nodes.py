@@ -1,4 +1,4 @@
-"""The table nodes: what the last fetch from each node gave."""
+"""The tables nodes and captures: what the last fetch from each node gave, and its latest captures."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import NamedTuple, TypedDict
 
 from gate.model.finding import DRAINING, Finding
 from gate.model.record import FindingJson, UnknownJson, Verdict
-from gate.store.fleet.rows import Database, horizon, insert, select, value
+from gate.store.fleet.rows import Database, column, horizon, insert, select, value
 
 # What a node said at the last fetch counts as its present state for this long.
 _STATUS_SECONDS = 900
+_CAPTURES_KEPT = 4
 
 
 class Hop(TypedDict):
@@ -98,14 +99,10 @@ def status(database: Database, node: str, now: float) -> Status | None:
 def seems_healthy(database: Database, node: str) -> bool:
     """Whether its last fetch worked, its checks did not fail, and it has no open fault or drain."""
     last = last_fetch(database, node)
-    if (
-        not last
-        or last.error is not None
-        or last.status["check"]["verdict"] == "fail"
-        or last.status["faults"]
-    ):
+    if not last or last.error is not None:
         return False
-    return not value(database, "SELECT 1 FROM drains WHERE node = ? AND ended IS NULL", node)
+    drained = value(database, "SELECT 1 FROM drains WHERE node = ? AND ended IS NULL", node)
+    return not (last.status["check"]["verdict"] == "fail" or last.status["faults"] or drained)
 
 
 def attempts(database: Database) -> dict[str, Attempt]:
@@ -122,3 +119,21 @@ def update(database: Database, node: str, **columns: object) -> None:
     insert(database, "nodes", "IGNORE", node=node)
     values = [json.dumps(each) if isinstance(each, (list, dict)) else each for each in columns.values()]
     database.execute(f"UPDATE nodes SET {' = ?, '.join(columns)} = ? WHERE node = ?", (*values, node))
+
+
+def keep(database: Database, node: str, when: float, verdict: str, archive: bytes) -> None:
+    """Adds a capture, drops the oldest beyond a few, and commits."""
+    with database:
+        insert(database, "captures", node=node, time=when, verdict=verdict, archive=archive)
+        surplus = "SELECT rowid FROM captures WHERE node = ? ORDER BY time DESC LIMIT -1 OFFSET ?"
+        database.execute(f"DELETE FROM captures WHERE rowid IN ({surplus})", (node, _CAPTURES_KEPT))
+
+
+def healthy_archive(database: Database, node: str, before: float) -> bytes | None:
+    query = "SELECT archive FROM captures WHERE node = ? AND time <= ? AND verdict != 'fail'"
+    archive: bytes | None = value(database, f"{query} ORDER BY time DESC", node, before)
+    return archive
+
+
+def captured_nodes(database: Database, start: float, end: float) -> set[str]:
+    return set(column(database, "SELECT node FROM captures WHERE time BETWEEN ? AND ?", start, end))

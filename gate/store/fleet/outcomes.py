@@ -95,9 +95,8 @@ def obstacle(database: Database, node: str) -> str | None:
 
 def doubted_rails(database: Database, node: str, sweep: int) -> list[RailRow]:
     # The + keeps SQLite from going through the whole sweep by its index.
-    return select(
-        database, RailRow, "rails WHERE node = ? AND +sweep = ? AND verdict != 'proven'", node, sweep
-    )
+    source = "rails WHERE node = ? AND +sweep = ? AND verdict != 'proven'"
+    return select(database, RailRow, source, node, sweep)
 
 
 def rails_since(database: Database, node: str, sweep: int) -> list[RailRow]:
@@ -109,18 +108,13 @@ def measured_nodes(database: Database) -> list[str]:
 
 
 def last_tested(database: Database, now: float | None = None) -> dict[str, LastTest]:
-    rows = database.execute(
-        f"SELECT node, max(time), result, sweep FROM outcomes WHERE {_TESTED} AND time < ? GROUP BY node",
-        (horizon(now),),
-    )
-    return {node: LastTest(*rest) for node, *rest in rows}
+    query = f"SELECT node, max(time), result, sweep FROM outcomes WHERE {_TESTED} AND time < ? GROUP BY node"
+    return {node: LastTest(*rest) for node, *rest in database.execute(query, (horizon(now),))}
 
 
 def last_tried(database: Database, now: float | None = None) -> dict[str, float]:
-    rows = database.execute(
-        "SELECT node, max(time) FROM outcomes WHERE time < ? GROUP BY node", (horizon(now),)
-    )
-    return dict(map(tuple, rows))
+    query = "SELECT node, max(time) FROM outcomes WHERE time < ? GROUP BY node"
+    return dict(database.execute(query, (horizon(now),)))
 
 
 def failures(database: Database, node: str, since: float, now: float | None = None) -> Failures | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Iterator
+from math import inf
 from typing import NamedTuple
 
 from gate.model.ledger import EVENT
@@ -49,12 +49,7 @@ def add(database: Database, record: Record) -> None:
 
 
 def latest(
-    database: Database,
-    node: str,
-    kind: Kind,
-    after: float = -math.inf,
-    until: float = math.inf,
-    most: int = ALL,
+    database: Database, node: str, kind: Kind, after: float = -inf, until: float = inf, most: int = ALL
 ) -> Iterator[Record]:
     """The node's records of this kind, the newest first. Each is parsed only when it is reached."""
     query = f"SELECT body FROM records WHERE node = ? AND time > ? AND time <= ? AND {kind.condition}"
@@ -71,13 +66,12 @@ def count_news(database: Database, kind: Kind, after: float) -> dict[str, int]:
     """By node, how many records of this kind made it a suspect or led to an action."""
     query = f"""SELECT node, count(*) FROM records INDEXED BY records_with_news
         WHERE {NEWS} AND time > ? AND {kind.condition} GROUP BY node"""
-    return dict(map(tuple, database.execute(query, (after, *kind.values))))
+    return dict(database.execute(query, (after, *kind.values)))
 
 
 def of_job(database: Database, job: str) -> list[Record]:
-    return list(
-        map(json.loads, column(database, "SELECT body FROM records WHERE job = ? ORDER BY time", job))
-    )
+    query = "SELECT body FROM records WHERE job = ? ORDER BY time"
+    return list(map(json.loads, column(database, query, job)))
 
 
 def nodes_of_job(database: Database, job: str) -> list[str]:
@@ -85,15 +79,13 @@ def nodes_of_job(database: Database, job: str) -> list[str]:
 
 
 def job_has_news(database: Database, job: str) -> bool:
-    return bool(
-        value(database, f"SELECT 1 FROM records WHERE job = ? AND {EPILOGS_WITH_NEWS.condition}", job)
-    )
+    return bool(value(database, f"SELECT 1 FROM records WHERE job = ? AND hook = 'epilog' AND {NEWS}", job))
 
 
 def last_doubted(database: Database, now: float | None = None) -> dict[str, float]:
     """When each node last became a suspect, or had a job's errors put off by the cap."""
     suspects = f"SELECT node, max(time) FROM records WHERE {NEWS} AND suspect AND time < ? GROUP BY node"
-    doubted: dict[str, float] = dict(map(tuple, database.execute(suspects, (horizon(now),))))
+    doubted: dict[str, float] = dict(database.execute(suspects, (horizon(now),)))
     capped = f"""SELECT node, status FROM nodes WHERE status IS NOT NULL AND node IN (
         SELECT node FROM records WHERE {NEWS} AND action = 'capped')"""
     for node, text in database.execute(capped):

@@ -39,7 +39,6 @@ def value(database: Database, query: str, *values: object) -> Any:
 
 def insert(database: Database, table: str, on_conflict: str = "REPLACE", /, **row: object) -> int | None:
     """Inserts one row by its columns' names, and returns its id."""
-    query = (
-        f"INSERT OR {on_conflict} INTO {table} ([{'], ['.join(row)}]) VALUES ({', '.join('?' * len(row))})"
-    )
+    columns, places = "], [".join(row), ", ".join("?" * len(row))
+    query = f"INSERT OR {on_conflict} INTO {table} ([{columns}]) VALUES ({places})"
     return database.execute(query, tuple(row.values())).lastrowid

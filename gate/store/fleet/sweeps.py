@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, TypedDict
 
+from gate.model.sweep import FabricJson
 from gate.policy.proof import Trial
 from gate.store.fleet.connection import open_database
 from gate.store.fleet.outcomes import OBSTACLE, Conclusion, RailVerdict
@@ -23,17 +24,10 @@ class Sweep(NamedTuple):
     started: float
 
 
-class SlowFabric(TypedDict, total=False):
-    profile: str
-    rail: str | None
-    why: str
-    nodes: list[str]  # absent for a whole rail
-
-
 class Patrol(NamedTuple):
     started: float
     night: int
-    slow: list[SlowFabric]
+    slow: list[FabricJson]
 
 
 class Test(TypedDict, total=False):
@@ -93,7 +87,7 @@ def tests_of(database: Database, node: str, sweeps: int) -> list[Test]:
 def last_ends(database: Database, now: float | None = None) -> dict[str, float]:
     """When the last sweep of each kind ended. One dated in the future would hide that none has followed."""
     query = "SELECT kind, max(ended) FROM sweeps WHERE ended < ? GROUP BY kind"
-    return dict(map(tuple, database.execute(query, (horizon(now),))))
+    return dict(database.execute(query, (horizon(now),)))
 
 
 class History:
@@ -120,10 +114,8 @@ class History:
     def conclude(self, conclusions: Iterable[Conclusion], rails: Iterable[RailVerdict] = ()) -> None:
         now = time.time()
         with self.database() as database:
-            for node, result, why, when in conclusions:
-                insert(
-                    database, "outcomes", node=node, sweep=self.id, time=when or now, result=result, why=why
-                )
+            for each in conclusions:
+                insert(database, "outcomes", sweep=self.id, **each._replace(time=each.time or now)._asdict())
             for rail in rails:
                 insert(database, "rails", sweep=self.id, time=now, **rail._asdict())
 

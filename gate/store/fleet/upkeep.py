@@ -33,14 +33,10 @@ def trim_node(database: Database, node: str, most: int) -> None:
 def _expire_records(database: Database, oldest: float) -> None:
     """A record that came after a younger one is dated by a clock that was wrong, and stays as long as that one."""
     first_young = "SELECT min(rowid) FROM records WHERE node = ? AND time >= ?"
-    with_old = (
-        "SELECT node FROM nodes n WHERE EXISTS (SELECT 1 FROM records WHERE node = n.node AND time < ?)"
-    )
-    for node in column(database, with_old, oldest):
-        before = value(database, first_young, node, oldest) or math.inf
-        database.execute(
-            "DELETE FROM records WHERE node = ? AND time < ? AND rowid < ?", (node, oldest, before)
-        )
+    with_old = "nodes n WHERE EXISTS (SELECT 1 FROM records WHERE node = n.node AND time < ?)"
+    expire = "DELETE FROM records WHERE node = ? AND time < ? AND rowid < ?"
+    for node in column(database, f"SELECT node FROM {with_old}", oldest):
+        database.execute(expire, (node, oldest, value(database, first_young, node, oldest) or math.inf))
 
 
 def _share(path: str, group: str) -> None:
