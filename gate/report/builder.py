@@ -102,9 +102,8 @@ class ReportBuilder:
     def _rails(self) -> Report:
         view = rails_view(self.sources, self._select(needs_slurm=False))
         weak = any(cell["falling"] or (cell["low"] and cell["in_last_sweep"]) for cell in view["cells"])
-        return Report(
-            view, rails.blocks(view, self.arguments.all), rails.sheet(view), weak or bool(view["fabric"])
-        )
+        trouble = weak or bool(view["fabric"])
+        return Report(view, rails.blocks(view, self.arguments.all), rails.sheet(view), trouble)
 
     def _nodes(self) -> Report:
         selection = self._select(needs_slurm=self.arguments.exit_code)  # else silence would be good news

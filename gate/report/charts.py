@@ -58,12 +58,10 @@ def heat_map(cells: list[RailCell], drained: set[str]) -> Iterator[Panel]:
     for start in range(0, len(names), _NODES_A_PANEL):
         some = names[start : start + _NODES_A_PANEL]
         rails = sorted({cell["rail"] for node in some for cell in nodes[node]}, key=name_order)
-        columns = [
-            Column(
-                node, node in drained, [(rails.index(c["rail"]), _shade(c), _words(c)) for c in nodes[node]]
-            )
-            for node in some
-        ]
+        columns = []
+        for node in some:
+            squares = [(rails.index(cell["rail"]), _shade(cell), _words(cell)) for cell in nodes[node]]
+            columns.append(Column(node, node in drained, squares))
         yield Panel(rails, columns)
 
 
@@ -87,9 +85,7 @@ def rail_lines(rails: RailsView) -> list[Line]:
 
 
 def falling_lines(rails: RailsView) -> list[Line]:
-    falling = sorted(
-        (cell for cell in rails["cells"] if cell["falling"]), key=lambda cell: cell["change"] or 0
-    )
-    return [
-        line for cell in falling for line in _line(f"{cell['node']} rail {cell['rail']}", cell, far_end(cell))
-    ]
+    falling, lines = [cell for cell in rails["cells"] if cell["falling"]], list[Line]()
+    for cell in sorted(falling, key=lambda cell: cell["change"] or 0):
+        lines += _line(f"{cell['node']} rail {cell['rail']}", cell, far_end(cell))
+    return lines

@@ -29,12 +29,10 @@ def _as_text(value: object) -> object:
 def _jobs(sources: Sources, faults: list[Fault], asked: JobView | None) -> list[JobView]:
     """The one that was asked for, and the latest in whose windows a fault showed."""
     youngest = sorted(faults, key=lambda fault: fault["age"] or 0)
-    ids = dict.fromkeys(
-        id for fault in youngest if (id := fault["job"]) and not (asked and id == asked["job"])
-    )
     found = [asked] if asked else []
-    for id in ids:
-        if len(found) < _MOST_JOBS and sources.ask(job_has_news, id):
+    for id in dict.fromkeys(fault["job"] for fault in youngest):
+        is_shown = asked and id == asked["job"]
+        if id and not is_shown and len(found) < _MOST_JOBS and sources.ask(job_has_news, id):
             found.append(job_view(sources, id, None))
     return found
 

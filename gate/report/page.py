@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Union
 
 from gate import keep_old_names
+from gate.model.counters import RECEIVED, SENT
 
 Row = Mapping[str, object]
 
@@ -69,6 +70,11 @@ def compact(amount: float | None) -> str:
     power = min((len(str(int(rounded))) - 1) // 3, 7)
     figure = rounded / 1000**power
     return f"{figure:.{int(power > 0 and figure < 9.95)}f}{' kMGTPEZ'[power]}".strip()
+
+
+def rises(deltas: Mapping[str, int]) -> list[str]:
+    """Each counter that rose, except those of traffic."""
+    return [f"{name} +{rise}" for name, rise in deltas.items() if name not in SENT and name not in RECEIVED]
 
 
 def minute(iso: str | None) -> str:

@@ -42,11 +42,8 @@ def one_wave(sources: Sources, nodes: list[str]) -> list[str]:
     """What can be fetched under a single deadline: all of the nodes, else those that the gate has drained."""
     most, states = sources.config.fleet["fanout"], sources.fleet.nodes
     if len(nodes) > most:
-        nodes = [
-            node
-            for node in nodes
-            if node in states and (our_reason(states[node]) or in_slurms_words(states[node]))
-        ]
+        known = (states[node] for node in nodes if node in states)
+        nodes = [state.name for state in known if our_reason(state) or in_slurms_words(state)]
     return nodes if len(nodes) <= most else []
 
 
@@ -72,13 +69,8 @@ def refresh(sources: Sources, nodes: list[str], hurry: bool) -> bool:
             if nodes and config.fleet["fetch"]:
                 from gate.fleet.collect import fetch
 
-                fetch(
-                    database,
-                    config,
-                    sources.setup,
-                    nodes,
-                    sources.options["refresh_deadline"] if hurry else None,
-                )
+                deadline = sources.options["refresh_deadline"] if hurry else None
+                fetch(database, config, sources.setup, nodes, deadline)
             note_drains(database, sources.fleet.nodes, sources.now)
     except GateError as error:
         sources.unseen.append(f"fresh evidence: {error}")
@@ -106,9 +98,8 @@ def note_gaps(sources: Sources, nodes: Collection[str]) -> None:
             old.append(node)
     causes = sorted(failed.items(), key=lambda each: -len(each[1]))
     for cause, names in causes[:_CAUSES_SHOWN]:
-        sources.unseen.append(
-            f"news of {_named(names)}: {last[names[0]].error if len(names) == 1 else cause}"
-        )
+        why = last[names[0]].error if len(names) == 1 else cause
+        sources.unseen.append(f"news of {_named(names)}: {why}")
     if others := [node for _, names in causes[_CAUSES_SHOWN:] for node in names]:
         sources.unseen.append(f"news of {_named(others)}: the last fetch failed")
     if never:
@@ -122,18 +113,14 @@ def ask_far_ends(sources: Sources, entries: list[Entry]) -> None:
     """Adds the switch port's live counters to each finding whose cable is known. Each node can take seconds."""
     from gate.fleet.cables import far_ends
 
-    cabled = {
-        entry["node"]: own for entry in entries if (own := [f for f in entry["findings"] if f["cable"]])
-    }
+    cabled = {each["node"]: own for each in entries if (own := [f for f in each["findings"] if f["cable"]])}
     if not (sources.database and sources.config.fleet["fetch"]) or len(cabled) > _FAR_END_NODES:
         return
     for node, findings in cabled.items():
-        rails = list(dict.fromkeys(str(finding["rail"]) for finding in findings))
+        rails = dict.fromkeys(str(finding["rail"]) for finding in findings)
         ends = far_ends(sources.database, sources.config, sources.setup, node, rails)
         for finding in findings:
             end = ends.get(str(finding["rail"]))
             finding["far_end"] = cast(FarEnd, end._asdict()) if end else None
-        for rail in (rail for rail in rails if rail not in ends):
-            sources.unseen.append(
-                f"the counters at the far end of {node} rail {rail}: no answer from the switch"
-            )
+        silent = (f"{node} rail {rail}" for rail in rails if rail not in ends)
+        sources.unseen += [f"the counters at the far end of {at}: no answer from the switch" for at in silent]

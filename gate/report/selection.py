@@ -51,15 +51,10 @@ def known_checks(checks: list[str]) -> tuple[str, ...]:
 def known_nodes(sources: Sources, nodes: Iterable[str]) -> list[str]:
     """Raises GateError for a node that neither Slurm, the config nor the database knows."""
     names, known = list(nodes), sources.fleet.nodes
-    strangers = [
-        node
-        for node in names
-        if node not in known and not sources.config.profile_for(node) and not sources.status(node)
-    ]
-    if strangers:
-        raise GateError(
-            f"there is no node {fold(strangers)}" if known else f"could not see {sources.unseen[-1]}"
-        )
+    unlisted = (node for node in names if node not in known and not sources.config.profile_for(node))
+    if strangers := [node for node in unlisted if not sources.status(node)]:
+        why = f"there is no node {fold(strangers)}" if known else f"could not see {sources.unseen[-1]}"
+        raise GateError(why)
     return names
 
 
@@ -69,8 +64,5 @@ def in_partitions(sources: Sources, partitions: list[str], nodes: list[str] | No
     for partition in partitions:
         if partition not in known:
             raise GateError(f"Slurm has no partition {partition!r} with nodes{likely(partition, known)}")
-    return [
-        node
-        for node in (states if nodes is None else nodes)
-        if node in states and not set(partitions).isdisjoint(states[node].partitions)
-    ]
+    members = {node for node, state in states.items() if not set(partitions).isdisjoint(state.partitions)}
+    return [node for node in (states if nodes is None else nodes) if node in members]

@@ -54,9 +54,8 @@ def _table(table: Table, room: int, paint: Paint) -> Iterator[str]:
     figures = [name.startswith(">") for name in table.columns]
     indent = " " * min(widths[0] + len(_GAP), _DEEPEST_NOTE)
     for row in rows:
-        for line in zip_longest(
-            *(_wrapped(cell.text, width) for cell, width in zip(row, widths)), fillvalue=""
-        ):
+        wrapped = (_wrapped(cell.text, width) for cell, width in zip(row, widths))
+        for line in zip_longest(*wrapped, fillvalue=""):
             parts = []
             for text, cell, width, right in zip(line, row, widths, figures):
                 padding, painted = " " * (width - len(text)), paint(text, cell.tone)

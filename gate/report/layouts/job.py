@@ -52,11 +52,8 @@ def _rows(nodes: dict[str, dict[str, PortCell]], rails: Sequence[str]) -> Iterat
     for node, cells in nodes.items():
         for measure in MEASURES:
             if measure == "traffic" or any(cells[rail][measure] for rail in rails if rail in cells):
-                yield [
-                    node * (measure == "traffic"),
-                    measure,
-                    *(_figure(cells.get(r), measure) for r in rails),
-                ]
+                figures = (_figure(cells.get(rail), measure) for rail in rails)
+                yield [node if measure == "traffic" else "", measure, *figures]
 
 
 def _matrix(cells: list[PortCell], everything: bool) -> Iterator[Block]:
@@ -67,9 +64,7 @@ def _matrix(cells: list[PortCell], everything: bool) -> Iterator[Block]:
         nodes.setdefault(cell["node"], {})[_column(cell)] = cell
     count = len(nodes)
     if count > MOST_NODES and not everything:
-        weight = {
-            n: sum(len(c["marks"]) + 9 * len(c["odd"]) for c in own.values()) for n, own in nodes.items()
-        }
+        weight = {n: sum(len(c["marks"]) + 9 * len(c["odd"]) for c in nodes[n].values()) for n in nodes}
         kept = set(sorted(nodes, key=lambda node: -weight[node])[: MOST_NODES // 2])
         nodes = {node: own for node, own in nodes.items() if node in kept}
     for some in by_eight(rails):

@@ -47,16 +47,13 @@ def _finding_row(finding: NodeFinding, checked: bool) -> list[Cell]:
     level = "suspect" if finding["suspect"] else finding["severity"]
     job = f" in job {finding['job']}" if finding["job"] else ""
     seen = f"Found by the {finding['by'] or 'hooks'}{job}, {minute(finding['since'])} UTC"
-    still = (
-        "; the last check showed it too"
-        if finding["present"] and finding["by"] != "check" and checked
-        else ""
-    )
+    if finding["present"] and finding["by"] != "check" and checked:
+        seen += "; the last check showed it too"
     row: list[Cell] = [
         Words(level, "bad" if level in DRAINING else "warn"),
         Words(Finding.from_json(finding).line(), "strong"),
         describe(finding["check"]).meaning,
-        f"{seen}{still}.",
+        f"{seen}.",
     ]
     if finding["cable"]:
         row.append(f"Far end of the cable: {far_end(finding)} ({finding['cable']['guid']})")
@@ -86,9 +83,7 @@ def _hop_row(hop: Hop, depth: int, name: str | None) -> list[Cell]:
 
 def _paths(entry: Entry, everything: bool) -> Iterator[Block]:
     """One bad hop above several devices is drawn once."""
-    named = {
-        finding["hop"] or finding["device"]: finding["device"] for finding in reversed(entry["findings"])
-    }
+    named = {each["hop"] or each["device"]: each["device"] for each in reversed(entry["findings"])}
     for path in (path for path in entry["paths"] if everything or path["device"] in named.values()):
         yield Heading(f"PCIe path of {path['name'] or path['device']}, from the CPU down")
         rows = [_hop_row(hop, depth, path["name"]) for depth, hop in enumerate(path["hops"])]
@@ -100,54 +95,39 @@ def _window_news(window: Window) -> str:
     return f"no window: {window['missing']}" if window["missing"] else " ".join(window["checks"])
 
 
+def _window_row(each: Window) -> list[Cell]:
+    moved = (None,) * 3 if each["missing"] else (size(each["traffic"]), each["errors"], each["retries"])
+    news = Words(_window_news(each), "warn")
+    return [minute(each["time"]), each["job"], span(each["seconds"]), *moved, news]
+
+
 def _sweep_news(sweep: SweepResult) -> str:
-    rails = [
-        f"rail {rail['rail']} {rail['verdict']}"
-        + (
-            f" at {figure(rail['value'])} of {figure(rail['expected'])} Gb/s"
-            if rail["value"] is not None
-            else ""
-        )
-        for rail in sweep["rails"]
-    ]
-    return "; ".join(filter(None, (sweep["why"], *rails)))
+    news = [sweep["why"]]
+    for rail in sweep["rails"]:
+        measured = f" at {figure(rail['value'])} of {figure(rail['expected'])} Gb/s"
+        news.append(f"rail {rail['rail']} {rail['verdict']}{'' if rail['value'] is None else measured}")
+    return "; ".join(filter(None, news))
 
 
 def _history(entry: Entry) -> Iterator[Block]:
-    tables = {
-        "Drains": Table(
-            ("SINCE (UTC)", "CHECK", ">LASTED", "ENDED"),
-            [
-                (minute(each["since"]), each["check"], span(each["seconds"]), minute(each["ended"]))
-                for each in entry["drains"]
-            ],
-        ),
-        "Job windows": Table(
-            ("ENDED (UTC)", "JOB", ">RAN", ">TRAFFIC", ">ERRORS", ">RETRIES", "*FINDINGS"),
-            [
-                (minute(w["time"]), w["job"], span(w["seconds"]))
-                + ((None,) * 3 if w["missing"] else (size(w["traffic"]), w["errors"], w["retries"]))
-                + (Words(_window_news(w), "warn"),)
-                for w in entry["windows"]
-            ],
-        ),
-        "Sweeps": Table(
-            ("TIME (UTC)", "RESULT", "*WHY"),
-            [(minute(each["time"]), each["result"], _sweep_news(each)) for each in entry["sweeps"]],
-        ),
-    }
-    for heading, table in tables.items():
-        if table.rows:
-            yield from (Heading(heading), table)
+    if drains := entry["drains"]:
+        yield Heading("Drains")
+        rows = [(minute(d["since"]), d["check"], span(d["seconds"]), minute(d["ended"])) for d in drains]
+        yield Table(("SINCE (UTC)", "CHECK", ">LASTED", "ENDED"), rows)
+    if entry["windows"]:
+        yield Heading("Job windows")
+        columns = ("ENDED (UTC)", "JOB", ">RAN", ">TRAFFIC", ">ERRORS", ">RETRIES", "*FINDINGS")
+        yield Table(columns, list(map(_window_row, entry["windows"])))
+    if sweeps := [(minute(each["time"]), each["result"], _sweep_news(each)) for each in entry["sweeps"]]:
+        yield from (Heading("Sweeps"), Table(("TIME (UTC)", "RESULT", "*WHY"), sweeps))
 
 
 def one_node(entry: Entry, everything: bool = False) -> Iterator[Block]:
     yield from _standing(entry)
     rows = [_finding_row(finding, bool(entry["checked"])) for finding in entry["findings"]]
     for unknown in entry["unknown"]:
-        rows.append(
-            ["unknown", f"{unknown['check']} {unknown['device'] or ''}".strip() + f": {unknown['why']}"]
-        )
+        place = f"{unknown['check']} {unknown['device'] or ''}".strip()
+        rows.append(["unknown", f"{place}: {unknown['why']}"])
     if rows:
         yield Table(("LEVEL", "*FINDING"), rows)
     yield from _paths(entry, everything)
@@ -173,13 +153,8 @@ def blocks(document: Overview, everything: bool) -> Iterator[Block]:
 
 
 def _rows(entry: Entry) -> Iterator[Row]:
-    yield {
-        **entry,
-        "kind": "state",
-        "time": entry["since"],
-        "result": entry["state"],
-        "detail": entry["reason"],
-    }
+    state, reason = entry["state"], entry["reason"]
+    yield {**entry, "kind": "state", "time": entry["since"], "result": state, "detail": reason}
     for each in entry["findings"]:
         detail = f"{each['observed']}, expected {each['expected']}"
         yield {**each, "kind": "finding", "time": each["since"], "result": each["severity"], "detail": detail}

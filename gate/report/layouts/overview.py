@@ -40,10 +40,8 @@ def notices(document: Overview) -> Iterator[Block]:
         share = f"the gate holds {cap['held']} of {cap['size']} nodes of profile {cap['profile']}"
         yield Words(f"CAP REACHED for {checks}: {share}. Further nodes that fail stay in service.", "bad")
     for pause in document["pauses"]:
-        yield Words(
-            f"Paused: {pause['nodes']}, for {span(pause['left'])} more, until {minute(pause['until'])} UTC.",
-            "warn",
-        )
+        length = f"for {span(pause['left'])} more, until {minute(pause['until'])} UTC"
+        yield Words(f"Paused: {pause['nodes']}, {length}.", "warn")
     for leftover, (text, tone) in _FENCES.items():
         if fences := [fence for fence in document["fences"] if fence["leftover"] is leftover]:
             names = [f"{fence['kind']} {fence['name']}" for fence in fences[:_FENCES_NAMED]]
@@ -128,17 +126,13 @@ def _drained_row(group: list[Entry], events: Events) -> list[Cell]:
     first, (nodes, notes) = group[0], _named(group)
     hours = [entry["gpu_hours"] for entry in group if entry["gpu_hours"] is not None]
     # A pass from before the drain says nothing about it.
-    sweeps = [
-        e["last_sweep"] for e in group if e["last_sweep"] and e["last_sweep"]["age"] <= (e["age"] or 0) + 60
-    ]
+    sweeps = [last for e in group if (last := e["last_sweep"]) and last["age"] <= (e["age"] or 0) + 60]
     results = _distinct(sweeps, lambda sweep: sweep["result"])
     if first["owner"] == "gate":
         fault = Words(_fault(group), "bad")
         notes += _evidence(group, events)
-        notes += [
-            Words(f"Held: {why.partition(';')[0]}", "warn")
-            for why in _distinct(group, lambda entry: entry["held"])[:1]
-        ]
+        if held := _distinct(group, lambda entry: entry["held"]):
+            notes.append(Words(f"Held: {held[0].partition(';')[0]}", "warn"))
         whys = _distinct([sweep for sweep in sweeps if sweep["result"] != "held"], lambda sweep: sweep["why"])
         notes += [f"Sweep: {why}" for why in whys if len(whys) == 1]
         notes += _next(group, events)
@@ -147,15 +141,8 @@ def _drained_row(group: list[Entry], events: Events) -> list[Cell]:
     notes += [Words(text, "warn") for text in _distinct(group, lambda entry: entry["replaced"])[:1]]
     repeats = max(entry["repeats"] or 0 for entry in group)
     sweep = "mixed" if len(results) > 1 else "".join(results) or None
-    return [
-        nodes,
-        fault,
-        span(_age(group)),
-        repeats or None,
-        figure(sum(hours) if hours else None),
-        sweep,
-        *notes,
-    ]
+    lost = figure(sum(hours) if hours else None)
+    return [nodes, fault, span(_age(group)), repeats or None, lost, sweep, *notes]
 
 
 def _course(group: Sequence[Fault]) -> Iterator[Cell]:

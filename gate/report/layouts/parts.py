@@ -28,9 +28,8 @@ def by_eight(rails: Sequence[str]) -> list[Sequence[str]]:
 def slow_fabric(document: Overview | RailsView) -> Iterator[Block]:
     for each in document["fabric"]:
         nodes = each["nodes"] or f"all of profile {each['profile']}"
-        yield Words(
-            f"Slow fabric on rail {each['rail']}, {nodes}: {each['why']}. Nobody is drained for it.", "warn"
-        )
+        text = f"Slow fabric on rail {each['rail']}, {nodes}: {each['why']}. Nobody is drained for it."
+        yield Words(text, "warn")
 
 
 def unseen(document: View) -> Iterator[Block]:

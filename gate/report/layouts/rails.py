@@ -10,18 +10,6 @@ from gate.report.layouts.parts import MOST_NODES, by_eight, far_end, figure, slo
 from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, counted, minute
 
 _NIGHTS_SHOWN = 10
-_COLUMNS = (
-    "node",
-    "rail",
-    "value",
-    "expected",
-    "verdict",
-    "time",
-    "in_last_sweep",
-    "low",
-    "falling",
-    "change",
-)
 
 
 def summary(document: RailsView) -> Words:
@@ -47,19 +35,16 @@ def _matrix(cells: list[RailCell], everything: bool) -> Iterator[Block]:
         nodes.setdefault(cell["node"], {})[cell["rail"]] = cell
     count = len(nodes)
     if count > MOST_NODES and not everything:
-        nodes = {
-            node: own for node, own in nodes.items() if any(c["low"] or c["falling"] for c in own.values())
-        }
+        stand_out = {cell["node"] for cell in cells if cell["low"] or cell["falling"]}
+        nodes = {node: own for node, own in nodes.items() if node in stand_out}
     for some in by_eight(sorted({rail for own in nodes.values() for rail in own}, key=name_order)):
         rows = [[node, "", *(_figure(own.get(rail)) for rail in some)] for node, own in nodes.items()]
         yield Table(("*NODE", "RAIL", *(f">{rail}" for rail in some)), rows)
     if nodes:
         yield Words("Gb/s. * low: under the expected figure, or doubted. v falling.", "faint")
     if len(nodes) < count:
-        yield Words(
-            f"On the other {counted(count - len(nodes), 'node')} nothing stands out; --all shows them.",
-            "faint",
-        )
+        others = counted(count - len(nodes), "node")
+        yield Words(f"On the other {others} nothing stands out; --all shows them.", "faint")
 
 
 def _trend(each: RailCell) -> list[Cell]:
@@ -83,29 +68,22 @@ def _trends(document: RailsView, everything: bool) -> Iterator[Block]:
     each = everything or len({cell["node"] for cell in cells}) == 1
     if shown := [cell for cell in cells if each or cell["falling"] or cell["low"]]:
         yield Heading("Each rail of each node" if each else "Rails that are falling or low")
-        rows = [
-            [
-                cell["node"],
-                cell["rail"],
-                *_trend(cell),
-                *([f"Far end: {far_end(cell)}"] if cell["cable"] else []),
-            ]
-            for cell in shown
-        ]
+        rows = []
+        for cell in shown:
+            notes = [f"Far end: {far_end(cell)}"] if cell["cable"] else []
+            rows.append([cell["node"], cell["rail"], *_trend(cell), *notes])
         yield Table(("NODE", "RAIL", "*GBIT/S, OLDEST FIRST", ">CHANGE"), rows)
 
 
 def blocks(document: RailsView, everything: bool) -> Iterator[Block]:
     yield summary(document)
     yield from slow_fabric(document)
-    yield from _matrix(
-        [cell for cell in document["cells"] if cell["in_last_sweep"] or everything], everything
-    )
+    shown = [cell for cell in document["cells"] if cell["in_last_sweep"] or everything]
+    yield from _matrix(shown, everything)
     yield from _trends(document, everything)
 
 
 def sheet(document: RailsView) -> Sheet:
-    nights = document["nights"]
-    return Sheet(
-        (*_COLUMNS, *nights), ({**cell, **dict(zip(nights, cell["trend"]))} for cell in document["cells"])
-    )
+    columns = ("node", "rail", "value", "expected", "verdict", "time", "in_last_sweep", "low", "falling")
+    rows = ({**cell, **dict(zip(document["nights"], cell["trend"]))} for cell in document["cells"])
+    return Sheet((*columns, "change", *document["nights"]), rows)

@@ -34,15 +34,13 @@ def over_thresholds(
 ) -> list[Measure]:
     """The measures that are over their thresholds."""
     rises = cell["deltas"].items()
-    over: dict[Measure, object] = {
-        "errors": cell["links_lost"]
-        or any(passes(rise, thresholds[name], seconds) for name, rise in rises if name in counters.PHYSICAL),
-        "retries": passes(cell["retries"], thresholds["retries"], seconds),
-        "congestion": any(
-            _congested(name, rise, seconds, rates) for name, rise in rises if name in CONGESTION
-        ),
-    }
-    return [measure for measure, is_over in over.items() if is_over]
+    errors = any(passes(rise, thresholds[name], seconds) for name, rise in rises if name in counters.PHYSICAL)
+    over: list[Measure] = ["errors"] if errors or cell["links_lost"] else []
+    if passes(cell["retries"], thresholds["retries"], seconds):
+        over.append("retries")
+    if any(_congested(name, rise, seconds, rates) for name, rise in rises if name in CONGESTION):
+        over.append("congestion")
+    return over
 
 
 def flag_idle(cells: list[PortCell], settings: Settings) -> None:
@@ -104,9 +102,8 @@ def _links(cells: list[PortCell], findings: list[NodeFinding]) -> Iterator[Concl
     for finding in findings:
         # A fault of the link that lasts slows it down, and leaves its counters quiet.
         if (check := describe(finding["check"])).reads == DATA_PATH and check.proof == (BANDWIDTH,):
-            yield _conclusion(
-                "link", [finding], f"This link: {finding['node']} {Finding.from_json(finding).line()}."
-            )
+            text = f"This link: {finding['node']} {Finding.from_json(finding).line()}."
+            yield _conclusion("link", [finding], text)
 
 
 def _in_the_network(cells: list[PortCell], findings: list[NodeFinding]) -> Iterator[Conclusion]:

@@ -13,6 +13,7 @@ from gate.policy.ownership import failed_hook, our_reason, reason_replaced
 from gate.report.documents import Entry, Fault, Latest, NodeFinding
 from gate.report.sources import Sources
 from gate.store.fleet import drains, holds, outcomes
+from gate.store.fleet.drains import Drain
 from gate.store.fleet.records import with_action
 
 FAULT_KEYS = ("check", "device", "name", "hop", "rail", "observed", "expected")
@@ -36,9 +37,7 @@ def repair_steps(fault: Fault | NodeFinding) -> list[str]:
     return [step.rstrip(".") for step in describe(fault["check"] or "").repair]
 
 
-def _drain(
-    sources: Sources, state: NodeState, listed: list[drains.Drain]
-) -> tuple[Reason | None, float | None]:
+def _drain(sources: Sources, state: NodeState, listed: list[Drain]) -> tuple[Reason | None, float | None]:
     """The gate's reason, and when the drain began. Each write resets Slurm's own time."""
     reason = our_reason(state) or decode(sources.ask(drains.gates_reason, state))
     known = next((drain for drain in listed if drain.ended is None), None)
@@ -52,7 +51,7 @@ def _drain(
     return reason, state.since
 
 
-def _repeats(sources: Sources, listed: list[drains.Drain], reason: Reason | None) -> int | None:
+def _repeats(sources: Sources, listed: list[Drain], reason: Reason | None) -> int | None:
     ids = {drain.id for drain in listed if sources.recent <= drain.since <= sources.horizon}
     return len(ids | {reason.fields.get("id", "")} if reason else ids) if sources.database else None
 

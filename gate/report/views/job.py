@@ -9,7 +9,7 @@ from gate.model.nodeset import fold, unfold
 from gate.model.record import PortJson, Record, WindowJson
 from gate.model.text import iso_time, name_order
 from gate.model.window import Movement
-from gate.report.documents import JobView, NodeFinding, PortCell
+from gate.report.documents import JobView, NodeFinding, PortCell, Refusal
 from gate.report.sources import Sources
 from gate.report.views import diagnosis
 from gate.report.views.entry import FAULT_KEYS
@@ -60,21 +60,18 @@ def _run(records: list[Record], restart: int | None) -> list[Record]:
         return []
     last = ended[-1]
     began = (_window(last)["start"] or last["time"]) - _CLOCK_SECONDS
-    same = (
-        each for each in ended if (each["restart"] or 0) == (last["restart"] or 0) and each["time"] > began
-    )
+    restarts = last["restart"] or 0
+    same = (each for each in ended if (each["restart"] or 0) == restarts and each["time"] > began)
     return sorted({each["node"]: each for each in same}.values(), key=lambda each: name_order(each["node"]))
 
 
 def _cells(sources: Sources, record: Record) -> list[PortCell]:
     node, window = record["node"], _window(record)
-    settings = sources.config.defaults
+    thresholds, rates = sources.config.defaults.thresholds, sources.options["congestion"]
     cells: list[PortCell] = []
     for port in window["ports"]:
         cell: PortCell = {"node": node, **port_figures(port)}
-        over = diagnosis.over_thresholds(
-            cell, window["seconds"] or 0, settings.thresholds, sources.options["congestion"]
-        )
+        over = diagnosis.over_thresholds(cell, window["seconds"] or 0, thresholds, rates)
         blind = sorted({*port["blind"], *port["unreadable"]} & {*PHYSICAL, *RETRIES, *diagnosis.CONGESTION})
         cable = sources.cable(node, cell["rail"]) if over else None
         blind = ["all counters"] if port["reloaded"] else blind
@@ -105,16 +102,12 @@ def job_view(sources: Sources, id: str, state: lookup.JobState | None, restart: 
     nodes = sorted({*listed, *(record["node"] for record in run)}, key=name_order)
     windows = {each["node"]: _window(each) for each in run if not _window(each)["missing"]}
     cells = [cell for record in run for cell in _cells(sources, record)]
-    whole = {
-        node for node, window in windows.items() if window.get("whole_node") and window.get("multi_node")
-    }
+    whole = {node for node, each in windows.items() if each.get("whole_node") and each.get("multi_node")}
     diagnosis.flag_idle([cell for cell in cells if cell["node"] in whole], sources.config.defaults)
     diagnosis.flag_odd(cells)
+    keys = (*FAULT_KEYS, "severity")
     findings = [
-        cast(
-            NodeFinding,
-            {"node": record["node"], **{key: finding.get(key) for key in (*FAULT_KEYS, "severity")}},
-        )
+        cast(NodeFinding, {"node": record["node"], **{key: finding.get(key) for key in keys}})
         for record in run
         for finding in record["findings"]
         if finding["severity"] != "info"
@@ -132,13 +125,9 @@ def job_view(sources: Sources, id: str, state: lookup.JobState | None, restart: 
         nodeset=fold(nodes),
         shared=fold(node for node, window in windows.items() if window.get("shared")),
         refused=[
-            {
-                "node": record["node"],
-                "time": iso_time(record["time"]),
-                "check": record["findings"][0]["check"],
-            }
-            for record in records
-            if record["hook"] == "prolog" and record["action"] in ("drained", "held") and record["findings"]
+            Refusal(node=each["node"], time=iso_time(each["time"]), check=each["findings"][0]["check"])
+            for each in records
+            if each["hook"] == "prolog" and each["action"] in ("drained", "held") and each["findings"]
         ],
         conclusions=diagnosis.conclusions(cells, findings, bool(windows), partly),
         cells=cells,

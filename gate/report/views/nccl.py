@@ -27,13 +27,11 @@ def read_logs(paths: list[str]) -> str:
         except OSError as error:
             raise GateError(f"{path}: {error.strerror}") from None
         if len(text) > MAX_NCCL_LOG:
-            raise GateError(
-                f"{path}: the logs exceed {MAX_NCCL_LOG >> 20} MiB; keep the lines with NCCL INFO"
-            )
+            limit = f"{MAX_NCCL_LOG >> 20} MiB"
+            raise GateError(f"{path}: the logs exceed {limit}; keep the lines with NCCL INFO")
     if " NCCL INFO " not in text:
-        raise GateError(
-            f"{', '.join(paths)}: no NCCL INFO line in plain UTF-8; run the job with NCCL_DEBUG=INFO"
-        )
+        names = ", ".join(paths)
+        raise GateError(f"{names}: no NCCL INFO line in plain UTF-8; run the job with NCCL_DEBUG=INFO")
     return text
 
 

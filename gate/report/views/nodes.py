@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import cast
@@ -12,17 +13,7 @@ from gate.model.finding import DRAINING, Finding
 from gate.model.reason import decode
 from gate.model.text import iso_time, name_order
 from gate.policy.proof import LIFTING_DOWN
-from gate.report.documents import (
-    Drain,
-    Entry,
-    Event,
-    Fault,
-    NodeFinding,
-    Overview,
-    RailCell,
-    SweepResult,
-    Window,
-)
+from gate.report.documents import Drain, Entry, Event, Fault, NodeFinding, Overview, SweepResult, Window
 from gate.report.page import Row
 from gate.report.selection import Selection
 from gate.report.sources import Sources
@@ -68,19 +59,16 @@ def _identity(finding: Finding) -> tuple[str | None, ...]:
 def _findings(sources: Sources, entry: Entry, status: NodeStatus, watched: list[Fault]) -> list[NodeFinding]:
     accounts = list(_accounts(sources, entry, status))
     for fault in (fault for fault in watched if fault["check"] and not fault["gone"]):
-        finding = _as_finding(fault)._replace(
-            severity="warn" if "by" in fault else "fail", suspect="by" in fault
-        )
+        is_doubt = "by" in fault
+        finding = _as_finding(fault)._replace(severity="warn" if is_doubt else "fail", suspect=is_doubt)
         accounts.append((finding, {key: fault.get(key) for key in ("by", "job", "since", "age")}))
-    present = (
-        {_identity(Finding.from_json(each)) for each in status["check"]["findings"]} if status else set()
-    )
+    last_check = status["check"]["findings"] if status else []
+    present = {_identity(Finding.from_json(each)) for each in last_check}
     findings: dict[object, NodeFinding] = {}
     for finding, seen in accounts:
         fields = {**finding.as_json(), **fault_fields(sources, entry["node"], finding), **seen}
-        findings.setdefault(
-            _identity(finding), cast(NodeFinding, {**fields, "present": _identity(finding) in present})
-        )
+        identity = _identity(finding)
+        findings.setdefault(identity, cast(NodeFinding, {**fields, "present": identity in present}))
     return [finding for finding in findings.values() if finding["severity"] != "info"]
 
 
@@ -122,20 +110,17 @@ def _windows(sources: Sources, node: str, most: int) -> Iterator[Window]:
                 "errors": sum(port["errors"] for port in ports),
                 "retries": sum(port["retries"] for port in ports),
                 "verdict": record["verdict"],
-                "checks": sorted(
-                    {each["check"] for each in record["findings"] if each["severity"] != "info"}
-                ),
+                "checks": sorted({f["check"] for f in record["findings"] if f["severity"] != "info"}),
             }
 
 
 def _sweeps(sources: Sources, node: str, most: int) -> Iterator[SweepResult]:
     for _, sweep, time, result, why in sources.ask(outcomes.latest, node, most) or ():
-        rails = [
-            RailCell(rail=row.rail, verdict=row.verdict, value=row.value, expected=row.expected)
-            for row in sources.ask(outcomes.doubted_rails, node, sweep) or ()
-        ]
-        rails.sort(key=lambda rail: name_order(rail["rail"]))
-        yield {"sweep": sweep, "result": result, "why": why, "time": iso_time(time), "rails": rails}
+        swept = SweepResult(sweep=sweep, result=result, why=why, time=iso_time(time), rails=[])
+        rows = sources.ask(outcomes.doubted_rails, node, sweep) or []
+        for rail, _, _, verdict, value, expected in sorted(rows, key=lambda row: name_order(row.rail)):
+            swept["rails"].append({"rail": rail, "verdict": verdict, "value": value, "expected": expected})
+        yield swept
 
 
 def _repair(entry: Entry, findings: list[NodeFinding], event: Event | None) -> list[str]:
@@ -165,36 +150,34 @@ def in_service(context: Overview) -> list[Fault]:
     return [*context["spared"], *context["observed"], *context["suspects"]]
 
 
+def _in_full(sources: Sources, entry: Entry, watched: list[Fault], event: Event | None, most: int) -> Entry:
+    node, status = entry["node"], sources.status(entry["node"])
+    findings, check = _findings(sources, entry, status, watched), status.get("check")
+    return {
+        **entry,
+        "checked": {"verdict": check["verdict"], **sources.timed(status["fetched"])} if check else None,
+        "findings": findings,
+        "unknown": check["unknown"] if check else [],
+        "paths": _paths(status, findings),
+        "drains": list(_drains(sources, node, most)),
+        "windows": list(_windows(sources, node, most)),
+        "sweeps": list(_sweeps(sources, node, most)),
+        "repair": _repair(entry, findings, event),
+    }
+
+
 def in_full(sources: Sources, context: Overview, nodes: list[str], everything: bool = False) -> list[Entry]:
     """Each node's entry with its findings, history and repair. context is an overview that has them."""
-    watched: dict[str, list[Fault]] = {}
+    watched: dict[str, list[Fault]] = defaultdict(list)
     for fault in in_service(context):
-        watched.setdefault(fault["node"], []).append(fault)
+        watched[fault["node"]].append(fault)
     drained = {entry["node"]: entry for entry in context["nodes"]}
     events: dict[int | None, Event] = {event["id"]: event for event in context["events"]}
-    most, entries = sys.maxsize if everything else LATEST, list[Entry]()
+    most, entries = sys.maxsize if everything else LATEST, []
     for node in nodes:
         entry: Entry = drained.get(node) or {**node_entry(sources, node), "event": None}
-        status = sources.status(node)
-        findings = _findings(sources, entry, status, watched.get(node, []))
-        event = next(
-            filter(None, (events.get(each["event"]) for each in (entry, *watched.get(node, ())))), None
-        )
-        entries.append(
-            {
-                **entry,
-                "checked": {"verdict": status["check"]["verdict"], **sources.timed(status["fetched"])}
-                if status
-                else None,
-                "findings": findings,
-                "unknown": status["check"]["unknown"] if status else [],
-                "paths": _paths(status, findings),
-                "drains": list(_drains(sources, node, most)),
-                "windows": list(_windows(sources, node, most)),
-                "sweeps": list(_sweeps(sources, node, most)),
-                "repair": _repair(entry, findings, event),
-            }
-        )
+        event = next(filter(None, (events.get(each["event"]) for each in (entry, *watched[node]))), None)
+        entries.append(_in_full(sources, entry, watched[node], event, most))
     return entries
 
 

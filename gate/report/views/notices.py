@@ -16,7 +16,6 @@ from gate.policy.ownership import our_reason
 from gate.report.documents import Cap, Fault, Fence, Pause, SlowFabric
 from gate.report.selection import Selection
 from gate.report.sources import Sources
-from gate.scheduler.jobs import SweepJob
 from gate.store.fleet import sweeps
 
 
@@ -55,30 +54,23 @@ def pauses(sources: Sources, selection: Selection) -> list[Pause]:
     ]
 
 
-def _leftovers(sources: Sources) -> tuple[set[str], list[SweepJob]] | None:
-    """Only the sweep's own host has its locks."""
-    from gate.testbed.leftovers import find_leftovers
-
-    try:
-        left = find_leftovers(sources.slurm, sources.database_path)
-    except (GateError, OSError) as error:
-        sources.unseen.append(f"whether a sweep is running: {error}")
-        return None
-    return {each.name for each in left.reservations}, left.jobs
-
-
 def fences(sources: Sources, selection: Selection) -> list[Fence]:
     """The sweep's reservations, and the jobs of a killed one. leftover is null where the caller cannot tell."""
     ours = [each for each in sources.reservations if each.name.startswith(FENCE_PREFIX)]
+    found = [Fence(kind="reservation", name=each.name, nodes=each.nodes, leftover=None) for each in ours]
     unfinished = sources.ask(sweeps.any_unfinished, sources.now - 86400)
-    left = _leftovers(sources) if sources.database and (ours or unfinished) else None
-    found = [("reservation", each.name, each.nodes, each.name in left[0] if left else None) for each in ours]
-    found += [("job", job.id, job.nodes, True) for job in (left[1] if left else ())]
-    return [
-        {"kind": kind, "name": name, "nodes": nodes, "leftover": leftover}
-        for kind, name, nodes, leftover in found
-        if _touches(selection, nodes)
-    ]
+    if sources.database and (ours or unfinished):  # only the sweep's own host has its locks
+        from gate.testbed.leftovers import find_leftovers
+
+        try:
+            left = find_leftovers(sources.slurm, sources.database_path)
+        except (GateError, OSError) as error:
+            sources.unseen.append(f"whether a sweep is running: {error}")
+        else:
+            names = {each.name for each in left.reservations}
+            found = [{**fence, "leftover": fence["name"] in names} for fence in found]
+            found += [Fence(kind="job", name=job.id, nodes=job.nodes, leftover=True) for job in left.jobs]
+    return [fence for fence in found if _touches(selection, fence["nodes"])]
 
 
 def fabric(sources: Sources, selection: Selection) -> list[SlowFabric]:

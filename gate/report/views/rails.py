@@ -32,9 +32,8 @@ def _change(figures: list[float]) -> float | None:
 def _cells(
     sources: Sources, node: str, dates: dict[int, str], nights: list[str], last: int
 ) -> Iterator[RailCell]:
-    for rail, group in groupby(
-        sources.ask(outcomes.rails_since, node, min(dates)) or (), lambda row: row.rail
-    ):
+    measured = sources.ask(outcomes.rails_since, node, min(dates)) or []
+    for rail, group in groupby(measured, lambda row: row.rail):
         rows = list(group)
         figures = {dates.get(row.sweep): round(row.value, 1) for row in rows if row.value is not None}
         _, sweep, time, verdict, value, expected = rows[-1]
@@ -72,13 +71,11 @@ def rails_view(sources: Sources, selection: Selection) -> RailsView:
     # The timer's small sweeps of drained nodes add to the last patrol, and do not take its place.
     last, options = sources.ask(sweeps.last_measuring), sources.options
     if not last:
-        return cast(
-            RailsView, sources.document("rails", sweep=None, nights=[], cells=[], rails=[], fabric=[])
-        )
+        empty = sources.document("rails", sweep=None, nights=[], cells=[], rails=[], fabric=[])
+        return cast(RailsView, empty)
     since = min(sources.now - options["trend_days"] * 86400, last.started)
-    dates = {
-        each.id: iso_time(each.started)[:10] for each in sources.ask(sweeps.measuring_since, since) or ()
-    }
+    recent = sources.ask(sweeps.measuring_since, since) or []
+    dates = {each.id: iso_time(each.started)[:10] for each in recent}
     nights = sorted(set(dates.values()))
     nodes = sources.ask(outcomes.measured_nodes) or () if selection.nodes is None else selection.nodes
     cells = [
@@ -89,9 +86,8 @@ def rails_view(sources: Sources, selection: Selection) -> RailsView:
     drop = max(options["trend_drop"], _SPREADS * _spread(cells))
     for cell in cells:
         cell["falling"] = cell["change"] is not None and cell["change"] <= -drop
-        cell["low"] = cell["verdict"] in ("blamed", "suspect") or (
-            cell["value"] is not None and cell["value"] < (cell["expected"] or 0)
-        )
+        under = cell["value"] is not None and cell["value"] < (cell["expected"] or 0)
+        cell["low"] = under or cell["verdict"] in ("blamed", "suspect")
         cell["cable"] = sources.cable(cell["node"], cell["rail"]) if cell["falling"] or cell["low"] else None
     document = sources.document(
         "rails",

@@ -58,9 +58,8 @@ class LaterEvidence:
 
     def _record(self, kind: records.Kind) -> Record | None:
         """The latest of this kind."""
-        return next(
-            self.sources.ask(records.latest, self.node, kind, *self._later_records, 1) or iter(()), None
-        )
+        found = self.sources.ask(records.latest, self.node, kind, *self._later_records, 1)
+        return next(iter(found or ()), None)
 
     def _swept(self, result: str) -> float | None:
         return self.sources.ask(outcomes.last_time, self.node, result, *self._later)
@@ -111,9 +110,8 @@ class LaterEvidence:
             yield from self._resets(finding)
         elif not describe(finding.check).is_event:
             yield from self._readings(finding)
-        for result in (
-            ("resumed",) if xid and self.record["action"] not in WAITING.values else ("resumed", "passed")
-        ):
+        needs_resume = xid and self.record["action"] not in WAITING.values
+        for result in ("resumed",) if needs_resume else ("resumed", "passed"):
             if time := self._swept(result):
                 yield _Observation(time, "sweep", True)
         # The node is in service, so that drain has been lifted.
