@@ -16,6 +16,7 @@ from gate.hooks.steps import Decision, Ending, HookRun, Judgement, record_of
 from gate.model.catalogue import rank
 from gate.model.job import ADMIN_COMMENT, Job
 from gate.model.ledger import HookFailure, Ledger
+from gate.model.nodeset import unfold
 from gate.model.reason import Reason, encode
 from gate.policy import markers
 from gate.scheduler.commands import SlurmError
@@ -24,6 +25,15 @@ from gate.scheduler.slurm import Slurm, connect
 _DEFAULT_MIN_JOB_AGE, _YEAR = 300, 365 * 86400
 # For a job's epilogs, the controller's next purge, and slurmd's last report.
 _PURGE_SECONDS = 300
+
+
+def read_outages(run: HookRun) -> list[markers.OutageMarker]:
+    """The outages of this node's switches that the sweep's host has seen. Empty if Slurm does not answer."""
+    try:
+        outages = markers.outages(connect(run.settings).reservations())
+    except SlurmError:
+        return []
+    return [outage for outage in outages if run.setup.node in unfold(outage.nodes)]
 
 
 def _note_failure(run: HookRun, reason: str, until: float = 0) -> None:

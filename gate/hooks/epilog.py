@@ -9,19 +9,41 @@ from gate.hooks.judging import JobEvents, judge, read
 from gate.hooks.runner import finish
 from gate.hooks.steps import Ending, HookRun
 from gate.model.ledger import Ledger
-from gate.model.window import NO_SNAPSHOT, between, describe, no_window, snapshot
+from gate.model.window import NO_SNAPSHOT, Window, between, describe, no_window, snapshot
 from gate.policy.flaps import count_flaps
 from gate.policy.memory import note_new_job
 from gate.store.snapshots import Snapshots
 from gate.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from gate.model.record import Snapshot
+    from gate.policy.markers import OutageMarker
 
 
-def _of_window(run: HookRun, seen: Examination, start: Snapshot, ledger: Ledger) -> JobEvents:
+def _outages(run: HookRun, seen: Examination, window: Window) -> Sequence[OutageMarker]:
+    """Asks Slurm only if the lost links would otherwise drain the node."""
+    if not run.settings.enforcing or not any(moved.links_lost for moved in window.moved.values()):
+        return ()
+    flaps = count_flaps(run.ledger_file.read(), window, seen.facts, seen.profile, run.settings, False)
+    if all(flap.suspect for flap in flaps):
+        return ()
+    from gate.hooks.enforce import read_outages
+
+    return read_outages(run)
+
+
+def _of_window(
+    run: HookRun,
+    seen: Examination,
+    start: Snapshot,
+    window: Window,
+    outages: Sequence[OutageMarker],
+    ledger: Ledger,
+) -> JobEvents:
     facts, profile, settings, after = seen.facts, seen.profile, run.settings, start["sequence"]
-    window, across_drain = between(start, snapshot(facts)), start.get("drained_at", 0) != ledger.drained_at
+    across_drain = start.get("drained_at", 0) != ledger.drained_at
     log = facts.log if after is not None else None
     during = [event for event in log.events if event.sequence > (after or 0)] if log else []
     gpus = run.job and run.job.gpus
@@ -31,7 +53,7 @@ def _of_window(run: HookRun, seen: Examination, start: Snapshot, ledger: Ledger)
     results = [
         *check_port_counters(window, facts, profile, settings),
         *check_aer(window, during, facts, profile, settings),
-        *count_flaps(ledger, window, facts, profile, settings, across_drain, start["shared"]),
+        *count_flaps(ledger, window, facts, profile, settings, across_drain, start["shared"], outages),
         *(
             check_idle_rails(window, facts, profile, settings)
             if whole_node and multi_node and not testing
@@ -44,10 +66,8 @@ def _of_window(run: HookRun, seen: Examination, start: Snapshot, ledger: Ledger)
     return JobEvents(results, described, across_drain)
 
 
-def _of_job(run: HookRun, seen: Examination, start: Snapshot | None, ledger: Ledger) -> JobEvents:
+def _without_window(run: HookRun, seen: Examination, start: Snapshot | None, ledger: Ledger) -> JobEvents:
     boot = seen.facts.boot
-    if start and boot and start["boot"] == boot:
-        return _of_window(run, seen, start, ledger)
     if not start:  # another prolog may have failed before ours
         note_new_job(ledger, run.job.id if run.job else None, run.time)
     why = NO_SNAPSHOT if not start else "rebooted" if boot and start["boot"] else "unreadable"
@@ -59,7 +79,11 @@ def steps(run: HookRun) -> Ending:
     if start and run.job:
         run = run._replace(job=run.job._replace(restart=start["restart"]))
     seen = read(run, counters=start is not None, log_after=start["sequence"] if start else None)
-    return finish(run, judge(run, seen, lambda ledger: _of_job(run, seen, start, ledger)))
+    if not (start and seen.facts.boot and start["boot"] == seen.facts.boot):
+        return finish(run, judge(run, seen, lambda ledger: _without_window(run, seen, start, ledger)))
+    window = between(start, snapshot(seen.facts))
+    outages = _outages(run, seen, window)
+    return finish(run, judge(run, seen, lambda ledger: _of_window(run, seen, start, window, outages, ledger)))
 
 
 keep_old_names(__name__)

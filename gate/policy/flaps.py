@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gate.model.counters import LINK_LOSS
 from gate.model.facts import Facts
@@ -13,9 +13,14 @@ from gate.model.profile import Device, Profile
 from gate.model.settings import Settings
 from gate.model.window import Window
 from gate.policy.memory import port_of
-from gate.typed import NamedTuple
+from gate.typed import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from gate.policy.markers import OutageMarker
 
 _MOST_LOSSES = 100
+# A loss that is dated this closely lies inside an outage. Of vaguer ones, an outage explains only one.
+_CLOSELY_SECONDS = 900
 
 
 class _Moment(NamedTuple):
@@ -86,6 +91,16 @@ def _most_within(dates: list[tuple[_Moment, float]], newest: int, seconds: float
     return most
 
 
+def _own_losses(ledger: Ledger, losses: list[Loss], outages: Sequence[OutageMarker]) -> list[Loss]:
+    """Those that no outage of the port's switch explains."""
+    slack = {loss: _date(ledger, loss)[1] for loss in losses}
+    for outage in outages:
+        during = [loss for loss in losses if outage.since <= loss.time <= outage.until + slack[loss]]
+        explained = [loss for loss in during if slack[loss] <= _CLOSELY_SECONDS] or during[:1]
+        losses = [loss for loss in losses if loss not in explained]
+    return losses
+
+
 def count_flaps(
     ledger: Ledger,
     window: Window,
@@ -94,6 +109,7 @@ def count_flaps(
     settings: Settings,
     across_drain: bool,
     shared: bool = False,
+    outages: Sequence[OutageMarker] = (),
 ) -> Iterator[Finding]:
     """Judges a job's lost links together with earlier jobs'. shared says that another window may be open."""
     now, seconds = _Moment(facts.uptime or 0, time.time()), settings.flap_hours * 3600
@@ -115,7 +131,8 @@ def count_flaps(
             for loss in ledger.losses
             if loss.port == port_of(finding) and not loss.counted and counts(loss)
         ]
-        together = _most_within([_date(ledger, loss) for loss in losses], moved.links_lost, seconds)
+        own = _own_losses(ledger, losses, [outage for outage in outages if outage.rail == device.rail])
+        together = _most_within([_date(ledger, loss) for loss in own], moved.links_lost, seconds)
         if together < settings.flap_count:
             observed = f"lost:{max(together, moved.links_lost)}"
             yield finding._replace(observed=observed, severity="warn", suspect=True)

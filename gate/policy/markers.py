@@ -1,17 +1,19 @@
 """Reservations that carry the gate's shared state, since Slurm is all that its nodes have in common.
 
-A claim, a receipt or a pause starts ten years ahead, where it is in no job's way. A fence is a real reservation.
+A fence is a real reservation. The others start ten years ahead, where they are in no job's way.
 """
 
 from __future__ import annotations
 
 import os
+import re
 from typing import NamedTuple
 
 from gate.model.cluster import MARKER_WEEKS, Reservation
 from gate.model.job import FENCE_PREFIX
 
 CLAIM_PREFIX = "gate-claim-"
+OUTAGE_PREFIX = "gate-outage-"
 PAUSE_PREFIX = "gate-pause-"
 RECEIPT_PREFIX = "gate-receipt-"
 # Longer than a drain that timed out can take to land.
@@ -32,6 +34,19 @@ class Pause(NamedTuple):
     name: str
     nodes: str
     until: float
+
+
+class OutageMarker(NamedTuple):
+    """Tells these nodes that they lost a rail's link through their switch, at some time from since to until."""
+
+    nodes: str
+    rail: str
+    since: int
+    until: int
+
+    @property
+    def name(self) -> str:
+        return f"{OUTAGE_PREFIX}{self.since}-{self.until}-{self.rail}"
 
 
 def claim_name(check: str, node: str) -> str:
@@ -84,4 +99,12 @@ def pauses(reservations: list[Reservation]) -> list[Pause]:
         Pause(each.name, each.nodes, float(until))
         for each, until in ends.items()
         if each.name.startswith(PAUSE_PREFIX) and until.isdecimal()
+    ]
+
+
+def outages(reservations: list[Reservation]) -> list[OutageMarker]:
+    return [
+        OutageMarker(each.nodes, match[3], int(match[1]), int(match[2]))
+        for each in reservations
+        if (match := re.fullmatch(OUTAGE_PREFIX + r"(\d+)-(\d+)-(.+)", each.name))
     ]
