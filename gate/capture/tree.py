@@ -29,9 +29,9 @@ Tree = dict[str, Entry]
 
 
 def _plain(parts: list[str]) -> bool:
-    return len(parts) <= DEPTH_LIMIT and all(
-        part not in ("", ".", "..") and "\0" not in part and len(os.fsencode(part)) < 256 for part in parts
-    )
+    name = os.fsencode("/".join(parts))
+    short = len(name) < 256 or max(map(len, name.split(b"/"))) < 256
+    return len(parts) <= DEPTH_LIMIT and short and 0 not in name and {"", ".", ".."}.isdisjoint(parts)
 
 
 def stays_inside(path: str, target: str) -> bool:
@@ -68,7 +68,7 @@ def build(entries: Iterable[tuple[str, Entry]]) -> Tree:
         _admit(path, entry)
         if tree.setdefault(path, entry) != entry:
             raise GateError(f"{path!r} is there twice")
-        while (path := posixpath.dirname(path)) and path not in tree:
+        while (path := path.rpartition("/")[0]) and path not in tree:
             tree[path] = Entry(FOLDER)
         if path and tree[path].kind != FOLDER:
             raise GateError(f"{path!r} is no folder, and has something inside it")
