@@ -28,10 +28,11 @@ from tests.lab import standins
 from tests.lab.hooked import HookedFleet
 from tests.lab.machines import gpu_node
 from tests.lab.slurm import SYSTEM_PATH
+from tests.lab.standins.in_process import InProcessHost
 from tests.lab.swept import HEAD, PERFTEST, WithStandins
 
 
-class FakeAgent(standins.LocalHost):
+class FakeAgent(InProcessHost):
     job, lost = "1", False
     _turn = threading.Lock()  # a node's readers fork
 

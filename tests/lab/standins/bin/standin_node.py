@@ -6,10 +6,9 @@ import os
 import resource
 import signal
 import socket
-from pathlib import Path
 
-NODE = os.environ["SLURMD_NODENAME"]
-FOLDER = Path(os.environ["GATE_STANDINS"])
+NODE = os.environ.get("SLURMD_NODENAME")
+FOLDER = os.environ.get("GATE_STANDINS")
 HEALTHY = {
     "gbps": 390.0,
     "latency_us": 1.9,
@@ -22,9 +21,12 @@ HEALTHY = {
 }
 
 
-def behaviour(tool, device=None):
-    file = FOLDER / f"{NODE}.json"
-    node = json.loads(file.read_text()) if file.exists() else {}
+def behaviour(tool, device=None, name=NODE, folder=FOLDER):
+    try:
+        with open(f"{folder}/{name}.json") as file:
+            node = json.load(file)
+    except FileNotFoundError:
+        node = {}
     return {
         **HEALTHY,
         **node,
@@ -45,7 +47,7 @@ def misbehave(fault):
 
 def accept(key):
     """One connection, or None if the key is taken. The file's lock tells a live server from a killed one."""
-    with open(FOLDER / f"{NODE}@{key}.port", "a") as notice, socket.create_server(("127.0.0.1", 0)) as server:
+    with open(f"{FOLDER}/{NODE}@{key}.port", "a") as notice, socket.create_server(("127.0.0.1", 0)) as server:
         try:
             fcntl.lockf(notice, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
         except OSError:
@@ -58,9 +60,10 @@ def accept(key):
 
 def connect(node, key):
     """A connection to that node's server, or to any other node's if node is None. None if there is none."""
-    for path in FOLDER.glob(f"{node or '*'}@{key}.port"):
-        if node or not path.name.startswith(f"{NODE}@"):
-            with path.open() as notice:
+    for name in os.listdir(FOLDER):
+        owner, _, rest = name.partition("@")
+        if rest == f"{key}.port" and (owner == node if node else owner != NODE):
+            with open(f"{FOLDER}/{name}") as notice:
                 try:
                     fcntl.lockf(notice, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, 1)
                 except OSError:

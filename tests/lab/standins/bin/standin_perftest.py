@@ -15,7 +15,7 @@ PEER_LEFT = (
 )
 
 
-def arguments(tool):
+def arguments(tool, cuda, words=None):
     parser = argparse.ArgumentParser(tool, description="A stand-in: it moves no data.", allow_abbrev=False)
     parser.add_argument("server", nargs="?")
     parser.add_argument("-d", default="mlx5_0")
@@ -25,10 +25,10 @@ def arguments(tool):
     for flag in ("-F", "--ipv6", "--ipv6-addr"):
         parser.add_argument(flag, action="store_true")
     parser.set_defaults(use_cuda_bus_id=None)
-    if behaviour(tool)["cuda"]:
+    if cuda:
         parser.add_argument("--use_cuda_bus_id")
         parser.add_argument("--use_cuda_dmabuf", action="store_true")
-    return parser.parse_args()
+    return parser.parse_args(words)
 
 
 def meet(args):
@@ -63,21 +63,34 @@ def latency_table(args, ends):
     )
 
 
-def main(tool):
-    args = arguments(tool)
-    mine = behaviour(tool, args.d)
+def for_this_run(mine, args):
     for key, applies in (("long_run_gbps", args.D >= 5), ("gpu_gbps", args.use_cuda_bus_id)):
         if applies:
             mine["gbps"] = mine.get(key, mine["gbps"])
+    return mine
+
+
+def report(tool, args, ends):
+    """What is printed before the run, and what after it."""
+    title, table = ("BW", bandwidth_table) if tool == "ib_write_bw" else ("Latency", latency_table)
+    header, row = table(args, ends)
+    before = (
+        f"{RULE}\n                    RDMA_Write {title} Test\n"
+        f" Dual-port       : OFF\t\tDevice         : {args.d}\n"
+        f" Number of qps   : {args.q}\t\tTransport type : IB\n{RULE}\n{header}"
+    )
+    return before, f"{row}\n{RULE}"
+
+
+def main(tool):
+    args = arguments(tool, behaviour(tool)["cuda"])
+    mine = for_this_run(behaviour(tool, args.d), args)
     if mine["fault"] == "down":
         sys.exit(f" Port number {args.i} state is Down\n Couldn't set the link layer")
     peer = meet(args)
     ends = (mine, exchange(peer, mine) or sys.exit(PEER_LEFT))
-    title, table = ("BW", bandwidth_table) if tool == "ib_write_bw" else ("Latency", latency_table)
-    header, row = table(args, ends)
-    print(f"{RULE}\n                    RDMA_Write {title} Test")
-    print(f" Dual-port       : OFF\t\tDevice         : {args.d}")
-    print(f" Number of qps   : {args.q}\t\tTransport type : IB\n{RULE}\n{header}")
+    before, after = report(tool, args, ends)
+    print(before)
     misbehave(mine["fault"])
     if "overhead" in mine:
         time.sleep(args.D + mine["overhead"])
@@ -85,4 +98,4 @@ def main(tool):
         sys.exit(" Completion with error at client\n Failed status 12: wr_id 0 syndrom 0x81")
     if not exchange(peer, "done"):
         sys.exit(PEER_LEFT)
-    print(f"{row}\n{RULE}")
+    print(after)
