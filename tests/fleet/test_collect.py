@@ -47,8 +47,11 @@ def test_records_and_the_path_with_its_bad_hop_are_fetched(fleet):
     assert fleet.rows("SELECT job FROM records WHERE node = 'n1' ORDER BY time") == [("7",), ("9",)]
 
 
-def test_a_node_that_misbehaves_fails_alone(fleet):
+def test_a_node_that_misbehaves_fails_alone(fleet, monkeypatch):
     """The stand-in for gate does to each node what its name says."""
+    monkeypatch.setattr(
+        wire, "SIZE_LIMIT", 2 << 20
+    )  # a busy machine does not move 64 MiB before the deadline
     standin = fleet.folder / "bin/gate"
     standin.parent.mkdir()
     (fleet.folder / "misshapen").write_bytes(wire.pack({"records": 5}))
@@ -69,7 +72,7 @@ esac
     fleet.sshd.stall("stalls")
     causes = {
         "hangs": "no answer within 10 s",
-        "floods": "larger than 64 MiB",
+        "floods": "larger than 2 MiB",
         "garbles": "not a message of the gate",
         "misshapen": "garbled",
         "cut": "cut short",

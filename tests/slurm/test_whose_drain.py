@@ -1,6 +1,7 @@
 """Slurm edits, replaces and writes reasons itself, and a repaired node still comes back."""
 
 import json
+import time
 
 import pytest
 
@@ -22,6 +23,9 @@ class RebootingCluster(SweptCluster):
         return f"{text}RebootProgram={program}\nResumeTimeout=600\nReturnToService=2\n"
 
     def reboot(self, node):
+        # Slurm counts in seconds, and takes a boot in the second of the request for the one that it asked for.
+        booted = time.time()
+        wait_for(lambda: time.time() > booted + 2, "Slurm's clock to pass the last boot")
         self.run("scontrol", "reboot", node)
         wait_for(lambda: "reboot_issued" in self.node(node).state, "Slurm to issue the reboot")
         self.stop_slurmd(node)
