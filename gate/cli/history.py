@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from gate.cli.options import print_json, warn
 from gate.config.setup import Setup
-from gate.model.counters import RECEIVED, SENT
 from gate.model.finding import Finding
 from gate.model.record import MovedJson, Record, WindowJson
 from gate.model.text import iso_time, printable, size
+from gate.report.page import rises
 from gate.store.journal import Journal
 
 
@@ -20,23 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _movement(moved: MovedJson) -> list[str]:
-    words = [
-        f"{name} +{rise}"
-        for name, rise in moved["deltas"].items()
-        if name not in SENT and name not in RECEIVED
-    ]
     troubles = {"reset": moved["reset"], "blind": moved["blind"], "unreadable": moved["unreadable"]}
-    words += [f"{kind}: {' '.join(names)}" for kind, names in troubles.items() if names]
-    return words + ["driver reloaded"] * moved["reloaded"]
+    words = [f"{kind}: {' '.join(names)}" for kind, names in troubles.items() if names]
+    return rises(moved["deltas"]) + words + ["driver reloaded"] * moved["reloaded"]
 
 
 def _window_lines(window: WindowJson, in_full: bool) -> Iterator[str]:
     if window["missing"]:
         yield f"no window: {window['missing']}"
         return
-    remarks = ["shared with another job"] * window["shared"] + ["the kernel log wrapped"] * window[
-        "log_wrapped"
-    ]
+    remarks = ["shared with another job"] * window["shared"]
+    remarks += ["the kernel log wrapped"] * window["log_wrapped"]
     yield ", ".join([f"window of {window['seconds']:.0f} s", *remarks])
     for port in window["ports"]:
         words = _movement(port)
@@ -45,23 +39,15 @@ def _window_lines(window: WindowJson, in_full: bool) -> Iterator[str]:
             yield f"  {port['name']}{' rail ' + port['rail'] if port['rail'] else ''}: {', '.join([traffic, *words])}"
     yield from (f"  {function['device']}: {', '.join(_movement(function))}" for function in window["pcie"])
     for event in window["log"]:
-        what = {"xid": f"Xid {event['code']}", "sxid": f"SXid {event['code']}"}.get(
-            event["kind"], "fatal AER"
-        )
-        yield f"  {event['device']}: {what} x{event['count']}"
+        xids = {"xid": f"Xid {event['code']}", "sxid": f"SXid {event['code']}"}
+        yield f"  {event['device']}: {xids.get(event['kind'], 'fatal AER')} x{event['count']}"
 
 
 def _lines(record: Record, in_full: bool) -> Iterator[str]:
-    job = (
-        f" job {record['job']}" + (f" (restart {record['restart']})" if record["restart"] else "")
-        if record["job"]
-        else ""
-    )
-    action = (
-        ""
-        if record["action"] == "none"
-        else f", {record['action']}" + (f": {record['why']}" if record["why"] else "")
-    )
+    restart = f" (restart {record['restart']})" if record.get("restart") else ""
+    job = f" job {record['job']}{restart}" if record["job"] else ""
+    why = f": {record['why']}" if record.get("why") else ""
+    action = "" if record["action"] == "none" else f", {record['action']}{why}"
     yield f"{iso_time(record['time'])} {record['id']} {record['hook']}{job}: {record['verdict']}{action}"
     for finding in record["findings"]:
         yield f"  {'suspect' if finding['suspect'] else finding['severity']}: {Finding.from_json(finding).line()}"
@@ -74,16 +60,10 @@ def _lines(record: Record, in_full: bool) -> Iterator[str]:
 
 
 def _with_iso_times(record: Record) -> dict[str, object]:
-    window = record["window"] and {
-        **record["window"],
-        "start": record["window"]["start"] and iso_time(record["window"]["start"]),
-    }
-    return {
-        **record,
-        "time": iso_time(record["time"]),
-        "first_seen": record["first_seen"] and iso_time(record["first_seen"]),
-        "window": window,
-    }
+    seen, window = record["first_seen"], record["window"]
+    shown = window and {**window, "start": window["start"] and iso_time(window["start"])}
+    times = {"time": iso_time(record["time"]), "first_seen": seen and iso_time(seen)}
+    return {**record, **times, "window": shown}
 
 
 def run(arguments: argparse.Namespace, setup: Setup) -> int:

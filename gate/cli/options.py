@@ -26,7 +26,7 @@ def warn(text: str) -> None:
 
 def guarded(name: str, command: Callable[[], int]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(errors="backslashreplace")  # a reason may hold what the locale cannot
     try:
         status = command()
         sys.stdout.flush()

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import io
 import re
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from gate.cli.options import guarded, print_json, warn
 from gate.config.flags import new_parser, setup_from
@@ -29,36 +28,21 @@ _CLASHES = {
 _NEEDS = {"restart": ("--restart", "job"), "peer": ("--peer", "bundle"), "with_tools": ("--with", "bundle")}
 
 
-def _words(text: str) -> list[str]:
-    return text.split(",")
-
-
 def build_parser() -> argparse.ArgumentParser:
-    parser = new_parser(
-        "gate-report", "Shows which nodes are drained, why a job was slow, and what to repair."
-    )
+    purpose = "Shows which nodes are drained, why a job was slow, and what to repair."
+    parser = new_parser("gate-report", purpose)
     parser.add_argument("nodes", metavar="NODESET", nargs="?", help="show these nodes in full")
     add = parser.add_argument_group("other views").add_argument
     add("--job", metavar="ID", help="the rails of this job's nodes, and a conclusion")
     add("--restart", metavar="N", type=int, help="the job's run after N restarts (default: its last)")
-    add(
-        "--nccl-log",
-        metavar="FILE",
-        nargs="+",
-        action="extend",
-        help="follow each rank of NCCL_DEBUG=INFO logs",
-    )
+    logs = "follow each rank of NCCL_DEBUG=INFO logs"
+    add("--nccl-log", metavar="FILE", nargs="+", action="extend", help=logs)
     add("--rails", action="store_true", help="the last sweep's nodes by rails, and their trends")
     add("--html", metavar="FILE", help="write all the views as one page")
     add = parser.add_argument_group("filters").add_argument
-    add("--partition", metavar="NAMES", type=_words, action="extend", help="only nodes of these partitions")
-    add(
-        "--check",
-        metavar="IDS",
-        type=_words,
-        action="extend",
-        help="only these checks, or areas such as pcie",
-    )
+    add_list = partial(add, type=bundle.comma_list, action="extend")
+    add_list("--partition", metavar="NAMES", help="only nodes of these partitions")
+    add_list("--check", metavar="IDS", help="only these checks, or areas such as pcie")
     add("--older-than", metavar="TIME", help="only drains and faults at least this old, as in 2d")
     add("--newer-than", metavar="TIME", help="only drains and faults younger than this, as in 90m")
     add = parser.add_argument_group("output").add_argument
@@ -89,8 +73,6 @@ def _refuse_clashes(arguments: argparse.Namespace) -> None:
 
 
 def _print(report: Report, arguments: argparse.Namespace) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a reason may hold what the locale cannot
     if arguments.json:
         print_json(report.document)
     elif arguments.csv:

@@ -11,20 +11,17 @@ from gate.model.errors import GateError
 from gate.model.text import printable, size
 
 
+def comma_list(text: str) -> list[str]:
+    return text.split(",")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for a vendor").add_argument
     add("--bundle", metavar="FILE", help="write one node's escalation package, a .tar.gz file")
-    add(
-        "--peer", metavar="NODE", help="the good node to compare with (default: a healthy one of its profile)"
-    )
-    add(
-        "--with",
-        dest="with_tools",
-        metavar="TOOLS",
-        type=lambda text: text.split(","),
-        action="extend",
-        help="also run these slow tools: ibdiagnet, doca-sosreport, nvidia-bug-report",
-    )
+    peer = "the good node to compare with (default: a healthy one of its profile)"
+    add("--peer", metavar="NODE", help=peer)
+    tools = "also run these slow tools: ibdiagnet, doca-sosreport, nvidia-bug-report"
+    add("--with", dest="with_tools", metavar="TOOLS", type=comma_list, action="extend", help=tools)
 
 
 def _tools(setup: Setup, names: list[str]) -> dict[str, list[str]]:
@@ -48,9 +45,8 @@ def run(arguments: argparse.Namespace, setup: Setup, node: str) -> int:
     if os.path.isdir(arguments.bundle) or not os.access(folder, os.W_OK):  # before minutes are spent on it
         raise GateError(f"{arguments.bundle}: no file can be written there")
     tools = _tools(setup, arguments.with_tools or [])
-    evidence = gather(
-        setup, node, next(iter(peers), None), tools, not getattr(arguments, "no_refresh", False)
-    )
+    ask_nodes = not getattr(arguments, "no_refresh", False)
+    evidence = gather(setup, node, next(iter(peers), None), tools, ask_nodes)
     archive = pack(contents(evidence), f"{node}-bundle", evidence.time)
     save(arguments.bundle, archive)
     print(f"{arguments.bundle}: {size(len(archive))}; summary.txt says what it holds")

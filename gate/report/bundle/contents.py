@@ -45,15 +45,14 @@ def _command_files(found: Evidence) -> Iterator[tuple[str, bytes]]:
         name = f"commands/{number:02}-{_file_name(' '.join(command))}"
         text = f"$ {shlex.join(command)}\n{ran.output}{ran.errors}\n[exit status {ran.status}]\n"
         # Tabs and line ends stay; colours and other escapes become text.
-        yield (
-            f"{name}.txt",
-            "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n")).encode(),
-        )
+        lines = ("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
+        yield f"{name}.txt", "\n".join(lines).encode()
         yield from ((f"{name}/{_file_name(path)}", data) for path, data in ran.files.items())
 
 
 def _data(found: Evidence) -> str:
     parts = found.inventory.parts.values() if found.inventory else ()
+    far_ends = {rail: end._asdict() for rail, end in found.far_ends.items()}
     document = {
         "schema": 1,
         "version": BUNDLE_VERSION,
@@ -63,22 +62,12 @@ def _data(found: Evidence) -> str:
         "check": found.status.get("check"),
         "paths": found.status.get("paths", []),
         "devices": [
-            {
-                "name": part.name,
-                "device": part.address,
-                "port": part.port,
-                "state": part.state,
-                **part.identity,
-            }
+            dict(name=part.name, device=part.address, port=part.port, state=part.state, **part.identity)
             for part in parts
         ],
         "tests": [{**test, "time": iso_time(test["time"])} for test in found.tests],
         "cables": [
-            {
-                "rail": rail,
-                **cable._asdict(),
-                "far_end": end._asdict() if (end := found.far_ends.get(rail)) else None,
-            }
+            {"rail": rail, **cable._asdict(), "far_end": far_ends.get(rail)}
             for rail, cable in found.cables.items()
         ],
         "differences": {
@@ -99,12 +88,9 @@ def contents(found: Evidence) -> Tree:
         "bundle.json": _data(found),
     }
     files = {name: text.encode() for name, text in texts.items() if text}
-    files.update(
-        {f"captures/{name}.tar.gz": pack(tree, time=found.time) for name, tree in found.captures.items()}
-    )
+    for name, tree in found.captures.items():
+        files[f"captures/{name}.tar.gz"] = pack(tree, time=found.time)
     files.update(_command_files(found))
-    included = {
-        name: meaning for name, meaning in _MEANINGS.items() if any(each.startswith(name) for each in files)
-    }
+    included = {name: text for name, text in _MEANINGS.items() if any(f.startswith(name) for f in files)}
     files = {"summary.txt": _text(pages.summary(found, included)).encode(), **files}
     return {name: Entry(FILE, data) for name, data in files.items()}

@@ -27,7 +27,7 @@ from gate.report.sources import Sources
 from gate.report.views.nodes import nodes_view
 from gate.store.fleet import DatabaseError
 from gate.store.fleet.cables import Cable, noted
-from gate.store.fleet.nodes import NodeStatus, seems_healthy
+from gate.store.fleet.nodes import NodeStatus, PciePath, seems_healthy
 from gate.store.fleet.sweeps import Test, tests_of
 
 _COMMAND_SECONDS, _TOOL_SECONDS = 60, 1800
@@ -107,9 +107,7 @@ class _Gatherer:
             self.add_good(f"{self.node}-healthy", tree)
             past = take_inventory(tree, self.setup)
             now = found.inventory or past
-            gone = {
-                key: part._replace(state=ABSENT) for key, part in past.parts.items() if key not in now.parts
-            }
+            gone = {at: part._replace(state=ABSENT) for at, part in past.parts.items() if at not in now.parts}
             found.inventory = now._replace(parts={**now.parts, **gone})
 
     def peers(self) -> list[str]:
@@ -136,38 +134,27 @@ class _Gatherer:
             raise GateError(problem)
 
     def far_ends(self) -> None:
-        found = self.found
-        rails = (
-            [rail for rail in found.profile.rails if rail.link_layer != "Ethernet"] if found.profile else []
-        )
+        found, config, setup = self.found, self.config, self.setup
+        rails = found.profile.rails if found.profile else ()
+        cabled = [rail.rail for rail in rails if rail.link_layer != "Ethernet"]
         with found.trying("the far ends of its cables"):
             if database := self.sources.database:
                 found.cables = noted(database, self.node)
-                found.far_ends = cables.far_ends(
-                    database, self.config, self.setup, self.node, found.cables, self.ssh
-                )
-        if unknown := [str(rail.rail) for rail in rails if rail.rail not in found.cables]:
+                found.far_ends = cables.far_ends(database, config, setup, self.node, found.cables, self.ssh)
+        if unknown := [str(rail) for rail in cabled if rail not in found.cables]:
             found.gaps.append(f"the switch port of rail {', '.join(unknown)}: no sweep has noted it")
         if silent := [rail for rail in found.cables if rail not in found.far_ends]:
             found.gaps.append(f"the switch's counters for rail {', '.join(silent)}: it did not answer")
 
     def expanded(self) -> Iterator[list[str]]:
         """The config's commands, with one that names a rail repeated for each rail."""
-        paths = [
-            path for path in self.found.status.get("paths", ()) if path["role"] != "gpu" and path["name"]
-        ]
+        paths = self.found.status.get("paths", ())
+        ports = [path for path in paths if path["role"] != "gpu" and path["name"]]
         for command in self.config.fleet["bundle_commands"]:
-            versions = (
-                [command] if not any("{hca}" in word or "{address}" in word for word in command) else []
-            )
-            for path in paths if not versions else ():
-                values: dict[str, object] = {
-                    "{hca}": path["name"],
-                    "{port}": path["port"],
-                    "{address}": path["device"],
-                }
-                versions.append([_filled(word, values) for word in command])
-            yield from versions
+            if any("{hca}" in word or "{address}" in word for word in command):
+                yield from ([_filled(word, port) for word in command] for port in ports)
+            else:
+                yield command
 
     def run(self, commands: list[list[str]], seconds: float) -> None:
         found = self.found
@@ -180,8 +167,8 @@ class _Gatherer:
                     found.gaps.append(f"{name}: {ran.problem or f'it failed with exit status {ran.status}'}")
 
 
-def _filled(word: str, values: dict[str, object]) -> str:
-    for name, value in values.items():
+def _filled(word: str, path: PciePath) -> str:
+    for name, value in (("{hca}", path["name"]), ("{port}", path["port"]), ("{address}", path["device"])):
         word = word.replace(name, str(value))
     return word
 

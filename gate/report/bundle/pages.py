@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gate.capture.inventory import PRESENT, Part
-from gate.model.counters import RECEIVED, SENT
 from gate.model.finding import Finding
 from gate.model.text import iso_time
 from gate.model.topology import path_class
 from gate.report.bundle.gather import Evidence
 from gate.report.layouts.nodes import headline, link_figure, one_node
-from gate.report.page import Block, Cell, Heading, Table, Words
+from gate.report.page import Block, Cell, Heading, Table, Words, rises
 from gate.store.fleet.nodes import PciePath
 from gate.store.fleet.sweeps import Test
 
@@ -50,31 +49,22 @@ def _passive(found: Evidence, path: PciePath) -> Iterator[list[Cell]]:
         yield ["on the PCIe bus", "present", "absent", "FAULT"]
     for hop in (hop for hop in path["hops"] if hop["width"] or hop["expected_width"]):
         slow = any(fault in ("pcie.width", "pcie.speed") for fault in hop["faults"])
-        figures = (
-            link_figure(hop["expected_speed"], hop["expected_width"]),
-            link_figure(hop["speed"], hop["width"]),
-        )
-        yield [f"PCIe link above {hop['address']}", *figures, "FAULT" * slow]
+        expected = link_figure(hop["expected_speed"], hop["expected_width"])
+        observed = link_figure(hop["speed"], hop["width"])
+        yield [f"PCIe link above {hop['address']}", expected, observed, "FAULT" * slow]
     ports = found.inventory.survey.ports.values() if found.inventory and found.is_current else ()
     port = next((each for each in ports if (each.name, each.number) == (path["name"], path["port"])), None)
-    rail = (
-        next((each for each in found.profile.rails if each.rail == path["rail"]), None)
-        if found.profile
-        else None
-    )
     if port:
+        rails = found.profile.rails if found.profile else ()
+        rail = next((each for each in rails if each.rail == path["rail"]), None)
         expected = f"ACTIVE {rail.rate:g}Gb/s" if rail and rail.rate else "ACTIVE"
         yield ["port", expected, f"{port.state} {port.rate:g}Gb/s" if port.rate else port.state, ""]
     for finding in found.status["check"]["findings"]:
         own = finding["device"] == path["device"] and finding["port"] in (None, path["port"])
         if own and finding["severity"] != "info" and finding["check"] not in ("pcie.width", "pcie.speed"):
             result = "warning" if finding["severity"] == "warn" else "FAULT"
-            yield [
-                f"{finding['check']} {finding['hop'] or ''}",
-                finding["expected"],
-                finding["observed"],
-                result,
-            ]
+            what = f"{finding['check']} {finding['hop'] or ''}"
+            yield [what, finding["expected"], finding["observed"], result]
 
 
 def _figure(value: float | None, unit: str | None) -> str | None:
@@ -90,31 +80,25 @@ def _test_row(test: Test) -> list[Cell]:
     row += [_figure(test["value"], test["unit"]) or test["status"], "" if test["passed"] else "FAULT"]
     row.append(" ".join(filter(None, (iso_time(test["time"]), test.get("why")))))
     for node, deltas in test.get("deltas", {}).items():
-        rises = [
-            f"{name} +{rise}" for name, rise in deltas.items() if name not in SENT and name not in RECEIVED
-        ]
-        row.append(f"counters on {node}: {', '.join(rises) or 'none rose'}")
+        row.append(f"counters on {node}: {', '.join(rises(deltas)) or 'none rose'}")
     return row
 
 
 def _far_end(found: Evidence, rail: str) -> Iterator[Block]:
     if cable := found.cables.get(rail):
-        yield Words(
-            f"Far end: {cable.switch_name or 'switch'} ({cable.switch_guid}) port {cable.switch_port}"
-        )
+        switch = f"{cable.switch_name or 'switch'} ({cable.switch_guid})"
+        yield Words(f"Far end: {switch} port {cable.switch_port}")
     if end := found.far_ends.get(rail):
         counts = ", ".join(f"{name} {count}" for name, count in end.counters.items() if count) or "all zero"
-        yield Words(
-            f"That port is {end.state or 'in an unknown state'}, read through {end.through}: {counts}"
-        )
+        state = end.state or "in an unknown state"
+        yield Words(f"That port is {state}, read through {end.through}: {counts}")
 
 
 def results(found: Evidence) -> Iterator[Block]:
     columns, shown = ("WHAT", "EXPECTED", "OBSERVED", ""), []
     if found.status and not found.is_current:
-        yield Words(
-            f"The node did not answer. Links are as they were at {iso_time(found.status['fetched'])}."
-        )
+        fetched = iso_time(found.status["fetched"])
+        yield Words(f"The node did not answer. Links are as they were at {fetched}.")
     for path in found.status.get("paths", ()):
         is_rail = path["role"] == "rail"
         if is_rail:
@@ -122,9 +106,8 @@ def results(found: Evidence) -> Iterator[Block]:
         else:
             tests = [test for test in found.tests if test["gpu"] == path["device"] and not test["rail"]]
         shown += tests
-        yield Heading(
-            " ".join(filter(None, (f"Rail {path['rail']}:" * is_rail, path["name"], path["device"])))
-        )
+        title = (f"Rail {path['rail']}:" * is_rail, path["name"], path["device"])
+        yield Heading(" ".join(filter(None, title)))
         yield Table(columns, [*_passive(found, path), *map(_test_row, tests)])
         yield from _far_end(found, str(path["rail"])) if is_rail else ()
     if others := [test for test in found.tests if test not in shown]:
@@ -137,12 +120,10 @@ def reproducer(found: Evidence) -> Iterator[str]:
     yield "# The checks, on any machine with slurm-gate:"
     yield from (f"gate check --root captures/{name}.tar.gz" for name in found.captures)
     newest_first = [test for test in found.tests[::-1] if test.get("ends")]
-    tests = sorted(newest_first, key=lambda test: test["passed"])
     seen = set()
-    for test in tests:
-        commands = tuple(
-            dict.fromkeys((end["node"], end["command"]) for end in test["ends"] if end["command"])
-        )
+    for test in sorted(newest_first, key=lambda test: test["passed"]):
+        ends = ((end["node"], end["command"]) for end in test["ends"] if end["command"])
+        commands = tuple(dict.fromkeys(ends))
         if commands and commands not in seen:
             seen.add(commands)
             outcome = "passed" if test["passed"] else f"FAILED: {test.get('why') or test['status']}"
@@ -179,10 +160,9 @@ def machine_map(found: Evidence) -> Iterator[Block]:
         ]
         yield Table(("", *gpus), distances)
     yield Heading("Host")
-    host = [
-        each for each in found.inventory.parts["", None].properties if each.area in ("firmware", "driver")
-    ]
-    yield Table(("WHAT", "*VALUE"), [(each.what, str(each.value)) for each in host if each.value])
+    host = found.inventory.parts["", None].properties
+    versions = [each for each in host if each.area in ("firmware", "driver") and each.value]
+    yield Table(("WHAT", "*VALUE"), [(each.what, str(each.value)) for each in versions])
 
 
 def differences(found: Evidence) -> Iterator[Block]:
