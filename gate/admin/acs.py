@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 
 import psutil
 
@@ -30,10 +31,8 @@ def job_processes() -> list[int]:
     owners = {pid: info["uids"].real for pid, info in table.items() if info["uids"]}
     for pid, owner in owners.items():
         if owner == 0 and table[pid]["name"] == _STEP_DAEMON:
-            try:
+            with suppress(psutil.NoSuchProcess):
                 found.update(child.pid for child in psutil.Process(pid).children(recursive=True))
-            except psutil.NoSuchProcess:
-                continue
     return sorted(pid for pid in found if owners.get(pid) and table[pid]["status"] != psutil.STATUS_ZOMBIE)
 
 
@@ -46,20 +45,12 @@ def _sign_of_jobs(source: Source) -> str | None:
     return f"pid {', '.join(map(str, pids[:_PIDS_SHOWN]))}" if pids else None
 
 
-def _write(path: str, word: int) -> None:
-    descriptor = os.open(path, os.O_RDWR)
-    try:
-        offset = acs_control_offset(descriptor)
-        if offset is not None and offset != NO_ACS:
-            os.pwrite(descriptor, word.to_bytes(2, "little"), offset)
-    finally:
-        os.close(descriptor)
-
-
-def _clear_word(path: str, word: int) -> str | None:
+def _write_word(path: str, wanted: int) -> str | None:
     """What went wrong, if anything did."""
     try:
-        _write(path, word & ~ACS_REDIRECT)
+        with open(path, "r+b", buffering=0) as file:
+            if (offset := acs_control_offset(file.fileno())) is not None and offset != NO_ACS:
+                os.pwrite(file.fileno(), wanted.to_bytes(2, "little"), offset)
     except OSError as error:
         # The kernel's lockdown, which Secure Boot can turn on, refuses root too.
         hint = " (it takes root, and a kernel that is not locked down)" * isinstance(error, PermissionError)
@@ -67,9 +58,7 @@ def _clear_word(path: str, word: int) -> str | None:
     now = acs_control(path)
     if now is None or now == NO_ACS:
         return "the ACS word cannot be read back"
-    if now != word & ~ACS_REDIRECT:
-        return f"the ACS word reads 0x{now:04x} after 0x{word & ~ACS_REDIRECT:04x} was written"
-    return None
+    return None if now == wanted else f"the ACS word reads 0x{now:04x} after 0x{wanted:04x} was written"
 
 
 def _bridges(root: str, settings: Settings, profile: Profile) -> tuple[dict[str, str], list[str]]:
@@ -117,7 +106,7 @@ def clear(setup: Setup, dry_run: bool, force: bool) -> int:
         problems.append(refusal)
 
     for label, path, word in redirecting:
-        if not dry_run and (problem := _clear_word(path, word)):
+        if not dry_run and (problem := _write_word(path, word & ~ACS_REDIRECT)):
             problems.append(f"{label}: {problem}")
         else:
             verb = "would clear" if dry_run else "cleared"

@@ -18,15 +18,10 @@ _REPLAYING = ("check", "topo", "init", "capture")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file",
-        nargs="?",
-        metavar="FILE",
-        help="the archive, or - for standard output (default: NODE-TIME.tar.gz)",
-    )
-    parser.add_argument(
-        "--redact", action="store_true", help="leave out host names, serial numbers, GUIDs and addresses"
-    )
+    add = parser.add_argument
+    archive = "the archive, or - for standard output (default: NODE-TIME.tar.gz)"
+    add("file", nargs="?", metavar="FILE", help=archive)
+    add("--redact", action="store_true", help="leave out host names, serial numbers, GUIDs and addresses")
 
 
 @contextmanager
@@ -69,7 +64,6 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     if verdict != manifest.verdict:
         warn(f"gate capture: the node changed while it was read; its verdict was {manifest.verdict} at first")
     if os.geteuid():
-        warn(
-            "gate capture: without root, it lacks the ACS words, the serial numbers and perhaps the kernel log"
-        )
+        lacking = "the ACS words, the serial numbers and perhaps the kernel log"
+        warn(f"gate capture: without root, it lacks {lacking}")
     return 0

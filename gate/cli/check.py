@@ -14,13 +14,10 @@ from gate.model.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument(
-        "--full", action="store_true", help="add the health check's: NVML, processes, the site's own"
-    )
-    parser.add_argument(
-        "--nodes", metavar="NODESET", help="try the config on these nodes over ssh, before it is rolled out"
-    )
+    add = parser.add_argument
+    add("--json", action="store_true", help="print JSON")
+    add("--full", action="store_true", help="add the health check's: NVML, processes, the site's own")
+    add("--nodes", metavar="NODESET", help="try the config on these nodes over ssh, before it is rolled out")
 
 
 def check_node(setup: Setup, full: bool = False) -> CheckDocument:
@@ -34,15 +31,10 @@ def check_lines(document: CheckDocument) -> Iterator[str]:
             yield f"        next: {finding['action']} (gate explain {finding['check']})"
     for unknown in document["unknown"]:
         yield f"UNKNOWN {' '.join(filter(None, (unknown['check'], unknown['device'])))}: {unknown['why']}"
-    counts = document["checked"]
-    basis = (
-        f"profile {document['profile']}, {document['mode']}"
-        if document["profile"]
-        else "no profile, so the hooks only record"
-    )
-    devices = (
-        f"GPUs: {counts['gpus']}, rails: {counts['rails']}, other ports: {counts['ports'] - counts['rails']}"
-    )
+    counts, profile = document["checked"], document["profile"]
+    basis = f"profile {profile}, {document['mode']}" if profile else "no profile, so the hooks only record"
+    others = counts["ports"] - counts["rails"]
+    devices = f"GPUs: {counts['gpus']}, rails: {counts['rails']}, other ports: {others}"
     yield f"{document['node']}: {document['verdict']} ({devices}; {basis})"
 
 

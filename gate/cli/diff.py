@@ -13,12 +13,11 @@ from gate.report.terminal import print_columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "good", metavar="GOOD", help="a capture, a folder or a node; a node alone: then and now"
-    )
-    parser.add_argument("suspect", metavar="SUSPECT", nargs="?", help="a capture, a folder or a node")
-    parser.add_argument("--ago", metavar="TIME", help="with one node: go back at least this far, such as 14d")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add = parser.add_argument
+    add("good", metavar="GOOD", help="a capture, a folder or a node; a node alone: then and now")
+    add("suspect", metavar="SUSPECT", nargs="?", help="a capture, a folder or a node")
+    add("--ago", metavar="TIME", help="with one node: go back at least this far, such as 14d")
+    add("--json", action="store_true", help="print JSON")
 
 
 def _print(document: dict[str, Any], one_node: bool) -> None:

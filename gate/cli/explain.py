@@ -27,10 +27,8 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     from gate.config.values import likely
 
     if not arguments.check:
-        print_columns(
-            ["CHECK", "DEFAULT", "FIRST STEP"],
-            ((id, check.level, check.action) for id, check in CHECKS.items()),
-        )
+        rows = [(id, check.level, check.action) for id, check in CHECKS.items()]
+        print_columns(["CHECK", "DEFAULT", "FIRST STEP"], rows)
         return 0
     id = arguments.check.strip().removeprefix("gate:").partition(" ")[0].lower()
     if id not in CHECKS and not id.startswith(SITE_PREFIX):

@@ -35,10 +35,9 @@ def node_start(commands: Commands, node: str) -> NodeStart | None:
 def jobs_on(commands: Commands, node: str) -> list[NodeJob]:
     """The node's jobs, oldest first. The controller forgets a job some minutes after its end."""
     layout = ",".join(f"{field}:|" for field in _JOB_FIELDS)
+    listing = commands.call("squeue", "--local", "-h", "-a", "-t", "all", "-w", node, "-O", layout)
     jobs = []
-    for line in commands.call("squeue", "--local", "-h", "-a", "-t", "all", "-w", node, "-O", layout).split(
-        "\n"
-    ):
+    for line in listing.split("\n"):
         if found := re.fullmatch(r"(\d+)\|(\w+)\|(\d+)\|(\d+)\|(\d+)\|(.*?)\|(.*)\|", line.strip()):
             id, state, start, restart, nodes, reservation, reason = found.groups()
             state = "PROLOG" if reason == "Prolog" and state == "RUNNING" else state

@@ -26,9 +26,8 @@ def check_reach(host: Host) -> Iterator[Advice]:
         has_slurmd = host.processes and "slurmd" in host.processes.services
         fix = f'in {path}: slurm_bin = "{os.path.dirname(on_path) if on_path else "FOLDER_OF_SCONTROL"}"'
         if on_path or has_slurmd:
-            yield Advice(
-                PROBLEM, "slurm.commands", "a hook would not find scontrol, and could drain nothing", fix
-            )
+            what = "a hook would not find scontrol, and could drain nothing"
+            yield Advice(PROBLEM, "slurm.commands", what, fix)
     if host.slurm_error:
         what = f"Slurm's settings, hooks and nodes are unchecked: {host.slurm_error}"
         yield Advice(UNKNOWN, "slurm.reach", what, "run gate doctor where scontrol show config works")
@@ -111,10 +110,8 @@ def check_profiles(host: Host) -> Iterator[Advice]:
         fix = f"on a good node: gate init --nodes '{fold(with_gpus or bare) or 'NODESET'}' > {path}"
         yield Advice(PROBLEM, "config.profiles", "no node is in a profile, so the hooks only record", fix)
         return
-    for severity, kind, nodes in (
-        (PROBLEM, "nodes with GPUs", with_gpus),
-        (WARN, "nodes", set(bare).difference(with_gpus)),
-    ):
+    others = set(bare).difference(with_gpus)
+    for severity, kind, nodes in ((PROBLEM, "nodes with GPUs", with_gpus), (WARN, "nodes", others)):
         if nodes:
             fix = f"on a good one: gate init --profile-only --name NAME --nodes '{fold(nodes)}' >> {path}"
             what = f"{kind} in no profile are never drained: {fold(nodes)}"

@@ -74,9 +74,8 @@ def programs_in(code: str, script: str) -> list[str]:
 def _route(hook: str, scripts: list[str], depth: int) -> list[str]:
     command = f"gate-{hook}"
     for script in scripts:
-        if os.path.basename(os.path.realpath(script)) == command or re.search(
-            rf"\b{command}\b", read_code(script)
-        ):
+        is_command = os.path.basename(os.path.realpath(script)) == command
+        if is_command or re.search(rf"\b{command}\b", read_code(script)):
             return [script]
     for script in scripts if depth else ():
         if rest := _route(hook, programs_in(read_code(script), script), depth - 1):
@@ -91,9 +90,6 @@ def trace(hook: str, patterns: list[str], folder: str, defaults: Mapping[str, st
     route = _route(hook, scripts, _DEPTH)
     code = "\n".join(map(read_code, route))
     fallbacks = dict(re.findall(r"\$\{(GATE_\w+):-([^}]*)\}", code))
-    given = {
-        name: value
-        for name, value in {**_assignments(code), **defaults}.items()
-        if value and "$" not in value
-    }
+    assigned = {**_assignments(code), **defaults}
+    given = {name: value for name, value in assigned.items() if value and "$" not in value}
     return Wiring(hook, patterns, scripts, route, {**fallbacks, **given}, "GATE_REFUSE_STATUS" in code)

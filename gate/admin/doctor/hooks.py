@@ -57,9 +57,8 @@ def _drains_at_every_job(wired: Wiring) -> Iterator[Advice]:
     for script in wired.scripts:
         if not os.path.isfile(script) or not os.stat(script).st_mode & 0o111:
             fix = f"chmod +x {script}" if os.path.isfile(script) else f"move {script} out of its folder"
-            yield Advice(
-                PROBLEM, "hooks.runnable", f"Slurm cannot run {script}, and drains this node for it", fix
-            )
+            what = f"Slurm cannot run {script}, and drains this node for it"
+            yield Advice(PROBLEM, "hooks.runnable", what, fix)
 
 
 def _entry(host: Host, wired: Wiring) -> Iterator[Advice]:

@@ -57,10 +57,8 @@ class Host:
     @cached_property
     def enforcing(self) -> bool:
         """Whether any node of the cluster is in enforce mode."""
-        layers = [
-            *self.config.document.get("profiles", {}).values(),
-            *self.config.document.get("overrides", ()),
-        ]
+        document = self.config.document
+        layers = [*document.get("profiles", {}).values(), *document.get("overrides", ())]
         return "enforce" in (self.config.defaults.mode, *(layer.get("mode") for layer in layers))
 
     @property
@@ -80,10 +78,7 @@ class Host:
 
     @cached_property
     def wirings(self) -> list[Wiring]:
-        if not self.slurm_config:
+        if not (slurm := self.slurm_config):
             return []
         folder = os.path.dirname(self.slurm_conf_path)
-        return [
-            trace(hook, self.slurm_config.every(key), folder, self.defaults)
-            for hook, key in HOOK_KEYS.items()
-        ]
+        return [trace(hook, slurm.every(key), folder, self.defaults) for hook, key in HOOK_KEYS.items()]

@@ -76,10 +76,6 @@ def check_time_limits(host: Host) -> Iterator[Advice]:
     if start + min(message, 10) < (needed := _needed(settings, "prolog")):
         what = f"BatchStartTimeout is {start} s, so Slurm may give up a job whose prolog needs {needed} s"
         yield Advice(WARN, "limits.batch_start", what, f"in slurm.conf: BatchStartTimeout={max(needed, 60)}")
-    if settings.slurm_timeout < min(message, 100):
-        what = (
-            f"MessageTimeout is {message} s, and the gate puts a drain off after {settings.slurm_timeout:g} s"
-        )
-        yield Advice(
-            WARN, "limits.message", what, f"in {host.setup.config}: slurm_timeout = {min(message, 100)}"
-        )
+    if (patience := settings.slurm_timeout) < (wanted := min(message, 100)):
+        what = f"MessageTimeout is {message} s, and the gate puts a drain off after {patience:g} s"
+        yield Advice(WARN, "limits.message", what, f"in {host.setup.config}: slurm_timeout = {wanted}")

@@ -42,9 +42,7 @@ def check_writers(host: Host) -> Iterator[Advice]:
     slurm_user = host.slurm_config.text("SlurmUser") if host.slurm_config else ""
     ends = {Path(form(path)) for path in _trusted_paths(host) for form in (os.path.abspath, os.path.realpath)}
     # A pattern runs whatever is added to its folder.
-    ends.update(
-        Path(pattern).parent for wired in host.wirings for pattern in wired.patterns if "*" in pattern
-    )
+    ends |= {Path(pattern).parent for wired in host.wirings for pattern in wired.patterns if "*" in pattern}
     for path in sorted({each for end in ends for each in (end, *end.parents)}):
         try:
             status = path.stat()

@@ -17,9 +17,8 @@ from gate.store.fleet.replacement import find_damage, set_aside_files
 def has_room(folder: str) -> bool:
     existing = next(path for path in (Path(folder), *Path(folder).parents) if os.path.exists(path))
     status = os.statvfs(existing)
-    return (
-        existing.is_dir() and not status.f_flag & os.ST_RDONLY and bool(status.f_bfree or not status.f_blocks)
-    )
+    is_full = status.f_blocks and not status.f_bfree
+    return existing.is_dir() and not (status.f_flag & os.ST_RDONLY or is_full)
 
 
 def _damage(database: str) -> Iterator[Advice]:
@@ -36,14 +35,10 @@ def check_state(host: Host) -> Iterator[Advice]:
     named = host.defaults.get("GATE_STATE_DIR", "").replace("%n", setup.node)
     for folder in {setup.state_dir, named} - {""} if host.is_compute_node else ():
         if on_network_file_system(folder):
-            own = setup.node in folder
-            harm = (
-                "every job waits when its server does"
-                if own
-                else "nodes may take each other's faults for their own"
-            )
-            what = f"{folder} is on a network file system: {harm}"
-            yield Advice(WARN if own else PROBLEM, "state.network", what, fix)
+            severity, harm = PROBLEM, "nodes may take each other's faults for their own"
+            if setup.node in folder:
+                severity, harm = WARN, "every job waits when its server does"
+            yield Advice(severity, "state.network", f"{folder} is on a network file system: {harm}", fix)
         elif not has_room(folder):
             what = f"{folder} cannot be written, so no job's errors are counted and no fault is remembered"
             yield Advice(PROBLEM, "state.writable", what, fix)

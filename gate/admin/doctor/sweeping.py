@@ -65,9 +65,8 @@ def check_tools(host: Host) -> Iterator[Advice]:
         level, loss = WARN, f"leaves out its {step.name} step"
         if step.required:
             level, loss = host.if_enforcing, "can prove no rail, and so resumes no node"
-        yield Advice(
-            level, "sweep.tools", f"without {tool} the sweep {loss}", f"install {step.package}, or {where}"
-        )
+        fix = f"install {step.package}, or {where}"
+        yield Advice(level, "sweep.tools", f"without {tool} the sweep {loss}", fix)
     perftest = toolkit.tools.get("ib_write_bw")
     has_cuda = ("ib_write_bw", WITH_CUDA) in toolkit.options
     if perftest and not has_cuda and profile.gpus and profile.rails and "gpu-memory" not in sweep.skip:
