@@ -4,6 +4,7 @@
 PYTHON ?= /usr/bin/python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+EXTRAS ?= test,lint,package
 # Elsewhere, as for "make rpm" on RHEL, the programs must be there already.
 INSTALL := $(if $(shell command -v apt-get),tests/lab/apt-install.sh,true)
 PACKAGES := $(shell sed 's/\#.*//' tests/apt-packages.txt)
@@ -32,8 +33,8 @@ help:
 $(VENV)/installed: pyproject.toml
 	$(INSTALL) python3 python3-venv
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --upgrade 'pip>=21.3'
-	flock pyproject.toml $(BIN)/pip install --quiet --editable '.[test,lint,package]'
+	$(BIN)/pip install --quiet 'pip>=21.3'
+	flock pyproject.toml $(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
 
 setup: $(VENV)/installed
