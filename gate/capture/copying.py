@@ -106,7 +106,9 @@ class _Copier:
                 raise FileNotFoundError(path)
             if part in ("", "."):
                 continue
-            here = posixpath.join(here, part)
+            here = f"{here}/{part}" if here else part
+            if here in self.tree and self.tree[here].kind == FOLDER:
+                continue
             place = f"{self.root}/{here}"
             if os.path.islink(place) and not os.path.isfile(place):
                 here, parts, links = "", self.link(here).split("/") + parts, links + 1
