@@ -6,11 +6,14 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
+from functools import cache
 
 import pytest
 from hypothesis import settings
 
+from gate.cli import main
 from tests.lab.captures import CAPTURES
+from tests.lab.spare_trees import lending
 from tests.lab.unforked import read_in_process
 
 # The same examples in every run, and no deadline, which would measure the machine's load.
@@ -52,6 +55,28 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.freeze()  # what has been collected stays to the end
+
+
+@pytest.fixture(scope="session")
+def _spare_trees(tmp_path_factory):
+    return tmp_path_factory.mktemp("spare-trees")
+
+
+@pytest.fixture
+def tmp_path(tmp_path, _spare_trees, request):
+    failures = request.session.testsfailed
+    with lending(tmp_path, _spare_trees, lambda: request.session.testsfailed > failures):
+        yield tmp_path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_parser_once():
+    build = cache(main.build_parser)
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setattr(
+            main, "build_parser", lambda words=main.COMMANDS: build(frozenset(main.COMMANDS.keys() & words))
+        )
+        yield
 
 
 @pytest.fixture(autouse=True)

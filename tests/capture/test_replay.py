@@ -4,10 +4,16 @@ import json
 import os
 import subprocess
 import tarfile
+from contextlib import contextmanager, nullcontext
+from unittest import mock
 
 import pytest
 
+from gate.capture.manifest import vouch_for
+from gate.capture.redact import redact
+from gate.capture.replay import read_capture, replay
 from gate.config.cluster import load
+from gate.config.setup import locate
 from gate.node.reader import Request, read_node
 from tests.lab import faults, machines
 from tests.lab.captures import Dell
@@ -16,6 +22,7 @@ from tests.lab.machine import write
 from tests.lab.subject import Subject, gate
 
 GPU, RAIL, SWITCH, BRIDGE = "0000:13:00.0", "0000:14:00.0", "0000:11:00.0", "0000:12:01.0"
+CHECK, OTHERS = ("check", "--json", "--full"), (("topo", "--json"), ("init",))
 FAULTS = {
     "narrow": lambda root: faults.narrow(root, SWITCH),
     "slow": lambda root: faults.slow(root, RAIL),
@@ -58,7 +65,7 @@ def without_names(run):
     return run.code, {**json.loads(run.out), "node": None, "profile": None}
 
 
-def assert_replays(subject, folder, commands=(("topo", "--json"), ("init",))):
+def assert_replays(subject, folder, commands=OTHERS):
     check = subject.run("check", "--json", "--full")
     archive = captured(subject, folder / "plain.tar.gz")
     assert gate("check", "--json", "--full", "--root", archive) == check
@@ -69,6 +76,25 @@ def assert_replays(subject, folder, commands=(("topo", "--json"), ("init",))):
     return archive, redacted
 
 
+@contextmanager
+def replaying(tree):
+    """Commands run as with --root ARCHIVE, but all on one copy of the tree."""
+    vouch_for(tree)
+    with replay(tree, locate()) as setup, mock.patch("gate.cli.main.at_root", lambda *_: nullcontext(setup)):
+        yield
+
+
+def assert_replays_once_unpacked(subject, folder):
+    """As assert_replays, with one capture, which is read once. It is for the tests that have many cases."""
+    tree = read_capture(str(captured(subject, folder / "plain.tar.gz")))
+    check, others = subject.run(*CHECK), [subject.run(*command)[:2] for command in OTHERS]
+    with replaying(tree):
+        assert gate(*CHECK) == check
+        assert [gate(*command)[:2] for command in OTHERS] == others
+    with replaying(redact(tree)):
+        assert without_names(gate(*CHECK)) == without_names(check)
+
+
 @pytest.fixture
 def roce(tmp_path):
     return Subject(machines.gpu_node(tmp_path / "root", link_layer="Ethernet"), tmp_path).learn()
@@ -77,7 +103,7 @@ def roce(tmp_path):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_every_healthy_machine(name, tmp_path):
     subject = Subject(HEALTHY[name](tmp_path / "root"), tmp_path).learn()
-    assert_replays(subject, tmp_path)
+    assert_replays_once_unpacked(subject, tmp_path)
 
 
 def test_the_real_machine(tmp_path):
@@ -93,7 +119,7 @@ def test_the_real_machine(tmp_path):
 def test_every_fault(name, roce, tmp_path):
     FAULTS[name](roce.root)
     assert roce.check().verdict != "pass"
-    assert_replays(roce, tmp_path)
+    assert_replays_once_unpacked(roce, tmp_path)
 
 
 @pytest.mark.parametrize("device", [GPU, RAIL])

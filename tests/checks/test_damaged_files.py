@@ -54,12 +54,7 @@ def failures(machine, settings):
     ("name", "learned"),
     [("bonds", True), ("soft_roce", True), ("roce_node", False), ("kvm_guest", False), ("gh200", False)],
 )
-def test_a_damaged_file_fails_nothing(build, monkeypatch, name, learned):
-    # Nothing blocks here, so the reader needs no child and no threads, and its exceptions show.
-    monkeypatch.setattr("gate.node.reader.in_child", lambda work, _: work())
-    monkeypatch.setattr(
-        "gate.node.reader.side_by_side", lambda tasks, _: [name for name in tasks if tasks[name]()]
-    )
+def test_a_damaged_file_fails_nothing(build, name, learned):
     machine, settings, files = prepare(build, name, learned)
     wrong = {}
     for path in files:

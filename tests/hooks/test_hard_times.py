@@ -3,13 +3,13 @@
 import errno
 import os
 import subprocess
+import sys
 import time
 
 import pytest
 
 from gate import files
 from tests.lab import faults
-from tests.lab.gated import BIN
 from tests.lab.hooked import GPU, RAIL, job
 
 
@@ -89,15 +89,29 @@ def test_errors_still_drain_after_the_clock_has_been_set_back_past_a_drain(node,
     assert node.reason.check == "link.errors"
 
 
+# Forked after the imports, so that they start at the same moment and cost little.
+TOGETHER = """
+import os, gate.hooks.{hook}, gate.hooks.runner
+from gate.hooks.entry import {hook}
+start, go = os.pipe()
+for id in range(1, 65):
+    if not os.fork():
+        os.environ["SLURM_JOB_ID"] = str(id)
+        os.close(go)
+        os.read(start, 1)
+        {hook}()
+os.close(go)
+assert [os.wait()[1] for _ in range(64)] == [0] * 64
+"""
+
+
 def test_64_hooks_at_once_lose_no_record_and_count_an_event_once(node):
     node.fleet.configure(mode="observe")
     places = dict(zip(("GATE_CONFIG", "GATE_ROOT", "GATE_STATE_DIR", "SLURMD_NODENAME"), node.setup))
     node.epilog()
 
     def together(hook):
-        environments = [{**places, "SLURM_JOB_ID": str(id)} for id in range(1, 65)]
-        hooks = [subprocess.Popen([BIN / f"gate-{hook}"], env=env) for env in environments]
-        assert {hook.wait() for hook in hooks} == {0}
+        subprocess.run([sys.executable, "-c", TOGETHER.format(hook=hook)], env=places, check=True)
 
     together("prolog")
     faults.xid(node, GPU, 79)

@@ -1,6 +1,6 @@
 """Output of real machines, read in place from beside the checkout."""
 
-import tarfile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,9 +15,10 @@ def capture(name):
 
 
 def unpack(name, folder):
-    with tarfile.open(capture(name)) as archive:
-        archive.extraction_filter = getattr(tarfile, "tar_filter", None)
-        archive.extractall(folder)
+    """With tar, since tarfile takes ten times as long."""
+    archive = capture(name)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "--no-same-owner", "-xf", archive, "-C", folder], check=True)
     return Path(folder)
 
 

@@ -5,6 +5,7 @@ rename, so a hook that is reading sees the old text or the new. Where a port has
 of its RDMA device stands for the address.
 """
 
+import glob
 import os
 import re
 import struct
@@ -15,6 +16,7 @@ from pathlib import Path
 from tests.lab import formats
 
 ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_COUNT = re.compile(rb"[1-9]\d*$", re.M)
 
 
 class Change:
@@ -390,11 +392,13 @@ def reboot(root, seconds_ago=3600):
         "class/net/*/statistics/*",
         "bus/pci/devices/*/aer_*",
     )
-    for path in (path for pattern in patterns for path in (change.root / "sys").glob(pattern)):
-        text = path.read_bytes()
-        cleared = re.sub(rb"\d+$", b"0", text, flags=re.M)
-        if path.name != "lifespan" and cleared != text:
-            change.write(path, cleared)
+    for path in (
+        path for pattern in patterns for path in glob.glob(f"{glob.escape(str(change.root))}/sys/{pattern}")
+    ):
+        with open(path, "rb", buffering=0) as file:
+            text = file.read(1 << 16)
+        if _COUNT.search(text) and not path.endswith("/lifespan"):
+            change.write(Path(path), _COUNT.sub(b"0", text))
     for netdev in (change.root / "sys/class/net").iterdir():
         change.write(netdev / "carrier_changes", 2).write(netdev / "carrier_down_count", 1)
     return change

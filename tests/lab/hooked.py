@@ -20,6 +20,7 @@ from tests.lab.subject import gate
 
 GPU, OTHER_GPU, RAIL, OTHER_RAIL = "0000:13:00.0", "0000:23:00.0", "0000:14:00.0", "0000:24:00.0"
 _jobs = count(100)
+_profiles = {}  # as learned on a new tree, by its builder and the size of the fleet
 
 
 def job(id=None, restart=0, multi_node=False, gpus=None):
@@ -105,7 +106,12 @@ class HookedFleet:
         monkeypatch.setattr(inspection, "SETTLE_SECONDS", 0)
         monkeypatch.setattr(health, "SETTLE_SECONDS", 0)
         monkeypatch.setattr(syslog, "ADDRESS", str(folder / "log"))
-        self.learn()
+        if (machine, size) in _profiles:
+            self.profile = _profiles[machine, size]
+            self.configure()
+        else:
+            self.learn()
+            _profiles[machine, size] = self.profile
 
     def __getitem__(self, number):
         if number not in self._nodes:

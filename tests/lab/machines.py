@@ -1,6 +1,7 @@
 """Constructed machines, all healthy. Each function builds one at `path` and returns its Machine."""
 
 from tests.lab.machine import CX7_ETHERNET, CX7_INFINIBAND, GEN4, GEN5, Machine
+from tests.lab.spare_trees import reused
 
 
 def at(bus, slot=0, function=0, domain=0):
@@ -28,6 +29,7 @@ def storage(machine, layer="InfiniBand", bus=0xC0):
     return nic
 
 
+@reused
 def gpu_node(path, gpus=2, link_layer="InfiniBand", host=1, ipv6=False):
     """Each GPU shares a switch with one 400G rail; one 100G storage port sits apart.
 

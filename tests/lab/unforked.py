@@ -1,15 +1,15 @@
-"""Reads a tree in the test's own process, since a fork of pytest costs more than the reading."""
+"""Reads a tree in the test's own process and thread, since a fork of pytest, or threads, cost more than the reading."""
 
 import os
 import pickle
 
-from gate.node.isolation import NoAnswer, in_child
+from gate.node.isolation import NoAnswer, in_child, side_by_side
 
 _CALLERS = ("node.reader", "node.nvml", "health", "capture.copying", "capture.record")
 
 
 def read_in_process(monkeypatch):
-    """Holds until the test makes a FIFO, which is how a read is made to block. Then the children are real."""
+    """Holds until the test makes a FIFO, which is how a read is made to block. Then all is real."""
     make_fifo, fifos = os.mkfifo, []
 
     def mkfifo(path, *arguments, **options):
@@ -25,6 +25,15 @@ def read_in_process(monkeypatch):
             raise NoAnswer(f"the reader failed: {error!r}") from error
         return pickle.loads(pickle.dumps(answer))
 
+    def in_turn(tasks, seconds):
+        if fifos:
+            return side_by_side(tasks, seconds)
+        for task in tasks.values():
+            task()
+        return []
+
+    monkeypatch.setattr("gate.node.reader.side_by_side", in_turn)
+    monkeypatch.setattr("gate.capture.copying.side_by_side", in_turn)
     monkeypatch.setattr(os, "mkfifo", mkfifo)
     for module in _CALLERS:
         monkeypatch.setattr(f"gate.{module}.in_child", in_process)

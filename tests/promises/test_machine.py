@@ -21,7 +21,6 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from gate.node import reader
 from gate.testbed import fence
 from tests.lab import faults
 from tests.lab.hooked import GPU, OTHER_GPU, OTHER_RAIL, RAIL, HookedFleet, job
@@ -299,11 +298,8 @@ def prepare(folder, monkeypatch, seen):
     for number in range(1, 5):
         fleet[number].record_facts("nvml", {GPU: {}, OTHER_GPU: {}})
     monkeypatch.setattr(time, "time", lambda: now() + clock[0])
-    # Nothing blocks here, so the forks and waits would only cost time.
+    # Nothing blocks here, so the wait would only cost time.
     monkeypatch.setattr(fence, "_JOB_END_SECONDS", 0)
-    for module in ("node.reader", "node.nvml", "health"):
-        monkeypatch.setattr(f"gate.{module}.in_child", lambda work, *_, **__: work())
-    monkeypatch.setattr(reader, "side_by_side", lambda tasks, _: [name for name in tasks if tasks[name]()])
     return lambda: Cluster(fleet, clock, seen)
 
 

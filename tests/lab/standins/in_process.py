@@ -45,7 +45,7 @@ class Call:
         return self._outcome
 
 
-class InProcessHost(LocalHost):
+class SearchingOnce(LocalHost):
     @property
     def _folder(self):
         return self.env[VARIABLE]
@@ -56,14 +56,7 @@ class InProcessHost(LocalHost):
     def start(self, argv, env, seconds):
         if "find-tools" in argv:
             return self._search(argv, env, seconds)
-        for index, word in enumerate(argv):
-            if (tool := word[:1] == "/" and _PERFTEST.get(os.path.realpath(word))) and self._all_behave():
-                return self._perftest(tool, argv[index + 1 :])
         return super().start(argv, env, seconds)
-
-    def _all_behave(self):
-        texts = "".join(path.read_text() for path in Path(self._folder).glob("*.json"))
-        return '"fault"' not in texts and '"overhead"' not in texts
 
     def _search(self, argv, env, seconds):
         installed = sorted(
@@ -72,11 +65,25 @@ class InProcessHost(LocalHost):
         way = json.dumps([argv, installed, [self._behaviour(tool)["cuda"] for tool in PATHS]])
         if way not in _searches:
             _searches[way] = self._folder, super().start(argv, env, seconds).wait()
+        else:
+            self.started.append(Call().end(0, ""))
         folder, (status, output) = _searches[way]
         return Call().end(status, output.replace(folder, self._folder))
 
     def _programs(self):
         return [path for path in Path(self._folder).iterdir() if os.access(path, os.X_OK)]
+
+
+class InProcessHost(SearchingOnce):
+    def start(self, argv, env, seconds):
+        for index, word in enumerate(argv):
+            if (tool := word[:1] == "/" and _PERFTEST.get(os.path.realpath(word))) and self._all_behave():
+                return self._perftest(tool, argv[index + 1 :])
+        return super().start(argv, env, seconds)
+
+    def _all_behave(self):
+        texts = "".join(path.read_text() for path in Path(self._folder).glob("*.json"))
+        return '"fault"' not in texts and '"overhead"' not in texts
 
     def _perftest(self, tool, words):
         args = standin_perftest.arguments(tool, self._behaviour(tool)["cuda"], words)
