@@ -15,6 +15,7 @@ COMMANDS = {
     "init": "print a config with this node's profile",
     "check": "run the prolog's checks, and change nothing",
     "topo": "show GPUs, rails and how far apart they are",
+    "fabric": "name crossed rails, absent leaves, and missing or slow links between switches",
     "explain": "say what a check means, and how to repair its fault",
     "history": "show this node's findings and job windows",
     "pause": "put nodes into observe mode for a while",

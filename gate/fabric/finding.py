@@ -60,6 +60,16 @@ class FabricFinding(NamedTuple):
     def place(self) -> Place | None:
         return self.places[0] if self.places else None
 
+    @property
+    def subject(self) -> str:
+        """The node or the switch that it is about, with the port if it is about one link."""
+        if self.place is None or self.node:
+            return self.node or ""
+        return self.place.name if self.check == "fabric.uplinks" else str(self.place)
+
+    def line(self) -> str:
+        return f"{self.check} {self.subject}".strip() + f": {self.observed}, expected {self.expected}"
+
     def as_json(self) -> FabricFindingJson:
         return {
             "check": self.check,

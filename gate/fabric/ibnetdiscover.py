@@ -11,7 +11,7 @@ from gate.model.errors import GateError
 
 MAX_LINE = 1000  # characters; a longer line is no part of a dump
 _LAST_UNICAST_LID = 0xBFFF
-_AGGREGATION_NODE = "Aggregation Node"
+_INSIDE_A_SWITCH = re.compile(r"Aggregation Node|^MF\d+;.*/RT$")
 
 _NODE = re.compile(r'(Switch|Ca|Hca|Rt)\s*(\d{1,3})\s*"([^"]+)"[^"]*(?:"(.*)")?(.*)')
 _PORT = r"\[(\d{1,3})\](?:\[ext \d+\])?\s*(?:\(([0-9a-fA-F]{1,16})\)\s*)?"
@@ -19,7 +19,7 @@ _LINK = re.compile(rf'{_PORT}"([^"]+)"\s*{_PORT}(.*)')
 _RATE = re.compile(r"\b(\d{1,2})[xX]([A-Z]DR(?:10)?)?(?!\w)")
 _LID = re.compile(r"\blid (\d{1,5})\b")
 _NAME = re.compile(r"[SHR]-([0-9a-fA-F]{1,16})")
-_SYSTEM = re.compile(r"sysimgguid=(0x[0-9a-fA-F]{1,16})\b")
+_HEADING = re.compile(r"(sysimgguid|devid)=(0x[0-9a-fA-F]{1,16})\b")
 # One line of ibnetdiscover -p, for a port that is up.
 _ROW_END = r"(SW|CA|RT)\s+(\d{1,5})\s+(\d{1,3})\s+(0x[0-9a-fA-F]{16})"
 _ROW = re.compile(rf"{_ROW_END}\s+(\d\d?)x\s+(\S+)\s+-\s+{_ROW_END}\s+\(\s*'(.*?)' - '.*")
@@ -34,6 +34,7 @@ class _Node(NamedTuple):
     ports: int | None = None
     lid: int | None = None
     system: str | None = None
+    model: str | None = None
 
 
 class _Listed(NamedTuple):
@@ -63,15 +64,15 @@ class _Dump:
         self.links: dict[tuple[str, int], _Listed] = {}
         self.unanswered = 0
         self._name: str | None = None
-        self._system: str | None = None
+        self._heading: dict[str, str] = {}  # the lines above the next node
 
     def read(self, number: int, line: str) -> None:
         if found := _LINK.match(line):
             self._link(number, found)
         elif found := _NODE.match(line):
             self._node(number, found)
-        elif found := _SYSTEM.match(line):
-            self._system = guid(found[1])
+        elif found := _HEADING.match(line):
+            self._heading[found[1]] = found[2]
         elif found := _ROW.match(line):
             self._row(number, found)
         elif _NO_ANSWER.search(line):
@@ -83,8 +84,11 @@ class _Dump:
             raise GateError(f"line {number} lists {name} a second time: give one dump of each subnet")
         named = _NAME.fullmatch(name)
         id, description = guid(named[1]) if named else name, (description or "").strip()
-        self.nodes[name] = _Node(id, kind == "Switch", description, int(ports), _lid(rest), self._system)
-        self._name, self._system = name, None
+        system, model = self._heading.get("sysimgguid"), self._heading.get("devid")
+        self.nodes[name] = _Node(
+            id, kind == "Switch", description, int(ports), _lid(rest), system and guid(system), model
+        )
+        self._name, self._heading = name, {}
 
     def _link(self, number: int, found: re.Match[str]) -> None:
         port, port_guid, far, far_port, _, comment = found.groups()
@@ -138,8 +142,8 @@ class _Dump:
             if near.is_switch:
                 if (name, port) < link.far:
                     switch_links.append(SwitchLink(End(near.id, port), end, link.width, link.speed))
-            elif _AGGREGATION_NODE not in near.description:
-                adapter = Adapter(near.id, port, near.description, link.port_guid, link.lid)
+            elif not _INSIDE_A_SWITCH.search(near.description):
+                adapter = Adapter(near.id, port, near.description, link.port_guid, link.lid, model=near.model)
                 # A switch is listed before its adapters, so its line is never the one that is cut.
                 seen = self.links[link.far]
                 host_links.append(HostLink(adapter, end, seen.width, seen.speed))

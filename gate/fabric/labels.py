@@ -10,7 +10,7 @@ from gate.fabric.map import FabricMap, Port, Switch
 
 # A managed switch calls itself MF0;HOST:MODEL/U1, and a director's chip MF0;HOST:MODEL/L01/U1.
 _MANAGED = re.compile(r"MF\d+;(?P<host>[^:]+):(?P<model>[^/]*)(?:/(?P<blade>[LS]\d+))?/U(?P<chip>\d+)")
-_WITH_PLANES = re.compile(r"Q3[24]\d\d")
+_WITH_PLANES = re.compile(r"Q34\d\d")
 _FACTORY = "Mellanox Technologies"
 
 

@@ -7,11 +7,27 @@ from typing import Literal, NamedTuple, Union
 
 Source = Literal["ibnetdiscover", "lldp", "ufm"]
 Port = Union[int, str]  # a number on InfiniBand, and a name such as swp9s3 from LLDP
+_LANE_SPEEDS = {
+    "SDR": 2,
+    "DDR": 4,
+    "QDR": 8,
+    "FDR10": 10,
+    "FDR": 14,
+    "EDR": 25,
+    "HDR": 50,
+    "NDR": 100,
+    "XDR": 200,
+}
 
 
 def guid(text: str) -> str:
     """The one spelling of a GUID, from that of sysfs, of infiniband-diags or of UFM. Raises ValueError."""
     return f"0x{int(text.replace(':', ''), 16):016x}"
+
+
+def lane_speed(speed: str | None) -> float:
+    """Gb/s of one lane; 0 if the speed is not known."""
+    return _LANE_SPEEDS.get(speed or "", 0)
 
 
 class Switch(NamedTuple):
@@ -38,6 +54,7 @@ class Adapter(NamedTuple):
     lid: int | None = None
     node: str | None = None  # Slurm's name
     rail: str | None = None  # the profile's label; None, with a node, for a port that is no rail
+    model: str | None = None  # the chip's device id, which limits its speed
 
 
 class End(NamedTuple):

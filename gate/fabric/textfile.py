@@ -14,7 +14,7 @@ Parsed = TypeVar("Parsed")
 def parse_file(path: str, parse: Callable[[str], Parsed]) -> Parsed:
     """What the parser makes of the file's text, or a GateError that names the file."""
     try:
-        with open(path, "rb") as file:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise GateError(f"cannot read {path}: {error.strerror}") from error

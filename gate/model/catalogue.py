@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 # What a check reads. Every hook reads the first two, and only the health check the next two.
 DATA_PATH, KERNEL_LOG, NVML, HOST = "data path", "kernel log", "nvml", "host"
 WINDOW, FIGURES, PROGRAM = "window", "figures", "program"  # a job's counters, the sweep's, a site's own check
+FABRIC = "fabric"  # the map of switches and cables; no level makes such a check drain a node
 
 # The sweep's steps.
 PASSIVE, BANDWIDTH, LATENCY, ALL_RAILS = "passive", "bandwidth", "latency", "all-rails"
@@ -285,6 +286,51 @@ CHECKS = {
         "warn",
         "The profile's devices are there, but at other PCI addresses or of another model. They are still checked.",
         ("Learn the profile again: gate init",),
+    ),
+    "fabric.crossed": Check(
+        "warn",
+        "A node's rail is cabled to another rail's leaf, so its traffic takes a detour over the spines.",
+        ("Swap the two cables that the finding names", "Run gate fabric again."),
+        reads=FABRIC,
+    ),
+    "fabric.rail": Check(
+        "warn",
+        "A node lacks a rail that its neighbours have. Many at once are one finding, for their leaf.",
+        ("Check the leaf if many nodes lack the rail, else the node's adapter and cable",),
+        reads=FABRIC,
+    ),
+    "fabric.uplinks": Check(
+        "warn",
+        "A leaf has fewer uplinks than its siblings, or than it had.",
+        (
+            "Reseat or replace the cables at the ports that the finding names",
+            "If many leaves lack the same spine, check that spine.",
+        ),
+        reads=FABRIC,
+    ),
+    "fabric.link": Check(
+        "warn",
+        "A link is narrower or slower than its like.",
+        _CABLE[:2],
+        reads=FABRIC,
+    ),
+    "fabric.errors": Check(
+        "warn",
+        "The error counters of a switch's port are rising.",
+        _CABLE[:2],
+        reads=FABRIC,
+    ),
+    "fabric.plan": Check(
+        "warn",
+        "The cables differ from the site's cabling plan.",
+        ("Move the cable as the finding says, or correct the plan",),
+        reads=FABRIC,
+    ),
+    "fabric.topology": Check(
+        "warn",
+        "Slurm has a node under another switch than the nodes that it shares its leaves with.",
+        ("Move the node in Slurm's topology", "Run scontrol reconfigure."),
+        reads=FABRIC,
     ),
 }
 

@@ -1,0 +1,221 @@
+"""Which hosts are compute nodes, which of them share leaves, and which leaf is each rail's.
+
+A host's kind is the set of its rails' names. Hosts of one kind on the same leaves start a group, and a host that
+differs a little from a group joins it: that difference is what the checks then report.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gate.fabric.hosts import Cables, Hosts, name_pattern
+from gate.fabric.vote import winner
+from gate.model.text import name_order
+
+Kind = frozenset[str]
+
+ON_PURPOSE = 3  # so many hosts that differ in the same way were built that way
+_KINDS_COMPARED = 32
+_GROUPS_COMPARED = 32  # on one leaf
+_FEWEST_RAILS = (
+    3  # of a compute node that is not of the main kind; storage and management hosts have one or two
+)
+_IN_ORDER = 0.75  # the share of a kind's cables that are on their rail's leaf, if it is cabled by rail at all
+
+
+class Group(NamedTuple):
+    """Nodes that share their leaves."""
+
+    nodes: tuple[str, ...]
+    rails: tuple[str, ...]  # those that each should have
+    leaves: Mapping[
+        str, str
+    ]  # the id of each rail's leaf; a rail that none has, or with a tied vote, has none
+    rail_optimised: bool
+
+
+class Grouping(NamedTuple):
+    groups: list[Group]
+    nodes: dict[str, Cables]
+    renamed: frozenset[
+        str
+    ]  # nodes whose devices have other names than their group's; their leaves tell their rails
+
+
+class _Alike(NamedTuple):
+    """Hosts with the same rails on the same set of leaves."""
+
+    rails: Kind
+    leaves: frozenset[str]
+    hosts: list[str]
+
+
+class _Forming(NamedTuple):
+    kind: Kind
+    first: _Alike
+    hosts: list[str]
+
+
+def find_groups(hosts: Hosts) -> Grouping:
+    kinds = _Kinds(hosts)
+    forming = [each for each in _form(hosts, kinds) if kinds.computes(each.kind)]
+    nodes, renamed = {}, set()
+    homes = [_vote(each, hosts, kinds) for each in forming]
+    in_order: dict[Kind, list[bool]] = defaultdict(list)
+    for each, leaves in zip(forming, homes):
+        for node in each.hosts:
+            cables = hosts.cables[node]
+            if hosts.guessed and _has_other_names(cables, each.kind, leaves):
+                cables = _by_leaf(cables, each.kind, leaves)
+                renamed.add(node)
+            nodes[node] = {rail: cables[rail] for rail in _sorted(each.kind) if rail in cables}
+            in_order[each.kind] += [link.end.switch == leaves.get(rail) for rail, link in nodes[node].items()]
+    ordered = {kind for kind, cables in in_order.items() if sum(cables) >= _IN_ORDER * len(cables)}
+    groups = [
+        Group(
+            tuple(sorted(each.hosts, key=name_order)),
+            _sorted(each.kind),
+            leaves,
+            each.kind in ordered and len(each.first.leaves) > 1,
+        )
+        for each, leaves in zip(forming, homes)
+    ]
+    return Grouping(sorted(groups, key=lambda group: name_order(group.nodes[0])), nodes, frozenset(renamed))
+
+
+def _sorted(rails: Kind) -> tuple[str, ...]:
+    return tuple(sorted(rails, key=name_order))
+
+
+def _is_whole(rails: Kind) -> bool:
+    """Machines are built with 1, 2, 4, 8 or 16 rails."""
+    return len(rails) & (len(rails) - 1) == 0
+
+
+class _Kinds:
+    def __init__(self, hosts: Hosts) -> None:
+        self.guessed = hosts.guessed
+        self.count = Counter(frozenset(cables) for cables in hosts.cables.values())
+        ranked = sorted(self.count, key=lambda kind: (-self.count[kind], -len(kind), sorted(kind)))
+        self._common = [kind for kind in ranked[:_KINDS_COMPARED] if self.count[kind] > 1]
+        self.main = max(
+            self._common or ranked, key=lambda kind: self.count[kind] * len(kind), default=frozenset()
+        )
+
+    def intended(self, rails: Kind) -> Kind:
+        """The commoner kind that a host with these rails falls short of, or exceeds; else its own."""
+        for kind in self._common:
+            if self.count[kind] < self.count[rails]:
+                break
+            short = rails < kind and 2 * len(rails) > len(kind) and not _is_whole(rails)
+            extra = kind < rails and 2 * len(kind) > len(rails) and _is_whole(kind)
+            if short or (extra and self.guessed):
+                return kind
+        return rails
+
+    def computes(self, kind: Kind) -> bool:
+        if not self.guessed or kind == self.main or len(kind) == len(self.main) == 1:
+            return True
+        return len(kind) >= _FEWEST_RAILS and self.count[kind] > 1
+
+
+def _form(hosts: Hosts, kinds: _Kinds) -> list[_Forming]:
+    same: dict[tuple[Kind, frozenset[str]], list[str]] = defaultdict(list)
+    for name in sorted(hosts.cables):
+        cables = hosts.cables[name]
+        same[frozenset(cables), frozenset(link.end.switch for link in cables.values())].append(name)
+
+    def precedence(alike: _Alike) -> tuple[int, ...]:
+        kind = kinds.intended(alike.rails)
+        return (
+            kinds.count[kind] < 2,
+            -len(kind),
+            -len(alike.hosts),
+            -kinds.count[alike.rails],
+            -len(alike.leaves),
+        )
+
+    groups: list[_Forming] = []
+    on_leaf: dict[str, list[int]] = defaultdict(list)
+    for alike in sorted((_Alike(*key, names) for key, names in same.items()), key=precedence):
+        near = sorted({at for leaf in alike.leaves for at in on_leaf[leaf][:_GROUPS_COMPARED]})
+        fitting = [groups[at] for at in near if _fits(alike, groups[at], kinds)]
+        if fitting:
+            max(fitting, key=lambda group: _likeness(alike, group.first, hosts)).hosts.extend(alike.hosts)
+            continue
+        for leaf in alike.leaves:
+            on_leaf[leaf].append(len(groups))
+        groups.append(_Forming(kinds.intended(alike.rails), alike, list(alike.hosts)))
+    return groups
+
+
+def _fits(alike: _Alike, group: _Forming, kinds: _Kinds) -> bool:
+    rails, first = alike.rails, group.first
+    within = alike.leaves <= first.leaves
+    outnumbered = len(alike.hosts) < ON_PURPOSE and 2 * len(alike.hosts) <= len(first.hosts)
+    if 2 * len(rails) <= len(group.kind):
+        # A storage or management host on the nodes' leaves looks just like a node that has lost most rails.
+        rare = kinds.count[rails] < ON_PURPOSE or (
+            len(group.kind) == 2 and 10 * kinds.count[rails] <= kinds.count[group.kind]
+        )
+        named_alike = {name_pattern(host) for host in alike.hosts} <= {
+            name_pattern(host) for host in first.hosts
+        }
+        return rails < group.kind and within and rare and named_alike
+    if 2 * len(alike.leaves & first.leaves) < len(alike.leaves) or len(rails) >= 2 * len(group.kind):
+        return False
+    if kinds.intended(rails) == group.kind:
+        return within or outnumbered or (alike.leaves > first.leaves and rails > first.rails)
+    if rails < group.kind:
+        return within and (outnumbered or not _is_whole(rails))
+    enough = len(rails) >= len(group.kind) or not _is_whole(rails)
+    return kinds.guessed and enough and len(alike.hosts) < ON_PURPOSE and (within or outnumbered)
+
+
+def _likeness(alike: _Alike, first: _Alike, hosts: Hosts) -> tuple[int, int]:
+    ours, theirs = hosts.cables[alike.hosts[0]], hosts.cables[first.hosts[0]]
+    agreeing = sum(
+        rail in theirs and theirs[rail].end.switch == link.end.switch for rail, link in ours.items()
+    )
+    return len(alike.leaves & first.leaves), agreeing
+
+
+def _vote(group: _Forming, hosts: Hosts, kinds: _Kinds) -> dict[str, str]:
+    """Each rail's leaf. Hosts with fewer rails than the main kind may be storage, and need a clearer vote."""
+    lead = 4 if len(group.kind) < len(kinds.main) and hosts.guessed else 2
+    members = [hosts.cables[host] for host in group.hosts]
+    # The devices of a host that has lost or gained a card may be numbered anew.
+    voters = [cables for cables in members if cables.keys() == group.kind]
+    if len(voters) < 2:
+        voters = [cables for cables in members if cables.keys() <= group.kind or cables.keys() > group.kind]
+    leaves = {
+        rail: winner((cables[rail].end.switch for cables in voters if rail in cables), lead)
+        for rail in _sorted(group.kind)
+    }
+    return {rail: leaf for rail, leaf in leaves.items() if leaf}
+
+
+def _has_other_names(cables: Cables, kind: Kind, leaves: Mapping[str, str]) -> bool:
+    if cables.keys() == kind:
+        return False
+    if not (cables.keys() < kind or cables.keys() > kind):
+        return True
+    if all(leaves.get(rail, link.end.switch) == link.end.switch for rail, link in cables.items()):
+        return False
+    # Numbered anew, its devices still reach the leaves in the same order as its neighbours'.
+    in_order = iter(leaves.values())
+    reached = [cables[rail].end.switch for rail in _sorted(frozenset(cables))]
+    on_leaves = [leaf for leaf in reached if leaf in leaves.values()]
+    return len(on_leaves) >= min(len(cables), len(kind)) and all(leaf in in_order for leaf in on_leaves)
+
+
+def _by_leaf(cables: Cables, kind: Kind, leaves: Mapping[str, str]) -> Cables:
+    """The cables under the group's names for the rails."""
+    left, named = [cables[name] for name in _sorted(frozenset(cables))], {}
+    for rail, leaf in leaves.items():
+        if link := next((link for link in left if link.end.switch == leaf), None):
+            left.remove(link)
+            named[rail] = link
+    return {**dict(zip(_sorted(kind.difference(named)), left)), **named}
