@@ -118,9 +118,8 @@ class Drain:
         if outcome or not reason:
             return outcome or Outcome("free")
         before_write()
-        if min(cap_for(self.settings.max_drained, pool_size(self.nodes, self.reservations))) < len(
-            self.nodes
-        ):
+        cap = cap_for(self.settings.max_drained, pool_size(self.nodes, self.reservations))
+        if min(cap) < len(self.nodes):
             self.claim(markers.claim_name(reason.check, self.node))
             if outcome := self.obstacle(reason.check):
                 return outcome
@@ -212,9 +211,7 @@ def tell_site(settings: Settings, record: Record) -> list[str]:
     """Hands a drain's record to on_drain, if the config has one. Returns what went wrong."""
     if not settings.on_drain:
         return []
-    node = record["node"]
-    result = run(
-        settings.on_drain, _ON_DRAIN_SECONDS, site_environment(node), json.dumps({"schema": 1, **record})
-    )
+    node, document = record["node"], json.dumps({"schema": 1, **record})
+    result = run(settings.on_drain, _ON_DRAIN_SECONDS, site_environment(node), document)
     words = result.errors.strip()[-200:] or f"exit status {result.status}"
     return [] if result.status == 0 else [f"on_drain failed for {node}: {words}"]

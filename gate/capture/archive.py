@@ -15,6 +15,8 @@ from gate.model.errors import GateError
 
 PACKED_LIMIT = 16 << 20
 _TYPES = {FILE: tarfile.REGTYPE, FOLDER: tarfile.DIRTYPE, LINK: tarfile.SYMTYPE, HUNG: tarfile.FIFOTYPE}
+# What gzip and tarfile raise for a garbled file.
+_UNSOUND = (OSError, zlib.error, tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError)
 
 
 def pack(tree: Tree, top: str = "capture", time: float = 0) -> bytes:
@@ -56,9 +58,8 @@ def below_top(tree: Tree) -> Tree:
         return tree
     if len(tops) != 1:
         raise GateError("it has no sys folder")
-    return build(
-        (path.removeprefix(tops[0]), entry) for path, entry in tree.items() if path.startswith(tops[0])
-    )
+    (top,) = tops
+    return build((path.removeprefix(top), entry) for path, entry in tree.items() if path.startswith(top))
 
 
 def unpack(data: bytes) -> Tree:
@@ -74,15 +75,7 @@ def unpack(data: bytes) -> Tree:
         return below_top(build(_entries(plain)))
     except EOFError:
         raise GateError("it is cut short") from None
-    except (
-        OSError,
-        zlib.error,
-        tarfile.TarError,
-        ValueError,
-        IndexError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except _UNSOUND as error:
         raise GateError(f"it is no sound .tar.gz file: {error}") from None
 
 

@@ -39,12 +39,8 @@ def _new_addresses(good: Inventory, suspect: Inventory) -> dict[str, str]:
     profile = learn(good.survey)[0]
     addresses = {device.address for device in (*profile.gpus, *profile.ports)}
     changes = follow_devices(suspect.survey, profile)[1]
-    moved = (getattr(change, "expected", None) for change in changes)
-    return {
-        old: change.device
-        for old, change in zip(moved, changes)
-        if old and old in addresses and change.device
-    }
+    moved = {getattr(change, "expected", ""): change.device for change in changes if change.device}
+    return {old: new for old, new in moved.items() if old and old in addresses}
 
 
 def _between(good: Part, suspect: Part) -> Iterator[Difference]:

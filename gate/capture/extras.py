@@ -21,22 +21,15 @@ COMMAND_LINE = "proc/cmdline"
 SERIALS = ("product_serial", "board_serial", "chassis_serial")
 FIRMWARE = {"vendor": f"{DMI}/sys_vendor", "model": f"{DMI}/product_name", "BIOS": f"{DMI}/bios_version"}
 VERSIONS = {"kernel": "proc/sys/kernel/osrelease", "mlx5_core": "sys/module/mlx5_core/version"}
+_SYSCTLS = (
+    *("kernel.numa_balancing", "vm.zone_reclaim_mode", "vm.max_map_count"),
+    *(f"net.ipv4.conf.all.{key}" for key in ("arp_ignore", "arp_announce", "arp_filter", "rp_filter")),
+)
 TUNABLES = {
     "transparent_hugepage": "sys/kernel/mm/transparent_hugepage/enabled",
     "cpufreq governor": "sys/devices/system/cpu/cpu0/cpufreq/scaling_governor",
     "pcie_aspm policy": "sys/module/pcie_aspm/parameters/policy",
-    **{
-        name: "proc/sys/" + name.replace(".", "/")
-        for name in (
-            "kernel.numa_balancing",
-            "vm.zone_reclaim_mode",
-            "vm.max_map_count",
-            *(
-                f"net.ipv4.conf.all.{key}"
-                for key in ("arp_ignore", "arp_announce", "arp_filter", "rp_filter")
-            ),
-        )
-    },
+    **{name: "proc/sys/" + name.replace(".", "/") for name in _SYSCTLS},
 }
 # The others follow the amount of memory, which differs a little between like nodes.
 _LIMITS = ("open files", "stack size", "address space", "data size")
@@ -53,9 +46,8 @@ def paths(source: Source, survey: Facts) -> Iterator[str]:
         if not (function.asleep or function.dead or address in survey.hung or address in survey.late)
     }
     yield from (f"{DEVICES}/{address}/label" for address in answering)
-    yield from (
-        f"{NVIDIA_GPUS}/{gpu.address}/information" for gpu in gpus_of(survey) if gpu.address in answering
-    )
+    for gpu in (gpu for gpu in gpus_of(survey) if gpu.address in answering):
+        yield f"{NVIDIA_GPUS}/{gpu.address}/information"
     for port in (port for port in survey.ports.values() if port.address in answering):
         yield from (f"{INFINIBAND}/{port.name}/{name}" for name in ("board_id", "node_guid"))
 
@@ -75,10 +67,8 @@ def slurmd_limits(source: Source) -> dict[str, object] | None:
 
 def labelled(text: str | None) -> dict[str, str]:
     """The NVIDIA driver's lines of the form "Name: value"."""
-    return {
-        key.strip(): value.strip()
-        for key, _, value in (line.partition(":") for line in (text or "").splitlines())
-    }
+    lines = (line.partition(":") for line in (text or "").splitlines())
+    return {key.strip(): value.strip() for key, _, value in lines}
 
 
 def kernel_parameters(line: str | None) -> list[str]:

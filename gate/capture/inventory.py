@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from gate.capture import extras
 from gate.capture.manifest import Manifest, read_manifest
@@ -52,14 +52,13 @@ class Part(NamedTuple):
     identity: dict[str, str | None]  # what tells it from its like, for a vendor
 
 
+_Parts = dict[tuple[str, Optional[int]], Part]  # by adapter and port; the host's is ("", None)
+
+
 class Inventory(NamedTuple):
     manifest: Manifest | None
     survey: Facts
-    parts: dict[tuple[str, int | None], Part]  # by adapter and port; the host's is ("", None)
-
-
-def _link(speed: float | None, width: int | None) -> str | None:
-    return f"{speed:g}GT/s x{width}" if speed and width else None
+    parts: _Parts
 
 
 def _hop_name(endpoint: Function, address: str) -> str:
@@ -77,16 +76,12 @@ def _pcie(survey: Facts, endpoint: Function, idle_links: int) -> Iterator[Proper
             yield Property("links", f"PCIe speed{hop}", lower.speed and f"{lower.speed:g}GT/s", address)
     for address in endpoint.chain:
         function, hop = survey.functions.get(address, Function(address, "", ())), _hop_name(endpoint, address)
-        if best := _link(function.max_speed, function.max_width):
+        if function.max_speed and function.max_width:
+            best = f"{function.max_speed:g}GT/s x{function.max_width}"
             yield Property("links", f"PCIe capability{hop}", best, address)
         if address in endpoint.chain[2:-1]:
-            word = (
-                None
-                if function.acs is None
-                else "none"
-                if function.acs == NO_ACS
-                else f"0x{function.acs:04x}"
-            )
+            acs = function.acs
+            word = None if acs is None else "none" if acs == NO_ACS else f"0x{acs:04x}"
             yield Property("acs", f"ACS{hop}", word, address)
 
 
@@ -98,9 +93,8 @@ def _port(source: Source, port: Port) -> Iterator[Property]:
     if board := source.text(f"{INFINIBAND}/{port.name}/board_id"):
         yield Property("firmware", "board id", board)
     if port.active:
-        yield Property(
-            "rates", "rate", port.rate and f"{port.rate:g}Gb/s" + f" {port.lanes}X" * bool(port.lanes)
-        )
+        lanes = f" {port.lanes}X" if port.lanes else ""
+        yield Property("rates", "rate", port.rate and f"{port.rate:g}Gb/s{lanes}")
     if port.active and port.link_layer == "Ethernet":
         family = "IPv4" if (port.gid or "").startswith(IPV4_MAPPED) else "IPv6"
         gid = f"{family} at index {port.gid_index}" if port.gid else None if port.gid is None else "none"
@@ -127,13 +121,11 @@ def _host(source: Source, node: str | None) -> Iterator[Property]:
     processor = extras.labelled(source.text("proc/cpuinfo"))
     yield Property("devices", "CPU", processor.get("model name"))
     yield Property("firmware", "microcode", processor.get("microcode"))
-    yield from (
-        Property("driver", what, source.text(path) or UNSET) for what, path in extras.VERSIONS.items()
-    )
+    for what, path in extras.VERSIONS.items():
+        yield Property("driver", what, source.text(path) or UNSET)
     yield Property("driver", "nvidia", drivers.version or UNSET)
-    yield Property(
-        "driver", "GPUDirect RDMA", {True: "yes", False: "no", None: "not seen"}[drivers.gpudirect]
-    )
+    gpudirect = {True: "yes", False: "no", None: "not seen"}[drivers.gpudirect]
+    yield Property("driver", "GPUDirect RDMA", gpudirect)
     for key, value in extras.labelled(source.text(extras.NVIDIA_PARAMETERS)).items():
         yield Property("driver", f"nvidia {key}", None if REDACTED in value else value)
     yield from _kernel_parameters(source.text(extras.COMMAND_LINE), node)
@@ -163,13 +155,9 @@ class _PartReader:
 
     def state(self, adapter: str) -> str:
         function = self.survey.functions.get(adapter)
-        return (
-            "off the bus"
-            if function and function.dead
-            else "hung"
-            if adapter in self.survey.hung
-            else PRESENT
-        )
+        if function and function.dead:
+            return "off the bus"
+        return "hung" if adapter in self.survey.hung else PRESENT
 
     def gpu(self, gpu: Function) -> Part:
         told = extras.labelled(self.source.text(f"{extras.NVIDIA_GPUS}/{gpu.address}/information"))
@@ -182,9 +170,8 @@ class _PartReader:
         ]
         identity = {"model": told.get("Model") or gpu.id, "serial": health.serial, "id": told.get("GPU UUID")}
         identity["slot"] = _slot(self.source, gpu)
-        return Part(
-            f"gpu{self.gpus.index(gpu)}", gpu.address, None, self.state(gpu.address), properties, identity
-        )
+        name = f"gpu{self.gpus.index(gpu)}"
+        return Part(name, gpu.address, None, self.state(gpu.address), properties, identity)
 
     def port(self, port: Port, adapter: str) -> Part:
         function, properties = self.survey.functions.get(port.address or ""), list(_port(self.source, port))
@@ -195,20 +182,15 @@ class _PartReader:
             properties.append(Property("locality", "path to the nearest GPU", path_class(nearest, function)))
         vpd = extras.vpd_fields(self.source.data(f"{DEVICES}/{port.address}/vpd") or b"")
         identity = {"model": vpd.get("PN") or (function.id if function else None), "serial": vpd.get("SN")}
-        identity.update(
-            id=self.source.text(f"{INFINIBAND}/{port.name}/node_guid"), slot=_slot(self.source, function)
-        )
+        identity["id"] = self.source.text(f"{INFINIBAND}/{port.name}/node_guid")
+        identity["slot"] = _slot(self.source, function)
         return Part(port.name, port.address, port.number, self.state(adapter), properties, identity)
 
     def host(self, node: str | None) -> Part:
         serials = (self.source.text(f"{extras.DMI}/{name}") for name in extras.SERIALS)
-        identity = {
-            "model": self.source.text(extras.FIRMWARE["model"]),
-            "serial": next(filter(None, serials), None),
-        }
-        return Part(
-            None, None, None, PRESENT, list(_host(self.source, node)), {**identity, "id": None, "slot": None}
-        )
+        model = self.source.text(extras.FIRMWARE["model"])
+        identity = {"model": model, "serial": next(filter(None, serials), None), "id": None, "slot": None}
+        return Part(None, None, None, PRESENT, list(_host(self.source, node)), identity)
 
 
 def take_inventory(tree: Tree, setup: Setup) -> Inventory:
@@ -220,12 +202,9 @@ def take_inventory(tree: Tree, setup: Setup) -> Inventory:
         raise GateError(f"the devices could not be read: {survey.failure}")
     # Only the survey can walk away from a hung file.
     with replay({path: entry for path, entry in tree.items() if entry.kind != HUNG}, setup) as replayed:
-        reader = _PartReader(
-            replayed.root, survey, bool(settings.profile and settings.profile.gpus_hold_speed)
-        )
-        parts: dict[tuple[str, int | None], Part] = {
-            ("", None): reader.host(manifest.node if manifest else None)
-        }
+        hold_speed = bool(settings.profile and settings.profile.gpus_hold_speed)
+        reader = _PartReader(replayed.root, survey, hold_speed)
+        parts: _Parts = {("", None): reader.host(manifest.node if manifest else None)}
         parts.update({(gpu.address, None): reader.gpu(gpu) for gpu in reader.gpus})
         for key, port in sorted(survey.ports.items()):
             adapter = key.rpartition("/")[0]

@@ -73,9 +73,8 @@ class _Redactor:
         return (ipaddress.IPv6Address(network) + self.number(text)).packed.hex(":", 2) + "\n"
 
     def vpd(self, text: str) -> str:
-        fields = {
-            key: value for key, value in extras.vpd_fields(text.encode("latin-1")).items() if key == "PN"
-        }
+        found = extras.vpd_fields(text.encode("latin-1"))
+        fields = {"PN": found["PN"]} if "PN" in found else {}
         if _SWITCH_MANAGEMENT in text:
             fields["VA"] = _SWITCH_MANAGEMENT
         return extras.vpd_of(fields).decode("latin-1")

@@ -27,11 +27,8 @@ def _main(hook: str) -> None:
     try:
         refuses = _refuses(hook)
     except Exception as error:  # as in the middle of an upgrade
-        print(
-            f"slurm-gate: the {hook} could not start, and lets jobs run: {error!r}",
-            file=sys.stderr,
-            flush=True,
-        )
+        words = f"slurm-gate: the {hook} could not start, and lets jobs run: {error!r}"
+        print(words, file=sys.stderr, flush=True)
         refuses = False
     # Python itself exits 1 when it cannot start, so the entry for Slurm names another status for "refuse".
     status = os.environ.get("GATE_REFUSE_STATUS", "")

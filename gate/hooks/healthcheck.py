@@ -17,10 +17,9 @@ from gate.store.snapshots import Snapshots
 
 def _date_losses(run: HookRun, seen: Examination, starts: list[Snapshot], ledger: Ledger) -> None:
     # In a window across a drain, a lost link may be the admin changing the cable.
-    running = [
-        s for s in starts if s["boot"] == seen.facts.boot and s.get("drained_at", 0) == ledger.drained_at
-    ]
-    if running and seen.facts.boot:
+    boot = seen.facts.boot
+    running = [s for s in starts if s["boot"] == boot and s.get("drained_at", 0) == ledger.drained_at]
+    if running and boot:
         oldest = min(running, key=lambda start: (start["uptime"] or 0, start["time"]))
         date_losses(ledger, between(oldest, snapshot(seen.facts)), seen.facts, seen.profile, run.settings)
 

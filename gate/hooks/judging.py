@@ -57,42 +57,31 @@ def _judge_log(run: HookRun, seen: Examination, ledger: Ledger) -> Iterator[list
     """The kernel's messages that no hook has judged, in groups that are each graded alone."""
     facts, watched, last_seen = seen.facts, ledger.boot is not None, ledger.sequence
     memory.note_boot(ledger, facts.boot)
-    if (
-        seen.profile.gpus
-        and facts.log
-        and facts.boot
-        and 0 <= min(last_seen, ledger.sequence) < facts.log.first - 1
-    ):
+    wrapped = facts.log and 0 <= min(last_seen, ledger.sequence) < facts.log.first - 1
+    if wrapped and facts.boot and seen.profile.gpus:
         yield [Unknown("gpu.xid", None, "the kernel log has wrapped, and messages were lost")]
     if events := memory.new_events(ledger, facts):
         from gate.checks.xid import check_xids
 
         start = 0 if watched else (facts.uptime or 0) - _UNWATCHED_SECONDS
-        old = check_xids(
-            [event for event in events if event.uptime < start], facts, seen.profile, run.settings
-        )
-        yield [finding._replace(severity="warn") for finding in old]
-        yield check_xids(
-            [event for event in events if event.uptime >= start], facts, seen.profile, run.settings
-        )
+        old = [event for event in events if event.uptime < start]
+        yield [each._replace(severity="warn") for each in check_xids(old, facts, seen.profile, run.settings)]
+        recent = [event for event in events if event.uptime >= start]
+        yield check_xids(recent, facts, seen.profile, run.settings)
 
 
 def _with_grace(run: HookRun, seen: Examination, ledger: Ledger) -> dict[str, list[Finding]]:
     """The reading's findings by origin. Those that may yet come right by themselves only warn."""
-    waits, uptime = _GRACE.get(run.hook), seen.facts.uptime
+    waits, uptime, grace = _GRACE.get(run.hook), seen.facts.uptime, run.settings.link_grace
     if PATH in seen.found:
         memory.note_down_links(ledger, seen.found[PATH], uptime, run.time)
-    return {
-        origin: [
-            each._replace(severity="warn")
-            if each.severity in DRAINING
-            and waits
-            and waits(ledger, each, uptime, run.time, run.settings.link_grace)
-            else each
-            for each in findings
-        ]
-        for origin, findings in seen.found.items()
-    }
+
+    def graced(finding: Finding) -> Finding:
+        if finding.severity in DRAINING and waits and waits(ledger, finding, uptime, run.time, grace):
+            return finding._replace(severity="warn")
+        return finding
+
+    return {origin: list(map(graced, findings)) for origin, findings in seen.found.items()}
 
 
 def _due(run: HookRun, found: dict[str, list[Finding]], across_drain: bool, ledger: Ledger) -> list[Fault]:
@@ -114,9 +103,7 @@ def _due(run: HookRun, found: dict[str, list[Finding]], across_drain: bool, ledg
     ledger.faults = [f for f in ledger.faults if f.acted or run.settings.level(f.finding.check) in DRAINING]
     due = memory.update_faults(ledger, seen, found.keys() - {EVENT})
     if run.job and run.job.is_test:  # it is there to prove what an earlier job's window has left pending
-        return [
-            fault for fault in due if fault.since == run.time or not of_a_window(fault.origin, fault.finding)
-        ]
+        return [f for f in due if f.since == run.time or not of_a_window(f.origin, f.finding)]
     return due
 
 

@@ -80,9 +80,8 @@ def write_run_metrics(folder: str, run: HookRun, started: float, errors: int, en
     from gate.store.metrics import hook_metrics, rail_metrics, write_metrics
 
     found = record_of(run, ending.judged, ending.decision) if ending else None
-    write_metrics(
-        folder, run.hook, hook_metrics(run.hook, time.monotonic() - started, time.time(), errors, found)
-    )
+    seconds = time.monotonic() - started
+    write_metrics(folder, run.hook, hook_metrics(run.hook, seconds, time.time(), errors, found))
     if ending and (seen := ending.judged.seen).facts.counters:
         write_metrics(folder, "rails", rail_metrics(seen.facts, seen.profile))
 

@@ -65,9 +65,8 @@ class Judgement(NamedTuple):
     @property
     def findings(self) -> list[Finding]:
         """With those that an earlier hook left open."""
-        return worst_first(
-            dict.fromkeys([*self.events, *self.standing, *(each.finding for each in self.due)])
-        )
+        due = [fault.finding for fault in self.due]
+        return worst_first(dict.fromkeys([*self.events, *self.standing, *due]))
 
     @property
     def failing(self) -> bool:

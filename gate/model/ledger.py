@@ -24,6 +24,11 @@ class Fault(NamedTuple):
     only_if_held: bool = False  # it adds to a drain of ours, but does not start one
 
     @property
+    def identity(self) -> tuple[str, str]:
+        """Equal for two entries of the same fault."""
+        return self.origin, self.finding.key
+
+    @property
     def occurrence(self) -> str:
         """Changes when the fault comes again."""
         return f"{self.finding.key}@{self.since}"
@@ -68,9 +73,8 @@ class Account(NamedTuple):
     @staticmethod
     def from_json(fields: Mapping[str, Any]) -> Account:
         reason, failure, lifted = fields.get("reason"), fields.get("failure"), fields.get("lifted")
-        failure = failure and HookFailure(
-            str(failure[0]), str(failure[1]), float(failure[2]), str(failure[3])
-        )
+        if failure:
+            failure = HookFailure(str(failure[0]), str(failure[1]), float(failure[2]), str(failure[3]))
         return Account(reason and str(reason), failure or None, lifted and str(lifted))
 
 
@@ -121,9 +125,8 @@ class Ledger:
         """Without an open fault no hook asks Slurm, so only a refused job may still be news."""
         if self.faults:
             return Account(self.reason, self.failure, self.lifted)
-        return Account(
-            None, self.failure if self.failure and self.failure.hook == "prolog" else None, self.lifted
-        )
+        refusal = self.failure if self.failure and self.failure.hook == "prolog" else None
+        return Account(None, refusal, self.lifted)
 
     def as_json(self) -> dict[str, Any]:
         faults = [{**fault._asdict(), "finding": fault.finding._asdict()} for fault in self.faults]

@@ -11,6 +11,7 @@ from gate.model.finding import Finding
 PREFIX = "gate:"
 MAX_LENGTH = 200
 VERSION = "1"
+_NEVER_CUT = ("at", "port", "hop", "by", "job", "more", "boot", "id", "v")
 
 _VALUE = r"[A-Za-z0-9%:._~/+,-]"
 _REASON = re.compile(rf"{PREFIX}([a-z0-9_]+\.[a-z0-9_-]+)(?: ({_VALUE}+))?((?: [a-z_0-9]+={_VALUE}*)+)")
@@ -38,17 +39,8 @@ class Reason(NamedTuple):
         """The first fault, as far as the reason tells it."""
         get = self.fields.get
         port = int(get("port", "")) if get("port", "").isdecimal() else None
-        return Finding(
-            self.check,
-            get("at"),
-            self.name,
-            get("got", ""),
-            get("want", ""),
-            "fail",
-            get("hop"),
-            port,
-            get("rail"),
-        )
+        found = Finding(self.check, get("at"), self.name, get("got", ""), get("want", ""), "fail")
+        return found._replace(hop=get("hop"), port=port, rail=get("rail"))
 
 
 def reason_for(finding: Finding, by: str, job: str | None, more: int, boot: str | None, id: str) -> Reason:
@@ -76,9 +68,7 @@ def _escape(value: str) -> str:
 def encode(reason: Reason) -> str:
     """Shortens the longest free texts until the line fits; what identifies the fault is never cut."""
     values = {"": reason.name or "", **reason.fields}
-    loose = [
-        key for key in values if key not in ("at", "port", "hop", "by", "job", "more", "boot", "id", "v")
-    ]
+    loose = [key for key in values if key not in _NEVER_CUT]
     values.update({key: values[key][:MAX_LENGTH] for key in loose})
     while True:
         words = [f"{key}={_escape(value)}" if key else _escape(value) for key, value in values.items()]

@@ -40,11 +40,7 @@ def is_live(claim: Claim, node: NodeState | None, now: float) -> bool:
 
 def held_nodes(nodes: dict[str, NodeState], reservations: list[Reservation]) -> dict[str, str]:
     """The check for which the gate holds each of these nodes. The sweep undrains a fenced one for a moment."""
-    held = {
-        fence.node: fence.check
-        for fence in fences(reservations)
-        if fence.node in nodes and "." in fence.check
-    }
+    held = {f.node: f.check for f in fences(reservations) if f.node in nodes and "." in f.check}
     held.update({name: reason.check for name, node in nodes.items() if (reason := our_reason(node))})
     return held
 
@@ -71,6 +67,5 @@ def ahead_of(
             break
         if claim.node in nodes and is_live(claim, nodes[claim.node], now):
             earlier[claim.node] = claim.check
-    return {
-        name: held for name, held in {**earlier, **held_nodes(nodes, reservations)}.items() if name != node
-    }
+    ahead = {**earlier, **held_nodes(nodes, reservations)}
+    return {name: held for name, held in ahead.items() if name != node}

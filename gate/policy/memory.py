@@ -44,11 +44,7 @@ def new_events(ledger: Ledger, facts: Facts) -> list[LogEvent]:
 
 
 def note_down_links(ledger: Ledger, findings: list[Finding], uptime: float | None, now: float) -> None:
-    down = [
-        finding.key
-        for finding in findings
-        if describe(finding.check).grace == SWITCH and finding.severity in DRAINING
-    ]
+    down = [f.key for f in findings if describe(f.check).grace == SWITCH and f.severity in DRAINING]
     ledger.down_since = {key: ledger.down_since.get(key, [uptime or 0, now]) for key in down}
 
 
@@ -79,39 +75,28 @@ def port_of(finding: Finding) -> str:
 
 def update_faults(ledger: Ledger, seen: list[Fault], looked_at: Collection[str]) -> list[Fault]:
     """Merges what a hook has just seen, and returns the faults that it has to act on."""
-
-    def identity(fault: Fault) -> tuple[str, str]:
-        return fault.origin, fault.finding.key
-
-    known = {identity(fault): fault for fault in ledger.faults}
+    known = {fault.identity: fault for fault in ledger.faults}
     faults = {key: fault for key, fault in known.items() if fault.acted or fault.origin not in looked_at}
     for fault in seen:
-        earlier = known.get(identity(fault))
+        earlier = known.get(fault.identity)
         if earlier and fault.origin != EVENT:
             fault = fault._replace(since=earlier.since, acted=earlier.acted)
         elif earlier and not earlier.acted and not earlier.only_if_held:
             fault = earlier
-        faults[identity(fault)] = fault
+        faults[fault.identity] = fault
     ledger.faults = list(faults.values())
-    standing = {identity(fault) for fault in seen if fault.origin != EVENT}
-    return [
-        fault
-        for key, fault in faults.items()
-        if key in standing or (fault.origin == EVENT and not fault.acted)
-    ]
+    standing = {fault.identity for fault in seen if fault.origin != EVENT}
+    return [f for f in ledger.faults if f.identity in standing or (f.origin == EVENT and not f.acted)]
 
 
 def note_held(ledger: Ledger, due: list[Fault], newly: bool, now: float) -> None:
     """The gate holds the node. A new drain shows that the last one was lifted, which closed its faults."""
-    keys = {(fault.origin, fault.finding.key) for fault in due}
+    keys = {fault.identity for fault in due}
     # A drain that timed out and landed later is first seen as one that was there already.
     if newly or not any(fault.acted for fault in ledger.faults):
         ledger.drained_at = now
-    ledger.faults = [
-        fault._replace(acted=True) if (fault.origin, fault.finding.key) in keys else fault
-        for fault in ledger.faults
-        if not (newly and fault.acted) or (fault.origin, fault.finding.key) in keys
-    ]
+    kept = [fault for fault in ledger.faults if fault.identity in keys or not (newly and fault.acted)]
+    ledger.faults = [fault._replace(acted=True) if fault.identity in keys else fault for fault in kept]
     ledger.turned_down = {}
     ports = {port_of(fault.finding) for fault in due}
     ledger.losses = [loss._replace(counted=True) if loss.port in ports else loss for loss in ledger.losses]
@@ -126,11 +111,8 @@ def note_new_job(ledger: Ledger, job: str | None, now: float) -> None:
 
 def reopen(ledger: Ledger, faults: Collection[Fault]) -> None:
     """These faults need a drain again."""
-    keys = {(fault.origin, fault.finding.key) for fault in faults}
-    ledger.faults = [
-        fault._replace(acted=False) if (fault.origin, fault.finding.key) in keys else fault
-        for fault in ledger.faults
-    ]
+    keys = {fault.identity for fault in faults}
+    ledger.faults = [f._replace(acted=False) if f.identity in keys else f for f in ledger.faults]
 
 
 def note_in_service(ledger: Ledger) -> None:

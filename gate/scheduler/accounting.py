@@ -90,9 +90,8 @@ def _association(row: Mapping[str, str], parent_of: Mapping[str, str]) -> Associ
 
 def accounting(commands: Commands, cluster: str) -> Accounting:
     here = ("association", f"cluster={cluster}")
-    rows = _rows(
-        commands, (*here, "user=root"), "Account", "Partition", "DefaultQOS", "QOS", *_ASSOCIATION_LIMITS
-    )
+    fields = ("Account", "Partition", "DefaultQOS", "QOS", *_ASSOCIATION_LIMITS)
+    rows = _rows(commands, (*here, "user=root"), *fields)
     parent_of = {}
     if any(row["Account"] != "root" for row in rows):
         users = _rows(commands, ("user", "name=root"), "DefaultAccount")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import time
 from functools import cache
@@ -11,17 +12,8 @@ from gate.model.errors import GateError
 from gate.node.programs import SYSTEM_PATH, run
 
 USUAL_PLACES = f"{SYSTEM_PATH}:/opt/slurm/bin:/cm/shared/apps/slurm/current/bin"
-_OPTION_PREFIXES = (
-    "SLURM_",
-    "SINFO_",
-    "SCONTROL_",
-    "SQUEUE_",
-    "SBATCH_",
-    "SRUN_",
-    "SALLOC_",
-    "SCANCEL_",
-    "SPANK_",
-)
+# The variables that Slurm's commands take as options.
+_OPTION = re.compile("(SLURM|SINFO|SCONTROL|SQUEUE|SBATCH|SRUN|SALLOC|SCANCEL|SPANK)_")
 _NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 # With fed_display, the commands would list the nodes and jobs of sibling clusters too.
 _LOCAL = dict.fromkeys(("SINFO_LOCAL", "SQUEUE_LOCAL", "SCONTROL_LOCAL", "SACCT_LOCAL"), "1")
@@ -40,9 +32,8 @@ def _config_of_slurmd() -> dict[str, str]:
         for parent in psutil.Process().parents():
             if parent.name() == "slurmd" and parent.uids().real == os.getuid():
                 words = parent.cmdline()
-                path = (
-                    words[words.index("-f") + 1] if "-f" in words[:-1] else parent.environ().get("SLURM_CONF")
-                )
+                named = "-f" in words[:-1]
+                path = words[words.index("-f") + 1] if named else parent.environ().get("SLURM_CONF")
                 return {"SLURM_CONF": path} if path else {}
     except psutil.Error:
         pass
@@ -50,11 +41,7 @@ def _config_of_slurmd() -> dict[str, str]:
 
 
 def environment() -> dict[str, str]:
-    kept = {
-        key: value
-        for key, value in os.environ.items()
-        if key in _NEEDED or not key.startswith(_OPTION_PREFIXES)
-    }
+    kept = {key: value for key, value in os.environ.items() if key in _NEEDED or not _OPTION.match(key)}
     if "SLURMD_NODENAME" in kept and "SLURM_CONF" not in kept:
         kept.update(_config_of_slurmd())
     return {"PATH": SYSTEM_PATH, **kept, **_LOCAL, "SLURM_TIME_FORMAT": "%s"}

@@ -80,12 +80,17 @@ def _minutes(seconds: float) -> int:
     return math.ceil(seconds / 60)
 
 
+def _rows(listing: str, fields: int) -> list[list[str]]:
+    """The lines that have all of their fields. The last field may hold the separator."""
+    rows = (line.strip().split("|", fields - 1) for line in listing.splitlines())
+    return [row for row in rows if len(row) == fields]
+
+
 def machines(commands: Commands) -> dict[str, Machine]:
     listing = commands.call("sinfo", "-h", "-a", "-N", "-O", "nodelist:|,nodeaddr:|,cpus:|,memory:|,gres:")
-    rows = (line.strip().split("|", 4) for line in listing.splitlines())
     return {
         name: Machine(address or name, gpu_count(gres), other_devices(gres), _count(cpus), _count(memory))
-        for name, address, cpus, memory, gres in (row for row in rows if len(row) == 5)
+        for name, address, cpus, memory, gres in _rows(listing, 5)
     }
 
 
@@ -122,12 +127,8 @@ def reserve(commands: Commands, name: str, nodes: Sequence[str], seconds: float 
 def sweep_jobs(commands: Commands) -> list[SweepJob]:
     """Root's alone: anyone can give a job such a name."""
     listing = commands.call("squeue", "-h", "-a", "--user=root", "-o", "%i|%T|%N|%j")
-    rows = (line.split("|", 3) for line in listing.splitlines())
-    return [
-        SweepJob(row[0], row[3], row[1].lower(), row[2])
-        for row in rows
-        if len(row) == 4 and row[3].startswith(FENCE_PREFIX)
-    ]
+    jobs = [SweepJob(id, name, state.lower(), nodes) for id, state, nodes, name in _rows(listing, 4)]
+    return [job for job in jobs if job.name.startswith(FENCE_PREFIX)]
 
 
 def cancel(commands: Commands, jobs: Sequence[str]) -> None:
@@ -138,10 +139,9 @@ def job_statuses(commands: Commands, name: str) -> list[JobStatus]:
     """Root's jobs of this name that the controller still remembers, the oldest first."""
     layout = "jobid:|,reqnodes:|,nodelist:|,preempttime:|,reason:"
     listing = commands.call("squeue", "-h", "-a", "-t", "all", "--user=root", f"--name={name}", "-O", layout)
-    rows = (line.strip().split("|", 4) for line in listing.splitlines())
     found = [
         JobStatus(id, reason, asked_for, bool(nodes), _count(preempted) > 0)
-        for id, asked_for, nodes, preempted, reason in (row for row in rows if len(row) == 5)
+        for id, asked_for, nodes, preempted, reason in _rows(listing, 5)
     ]
     return sorted(found, key=lambda job: _count(job.id))
 
@@ -170,12 +170,8 @@ def job_options(name: str, where: Placement, seconds: float, at_most: float, wai
 
     It leaves the queue by itself after wait seconds.
     """
-    options = [
-        f"--job-name={name}",
-        f"--comment={SWEEP_COMMENT}",
-        "--mpi=none",
-        *request_options(where, at_most),
-    ]
+    options = [f"--job-name={name}", f"--comment={SWEEP_COMMENT}", "--mpi=none"]
+    options += request_options(where, at_most)
     options.append(f"--immediate={max(math.ceil(wait), 2)}")  # 1 would mean "do not queue"
     if at_most > seconds:
         options.append(f"--time-min={_minutes(seconds)}")

@@ -66,8 +66,8 @@ def _memory(text: Callable[[str], str]) -> MemoryLimit | None:
     return None
 
 
-def parse_controller(listing: str) -> Controller:
-    text = SlurmConfig(listing).text
+def controller(commands: Commands) -> Controller:
+    text = SlurmConfig(commands.call("scontrol", "-o", "show", "config")).text
     kind, mode = text("PreemptType").rpartition("/")[2], text("PreemptMode").upper()
     return Controller(
         release=text("SLURM_VERSION"),
@@ -110,16 +110,9 @@ def _partition(fields: Mapping[str, str]) -> Partition:
     )
 
 
-def parse_partitions(listing: str) -> dict[str, Partition]:
+def partitions(commands: Commands) -> dict[str, Partition]:
+    """Hidden ones too."""
+    listing = commands.call("scontrol", "-o", "show", "partition", "--all")
     lines = (line for line in listing.splitlines() if line.startswith("PartitionName="))
     found = (_partition(dict(word.partition("=")[::2] for word in line.split())) for line in lines)
     return {partition.name: partition for partition in found}
-
-
-def controller(commands: Commands) -> Controller:
-    return parse_controller(commands.call("scontrol", "-o", "show", "config"))
-
-
-def partitions(commands: Commands) -> dict[str, Partition]:
-    """Hidden ones too."""
-    return parse_partitions(commands.call("scontrol", "-o", "show", "partition", "--all"))

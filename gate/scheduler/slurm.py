@@ -109,15 +109,8 @@ class Slurm:
     def mark(self, name: str, nodes: str) -> None:
         """Creating a named reservation is atomic. This one starts too late to be in any job's way."""
         when = (f"starttime=now+{MARKER_WEEKS}weeks", "duration=1", "flags=overlap,ignore_jobs,maint")
-        self.commands.call(
-            "scontrol",
-            "create",
-            "reservation",
-            f"reservationname={name}",
-            f"nodes={nodes}",
-            "users=root",
-            *when,
-        )
+        who = (f"reservationname={name}", f"nodes={nodes}", "users=root")
+        self.commands.call("scontrol", "create", "reservation", *who, *when)
 
     def delete_reservation(self, name: str) -> None:
         self.commands.call("scontrol", "delete", f"reservationname={name}")

@@ -36,12 +36,9 @@ def sweep_metrics(database: Database, database_path: str, config: Config, slurm:
             drained.samples.append((labels, count))
             full.samples.append((labels, int(not cap.has_room(checks, check))))
     left = find_leftovers(slurm, database_path)
+    ends = [({"kind": kind}, round(ended, 3)) for kind, ended in sweeps.last_ends(database).items()]
     return [
-        Metric(
-            "sweep_last_run_timestamp_seconds",
-            "When the last sweep of each kind ended.",
-            [({"kind": kind}, round(ended, 3)) for kind, ended in sweeps.last_ends(database).items()],
-        ),
+        Metric("sweep_last_run_timestamp_seconds", "When the last sweep of each kind ended.", ends),
         drained,
         full,
         Metric("held_nodes", "Nodes that wait for gate-sweep release.", [({}, len(holds.held(database)))]),

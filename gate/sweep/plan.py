@@ -15,7 +15,7 @@ from gate.model.reason import Reason, decode, without_additions
 from gate.model.sweep import SweepKind, SweepSettings
 from gate.model.text import iso_time, name_order
 from gate.policy import markers
-from gate.policy.ownership import failed_hook, our_reason, reason_replaced
+from gate.policy.ownership import failed_hook, in_slurms_words, our_reason, reason_replaced
 from gate.policy.proof import LIFTING_DOWN
 from gate.store.fleet import Database, drains, holds, outcomes
 from gate.store.fleet.nodes import Status, status
@@ -99,19 +99,14 @@ def hook_failure(
 
     claimed says that the hook's claim is still there.
     """
-    if not failed_hook(state) or state.since is None:
+    if not (hook := failed_hook(state)) or state.since is None:
         return None
     added = claimed and state.reason != without_additions(state.reason)
     for record in reversed(records):
         follows = -_CLOCK_SKEW <= state.since - record["time"] <= _FAILURE_FOLLOWS.get(record["action"], -1e9)
         # An addition resets the time of the reason, and then only the node's last drain can be the one.
         follows |= added and record is records[-1] and record["action"] == "failed-hook"
-        if (
-            follows
-            and record["hook"] == failed_hook(state)
-            and record["time"] > resumed
-            and decode(record["reason"])
-        ):
+        if follows and record["hook"] == hook and record["time"] > resumed and decode(record["reason"]):
             return str(record["reason"])
     return None
 
@@ -163,7 +158,7 @@ class _Planner:
 
     def _may_be_ours(self, state: NodeState) -> bool:
         """Only a hint: the node is asked before anything is resumed."""
-        if not failed_hook(state) and not reason_replaced(state):
+        if not in_slurms_words(state):
             return False
         resumed = max(outcomes.resumes(self.database, state.name, now=self.now), default=0)
         return bool(

@@ -131,9 +131,8 @@ class Sweep:
                     self.slurm.delete_reservation(receipt.name)
 
     def _plan(self, kind: SweepKind, named: Sequence[str]) -> Plan:
-        self.testbed.wait_for_pings(
-            {node for profile in self.config.profiles.values() for node in unfold(profile.nodes)}
-        )
+        profiles = self.config.profiles.values()
+        self.testbed.wait_for_pings({node for profile in profiles for node in unfold(profile.nodes)})
         for state in self.testbed.nodes().values():
             actions.restore_flag(self.slurm, state)
         reservations, states, now = self.slurm.reservations(), self._note_drains(), time.time()
@@ -238,9 +237,8 @@ def run_sweep(setup: Setup, request: SweepRequest, progress: Progress) -> SweepJ
     with closing(Locks(path)) as locks:
         slurm = connect(config.defaults, dict(setup.given))
         require_known(request.nodes, slurm.nodes())
-        testbed = SlurmTestbed(
-            slurm, config.sweep_settings, History(path, request.kind), locks, progress.doing
-        )
+        history = History(path, request.kind)
+        testbed = SlurmTestbed(slurm, config.sweep_settings, history, locks, progress.doing)
         return Sweep(setup, config, request, testbed, progress).run()
 
 

@@ -26,6 +26,8 @@ _ACCOUNTING_SECONDS = 60
 _SEGMENTS_SINCE = "24.05"
 _OBSTACLES_SHOWN = 3
 
+_States = Mapping[str, NodeState]
+
 
 class Submission(NamedTuple):
     """How to submit a job that Slurm is expected to take."""
@@ -50,6 +52,11 @@ def _least(machines: Sequence[Machine]) -> Machine:
     )
 
 
+def _only_on(where: Placement, nodes: Collection[str], states: _States) -> Placement:
+    members = {name for name, state in states.items() if where.partitions[0] in state.partitions}
+    return where._replace(nodes=(), excluded=sorted(members.difference(nodes)))
+
+
 def _together(obstacles: Sequence[Obstacle]) -> Obstacle:
     """Lifting one is enough."""
     whats = list(dict.fromkeys(each.what for each in obstacles))
@@ -63,20 +70,15 @@ def _foreign_host(partition: Partition) -> Obstacle | None:
     if not partition.alloc_nodes or host in unfold(partition.alloc_nodes):
         return None
     fix = f"scontrol update PartitionName={partition.name} AllocNodes={partition.alloc_nodes},{host}"
-    return Obstacle(
-        f"partition {partition.name} has AllocNodes={partition.alloc_nodes}", fix, of_this_host=True
-    )
+    what = f"partition {partition.name} has AllocNodes={partition.alloc_nodes}"
+    return Obstacle(what, fix, of_this_host=True)
 
 
 class Admission:
     """With rehearse, terms that the settings allow are also put to srun --test-only, which takes root."""
 
     def __init__(
-        self,
-        slurm: Slurm,
-        rules: SweepSettings,
-        nodes: Callable[[], Mapping[str, NodeState]],
-        rehearse: bool = True,
+        self, slurm: Slurm, rules: SweepSettings, nodes: Callable[[], _States], rehearse: bool = True
     ) -> None:
         self.slurm, self.rules, self.nodes, self.rehearse = slurm, rules, nodes, rehearse
         self.machines = jobs.machines(slurm.commands)
@@ -103,20 +105,8 @@ class Admission:
 
     def _placement(self, offer: Terms, nodes: Collection[str]) -> Placement:
         machine = self._machine(nodes)
-        return Placement(
-            [offer.partition],
-            gpus=machine.gpus,
-            others=machine.others,
-            memory=offer.memory,
-            account=offer.account,
-            qos=offer.qos,
-        )
-
-    def _only_on(
-        self, where: Placement, nodes: Collection[str], states: Mapping[str, NodeState]
-    ) -> Placement:
-        members = {name for name, state in states.items() if where.partitions[0] in state.partitions}
-        return where._replace(nodes=(), excluded=sorted(members.difference(nodes)))
+        where = Placement([offer.partition], gpus=machine.gpus, others=machine.others)
+        return where._replace(memory=offer.memory, account=offer.account, qos=offer.qos)
 
     def _could_answer(self, where: Placement) -> bool:
         """Whether the partition has nodes in service for this job. Without them Slurm says no to any trial."""
@@ -159,12 +149,8 @@ class Admission:
     def _offers(
         self, settings: SlurmSettings, names: Collection[str], nodes: Collection[str], count: int
     ) -> list[Terms | Obstacle]:
-        wanted = self.choices.partitions
-        usable = [
-            settings.partitions[name]
-            for name in wanted or sorted(names)
-            if name in names and name in settings.partitions
-        ]
+        wanted, known = self.choices.partitions, settings.partitions
+        usable = [known[name] for name in wanted or sorted(names) if name in names and name in known]
         if not usable:
             which = f"partition {','.join(wanted)} of [sweep] partition" if wanted else "no partition"
             what = f"{which} {'lacks' if wanted else 'has'} {fold(nodes)}"
@@ -187,19 +173,15 @@ class Admission:
         obstacles = [answer for answer in answers if isinstance(answer, Obstacle)]
         risk = partial(terms.needs_reservation, settings, neighbours=set.union(*theirs))
         offers = [answer for answer in answers if isinstance(answer, Terms)]
+        # Only a job in segments can span two blocks, and it cannot name its nodes.
+        has_segments = settings.controller.blocks and settings.controller.release >= _SEGMENTS_SINCE
+        segment = 1 if has_segments and len(nodes) > 1 else 0
         for offer in sorted(offers, key=lambda offer: (bool(risk(offer)), self._is_short(offer))):
-            where = self._placement(offer, nodes)._replace(size=len(nodes))
-            # Only a job in segments can span two blocks, and it cannot name its nodes.
-            if (
-                len(nodes) > 1
-                and settings.controller.blocks
-                and settings.controller.release >= _SEGMENTS_SINCE
-            ):
-                where = where._replace(segment=1)
+            where = self._placement(offer, nodes)._replace(size=len(nodes), segment=segment)
             if obstacle := (None if may_reserve else risk(offer)) or self._rehearsal(settings, offer, where):
                 obstacles.append(obstacle)
                 continue
-            where = self._only_on(where, nodes, states) if where.segment else where._replace(nodes=nodes)
+            where = _only_on(where, nodes, states) if segment else where._replace(nodes=nodes)
             return Submission(where, offer, risk(offer))
         return _together(obstacles)
 
@@ -219,7 +201,7 @@ class Admission:
             if safe := [node for node, names in theirs.items() if names in kinds and not risks[names]]:
                 usable.append((offer, safe))
         for offer, safe in sorted(usable, key=lambda each: (-len(each[1]), self._is_short(each[0]))):
-            where = self._only_on(self._placement(offer, safe), safe, states)
+            where = _only_on(self._placement(offer, safe), safe, states)
             if not (obstacle := self._rehearsal(settings, offer, where, queues=True)):
                 return Submission(where, offer)
             obstacles.append(obstacle)

@@ -16,9 +16,8 @@ _BUSY_FLAGS = frozenset(("completing", "planned"))
 
 def not_available(state: NodeState) -> str | None:
     """For a node that may be busy, but could run the sweep's job later."""
-    return (
-        f"it is {state.state}" if hands_off(state) or state.drained or _NOT_NOW & set(state.flags) else None
-    )
+    barred = hands_off(state) or state.drained or _NOT_NOW & set(state.flags)
+    return f"it is {state.state}" if barred else None
 
 
 def not_idle(state: NodeState) -> str | None:

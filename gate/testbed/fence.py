@@ -29,8 +29,11 @@ from gate.testbed.threads import SharedReading, wait_until
 
 # In place of a check in a fence's name. Having no dot, it takes no room under the cap.
 BY_A_PERSON = "manual"
+_LOST_REASON = "was drained before a sweep that lost the reason"
 # Slurm refuses to delete a reservation until its jobs have ended.
 _JOB_END_SECONDS = 60
+
+SharedNodes = SharedReading[dict[str, NodeState]]
 
 
 class Overruled(GateError):
@@ -54,13 +57,7 @@ def delete_reservation(slurm: Slurm, name: str) -> None:
 
 class Fence:
     def __init__(
-        self,
-        slurm: Slurm,
-        nodes: SharedReading[dict[str, NodeState]],
-        history: History,
-        node: str,
-        name: str,
-        reason: str,
+        self, slurm: Slurm, nodes: SharedNodes, history: History, node: str, name: str, reason: str
     ) -> None:
         self.slurm, self.nodes, self.history = slurm, nodes, history
         self.node, self.name, self.reason = node, name, reason
@@ -166,11 +163,7 @@ def forgotten_reason(check: str) -> str:
 
 
 def _abandoned(
-    slurm: Slurm,
-    nodes: SharedReading[dict[str, NodeState]],
-    history: History,
-    node: str,
-    seen: markers.Claim | None,
+    slurm: Slurm, nodes: SharedNodes, history: History, node: str, seen: markers.Claim | None
 ) -> Fence | None:
     """Call it with the node's lock, since its sweep may have ended well in the meantime."""
     with history.database() as database:
@@ -183,20 +176,15 @@ def _abandoned(
     if not seen or all(each.name != seen.name for each in slurm.reservations()):
         return None
     # The database is lost, or a controller that has crashed has the reservation again.
-    lost = (
-        forgotten_reason(seen.check)
-        if "." in seen.check
-        else "was drained before a sweep that lost the reason"
-    )
-    fence = Fence(slurm, nodes, history, node, seen.name, reason or lost)
+    if not reason and "." in seen.check:
+        reason = forgotten_reason(seen.check)
+    fence = Fence(slurm, nodes, history, node, seen.name, reason or _LOST_REASON)
     fence.proven = resumed >= seen.made
     fence.is_open = not fence.proven
     return fence
 
 
-def recover(
-    slurm: Slurm, nodes: SharedReading[dict[str, NodeState]], history: History, locks: Locks
-) -> tuple[list[str], list[str]]:
+def recover(slurm: Slurm, nodes: SharedNodes, history: History, locks: Locks) -> tuple[list[str], list[str]]:
     """Undoes what killed sweeps have left. Returns what it has cleared away, and what it could not."""
     left = find_leftovers(slurm, history.path)
     cleared, problems = [f"job {job.id}" for job in left.jobs], []
@@ -224,17 +212,12 @@ def recover(
             cleared.append(f"reservation {name}")
         except SlurmError as error:
             problems.append(f"reservation {name} is still there: {error}")
-    if cleared:
-        ids = {job.id for job in left.jobs}
-        touched = {*saved, *fenced}
+    ids, touched = {job.id for job in left.jobs}, {*saved, *fenced}
+
+    def lingers(job: jobs.SweepJob) -> bool:
         # A node whose job is still completing would look busy to this sweep.
-        wait_until(
-            lambda: (
-                not any(
-                    job.id in ids or (job.state == "completing" and job.nodes in touched)
-                    for job in jobs.sweep_jobs(slurm.commands)
-                )
-            ),
-            _JOB_END_SECONDS,
-        )
+        return job.id in ids or (job.state == "completing" and job.nodes in touched)
+
+    if cleared:
+        wait_until(lambda: not any(map(lingers, jobs.sweep_jobs(slurm.commands))), _JOB_END_SECONDS)
     return cleared, problems

@@ -30,6 +30,7 @@ from gate.store.ledger import LedgerFile
 
 _WHOLE_LOG = (None, -1)
 _DRAINS_SHOWN = 20
+_DRAIN_KEYS = ("id", "time", "hook", "action", "reason")
 
 
 def _links(facts: Facts, device: Device) -> list[Link]:
@@ -101,9 +102,7 @@ class LocalNode:
     def _drains(self) -> list[dict[str, object]]:
         paths = [path for path in self.journal.paths() if os.path.dirname(path).endswith("/drains")]
         records = filter(None, map(files.read_json, paths[-_DRAINS_SHOWN:]))
-        return [
-            {key: record.get(key) for key in ("id", "time", "hook", "action", "reason")} for record in records
-        ]
+        return [{key: record.get(key) for key in _DRAIN_KEYS} for record in records]
 
     def look(self) -> ReadingJson:
         """The checks of all three hooks, the open faults, and what the probes must know of each device."""

@@ -121,9 +121,8 @@ class SlurmTestbed(Testbed):
         """For the time of one job."""
         name = f"{self.name}.{next(self._serials)}"
         stack.callback(delete_reservation, self.slurm, name)
-        jobs.reserve(
-            self.slurm.commands, name, nodes, self.rules.job_time + _EPILOG_SECONDS + self.rules.start_wait
-        )
+        seconds = self.rules.job_time + _EPILOG_SECONDS + self.rules.start_wait
+        jobs.reserve(self.slurm.commands, name, nodes, seconds)
         return name
 
     def _require_empty(self, nodes: Sequence[str]) -> None:
@@ -179,10 +178,8 @@ class SlurmTestbed(Testbed):
             return lease.equip(self.rules.tools)
 
     def take_drained(self, state: NodeState, check: str) -> Lease:
-        node = state.name
-        fence = Fence(
-            self.slurm, self.nodes, self.history, node, markers.fence_name(check, node), state.reason or ""
-        )
+        node, name = state.name, markers.fence_name(check, state.name)
+        fence = Fence(self.slurm, self.nodes, self.history, node, name, state.reason or "")
         with self._taking(Lease(node, fence)) as lease:
             self._lock(lease)
             if why := self.obstacles([node], partial(not_as_planned, state)).get(node):

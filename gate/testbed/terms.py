@@ -150,9 +150,8 @@ def _limits(settings: SlurmSettings, partition: Partition, association: Associat
         order.reverse()
     found: dict[tuple[str, str], Limit] = {}
     for limit in (*order[0].limits, *order[1].limits, *association.limits):
-        found.setdefault(
-            (limit.name.removesuffix("PerUser") if not limit.resource else limit.name, limit.resource), limit
-        )
+        kind = limit.name if limit.resource else limit.name.removesuffix("PerUser")
+        found.setdefault((kind, limit.resource), limit)
     return list(found.values())
 
 
@@ -222,21 +221,17 @@ def needs_reservation(settings: SlurmSettings, terms: Terms, neighbours: Collect
     lower = [other.name for other in others if other.preemptable and other.tier < own.tier]
     if controller.preemption == "partition_prio" and lower:
         what = f"by its PriorityTier, a job in partition {own.name} could preempt those of {lower[0]}"
-        return Obstacle(
-            what, f'let root use partition {lower[0]}, and under [sweep]: partition = "{lower[0]}"'
-        )
+        fix = f'let root use partition {lower[0]}, and under [sweep]: partition = "{lower[0]}"'
+        return Obstacle(what, fix)
     if controller.preemption == "qos" and terms.qos not in settings.accounting.qos:
         what = "under PreemptType=preempt/qos, it is not known whose jobs root's QOS could preempt"
         return Obstacle(what, "see that sacctmgr show qos works on this host")
     if victims := _preempted_by(settings, terms.qos):
         what = f"by its Preempt, a job of qos {terms.qos} could preempt those of {victims[0]}"
-        harmless = [
-            name for name in (*victims, *settings.accounting.qos) if not _preempted_by(settings, name)
-        ]
-        command = f"sacctmgr modify user root set QOS+={next(iter(harmless), 'NAME')}"
-        return Obstacle(
-            what, f"give root a QOS that preempts none ({command}), and name no other in job_options"
-        )
+        harmless = (qos for qos in (*victims, *settings.accounting.qos) if not _preempted_by(settings, qos))
+        command = f"sacctmgr modify user root set QOS+={next(harmless, 'NAME')}"
+        fix = f"give root a QOS that preempts none ({command}), and name no other in job_options"
+        return Obstacle(what, fix)
     if controller.gang and own.forces_sharing:
         what = f"partition {own.name} has OverSubscribe=FORCE, so a job could be suspended for the sweep's"
         return Obstacle(what, "give the nodes a partition with OverSubscribe=NO")
