@@ -48,6 +48,8 @@ class Partition(NamedTuple):
     deny_accounts: tuple[str, ...] = ()
     allow_qos: tuple[str, ...] = ()
     deny_qos: tuple[str, ...] = ()
+    suspend_time: float | None = None  # seconds; None leaves it to the cluster's setting
+    resume_timeout: float | None = None  # likewise
 
 
 def duration(text: str) -> float:
@@ -89,6 +91,10 @@ def _partition(fields: Mapping[str, str]) -> Partition:
     def names(key: str) -> tuple[str, ...]:
         return tuple(filter(None, text(key).lower().split(",")))
 
+    def seconds(key: str) -> float | None:
+        given = fields.get(key, "GLOBAL")
+        return None if given == "GLOBAL" else int(given) if given.isdecimal() else math.inf
+
     return Partition(
         name=fields["PartitionName"],
         state=text("State"),
@@ -107,6 +113,8 @@ def _partition(fields: Mapping[str, str]) -> Partition:
         deny_accounts=names("DenyAccounts"),
         allow_qos=names("AllowQos"),
         deny_qos=names("DenyQos"),
+        suspend_time=seconds("SuspendTime"),
+        resume_timeout=seconds("ResumeTimeout"),
     )
 
 

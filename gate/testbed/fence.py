@@ -206,7 +206,7 @@ def recover(slurm: Slurm, nodes: SharedNodes, history: History, locks: Locks) ->
             problems.append(f"{node} is still fenced: {error}")
         finally:
             locks.release(node)
-    for name in {each.name for each in left.reservations} - {fence.name for fence in fenced.values()}:
+    for name in sorted({each.name for each in left.reservations} - {fence.name for fence in fenced.values()}):
         try:
             delete_reservation(slurm, name)
             cleared.append(f"reservation {name}")

@@ -251,6 +251,15 @@ def test_state_on_a_network_file_system(site, monkeypatch):
     assert ("problem", "state.network") in [each[:2] for each in site.findings("head")]
 
 
+def test_state_folders_are_listed_in_one_order(site):
+    (site.folder / "state").write_text("")
+    for name in "abxy":
+        (site.folder / name).write_text("")
+        site.defaults["GATE_STATE_DIR"] = str(site.folder / name)
+        site.findings()
+        assert re.findall(r"~/(\w+) cannot be written", site.said) == sorted([name, "state"])
+
+
 def test_gpus_without_nvml(site, monkeypatch):
     monkeypatch.setitem(sys.modules, "pynvml", None)
     ((severity, check, fix),) = site.findings()

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from gate.admin.doctor.activity import jobs_on
 from gate.scheduler.commands import Commands
+from gate.scheduler.lookup import jobs_on
 from tests.lab import faults
 from tests.lab.gated import BIN, ENTRIES, RAIL, GatedCluster
 from tests.lab.slurm import wait_for

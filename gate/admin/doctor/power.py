@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from gate.admin.doctor.activity import node_start
 from gate.admin.doctor.host import UNKNOWN, WARN, Advice, Host
 from gate.config.values import parse_nodes
 from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.scheduler.commands import SlurmError
+from gate.scheduler.lookup import node_start
+from gate.scheduler.partitions import Partition, partitions
 from gate.scheduler.slurm import SlurmConfig
 
 _HAS_EXCLUDED_STATES, _LAST_TO_LIFT_A_DRAIN = "23.02", "23.02"
@@ -20,24 +20,12 @@ _HAS_EXCLUDED_STATES, _LAST_TO_LIFT_A_DRAIN = "23.02", "23.02"
 _SHORTEST_BOOT, _LONGEST_BOOT = 300, 1800
 _IDLE_ON_SUSPEND = "idle_on_node_suspend"
 
-Partitions = dict[str, dict[str, str]]  # each one's settings
 
-
-def _partitions(host: Host) -> Partitions:
-    listing = host.slurm.commands.call("scontrol", "-a", "-o", "show", "partition")
-    rows = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in listing.splitlines())
-    return {row["PartitionName"]: row for row in rows if "PartitionName" in row}
-
-
-def _seconds(text: str) -> float:
-    found = re.match(r"\d+", text)
-    return int(found[0]) if found else math.inf
-
-
-def _for_node(key: str, names: tuple[str, ...], partitions: Partitions, slurm: SlurmConfig) -> float:
+def _time(slurm: SlurmConfig, key: str, of_partitions: Iterable[float | None] = ()) -> float:
     """The highest time that one of a node's partitions sets, else the cluster's."""
-    given = (partitions.get(name, {}).get(key, "GLOBAL") for name in names)
-    return max((_seconds(each) for each in given if each != "GLOBAL"), default=_seconds(slurm.text(key)))
+    overall = slurm.number(key)
+    given = (each for each in of_partitions if each is not None)
+    return max(given, default=math.inf if overall is None else overall)
 
 
 def _excluded_nodes(slurm: SlurmConfig) -> set[str]:
@@ -47,17 +35,16 @@ def _excluded_nodes(slurm: SlurmConfig) -> set[str]:
     return set()
 
 
-def _suspendable(host: Host, slurm: SlurmConfig, partitions: Partitions) -> list[str]:
-    """The nodes of the profiles that power saving may switch off."""
-    nodes, parts = _excluded_nodes(slurm), set(slurm.words("SuspendExcParts"))
-    return [
-        node
-        for node, state in host.fleet.nodes.items()
-        if host.config.profile_for(node)
-        and node not in nodes
-        and parts.isdisjoint(state.partitions)
-        and _for_node("SuspendTime", state.partitions, partitions, slurm) < math.inf
-    ]
+def _suspendable(host: Host, slurm: SlurmConfig, known: dict[str, Partition]) -> dict[str, float]:
+    """The nodes of the profiles that power saving may switch off, each with its time to come back."""
+    nodes, parts, found = _excluded_nodes(slurm), set(slurm.words("SuspendExcParts")), {}
+    for node, state in host.fleet.nodes.items():
+        own = [known[name] for name in state.partitions if name in known]
+        exempt = node in nodes or not parts.isdisjoint(state.partitions)
+        idles = _time(slurm, "SuspendTime", (each.suspend_time for each in own))
+        if host.config.profile_for(node) and not exempt and idles < math.inf:
+            found[node] = _time(slurm, "ResumeTimeout", (each.resume_timeout for each in own))
+    return found
 
 
 def _suspension(host: Host, slurm: SlurmConfig, nodes: list[str]) -> Iterator[Advice]:
@@ -102,18 +89,17 @@ def _boot_limit(host: Host, slurm: SlurmConfig, limit: float, place: str) -> Ite
 
 def power_settings(host: Host, slurm: SlurmConfig) -> Iterator[Advice]:
     """Findings on power saving, and on the time that Slurm gives a node to boot."""
-    overall = _seconds(slurm.text("ResumeTimeout"))
+    overall = _time(slurm, "ResumeTimeout")
     # A reboot always has the cluster's limit, and a power-up that of the node's partitions.
     limits = {overall} if slurm.text("RebootProgram") else set()
     if slurm.text("SuspendProgram") and slurm.text("ResumeProgram"):
         try:
-            partitions = _partitions(host)
+            timeouts = _suspendable(host, slurm, partitions(host.slurm.commands))
         except SlurmError as error:
             yield Advice(UNKNOWN, "slurm.power_saving", f"power saving is unchecked: {error}", "ask again")
         else:
-            nodes, states = _suspendable(host, slurm, partitions), host.fleet.nodes
-            yield from _suspension(host, slurm, nodes)
-            limits.update(_for_node("ResumeTimeout", states[n].partitions, partitions, slurm) for n in nodes)
+            yield from _suspension(host, slurm, list(timeouts))
+            limits.update(timeouts.values())
     for limit in sorted(limits):
         place = "in slurm.conf" if limit == overall else "in slurm.conf, on the partition's line"
         yield from _boot_limit(host, slurm, limit, place)

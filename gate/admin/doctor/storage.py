@@ -33,7 +33,7 @@ def _damage(database: str) -> Iterator[Advice]:
 def check_state(host: Host) -> Iterator[Advice]:
     setup, fix = host.setup, f"in {host.defaults_path}: GATE_STATE_DIR={DISKLESS_STATE_DIR}"
     named = host.defaults.get("GATE_STATE_DIR", "").replace("%n", setup.node)
-    for folder in {setup.state_dir, named} - {""} if host.is_compute_node else ():
+    for folder in sorted({setup.state_dir, named} - {""}) if host.is_compute_node else ():
         if on_network_file_system(folder):
             severity, harm = PROBLEM, "nodes may take each other's faults for their own"
             if setup.node in folder:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from gate.admin.doctor.activity import NodeJob, jobs_on, node_start
 from gate.admin.doctor.entries import Wiring, read_code
 from gate.admin.doctor.host import PROBLEM, UNKNOWN, Advice, Host
 from gate.admin.doctor.storage import has_room
@@ -18,6 +17,7 @@ from gate.inspection import inspect
 from gate.model.window import NO_SNAPSHOT
 from gate.node.reader import Request
 from gate.scheduler.commands import SlurmError
+from gate.scheduler.lookup import NodeJob, jobs_on, node_start
 from gate.store.journal import Journal
 from gate.store.snapshots import Snapshots
 
