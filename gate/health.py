@@ -44,6 +44,10 @@ def read_host(root: str) -> tuple[Processes | None, Drivers]:
 def check_health(root: str, inspection: Inspection, nvml_lock: str | None) -> Iterator[Finding | Unknown]:
     facts, profile = inspection.facts, inspection.profile
     gpus = [gpu for gpu in answering(facts, list(profile.gpus)) if (gpu.id or _NVIDIA).startswith(_NVIDIA)]
+    # NVML cannot see a GPU that is a guest's, nor one whose lack of a driver is a finding already.
+    hidden = {each.address for each in facts.functions.values() if each.passed_through}
+    hidden.update(str(each.device) for each in inspection.findings if each.check == "gpu.count")
+    gpus = [gpu for gpu in gpus if gpu.address not in hidden]
     found: dict[str, GpuHealth] | str = {}
     if gpus:
         found = read_gpus(root, [str(gpu.address) for gpu in gpus], NVML_SECONDS, nvml_lock)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 
 from gate.checks.acs import check_acs
-from gate.checks.devices import check_devices
+from gate.checks.devices import UNTIL_BOOTED, check_devices, check_drivers, check_verbs
 from gate.checks.link import check_links
 from gate.checks.locality import check_locality
 from gate.checks.pcie import check_pcie_links
@@ -19,7 +19,16 @@ from gate.model.settings import Settings
 from gate.node.reader import Request, read_node
 from gate.typed import NamedTuple
 
-PATH_CHECKS = (check_devices, check_links, check_roce, check_pcie_links, check_acs, check_locality)
+PATH_CHECKS = (
+    check_devices,
+    check_drivers,
+    check_verbs,
+    check_links,
+    check_roce,
+    check_pcie_links,
+    check_acs,
+    check_locality,
+)
 # A link that retrains is back within this time.
 SETTLE_SECONDS = 0.2
 _SECOND_READ_SECONDS = 2.0
@@ -73,6 +82,13 @@ def judge(facts: Facts, profile: Profile) -> list[Finding | Unknown]:
     return [result for check in PATH_CHECKS for result in check(facts, profile)]
 
 
+def _unless_booting(result: Finding | Unknown, facts: Facts, settings: Settings) -> Finding | Unknown:
+    booting = facts.uptime is not None and facts.uptime < settings.link_grace
+    if booting and isinstance(result, Finding) and result.observed in UNTIL_BOOTED:
+        return Unknown(result.check, result.device, f"{result.observed}, and the node may still be booting")
+    return result
+
+
 def _out_of_place(facts: Facts, profile: Profile) -> bool:
     """Whether an address of the profile is empty or holds something else."""
     for device in profile.devices:
@@ -119,7 +135,8 @@ class _Inspector:
         if _out_of_place(facts, profile):
             profile, results = self.follow(profile)
             facts = self.read(request._replace(profile=profile))
-        return Inspection(facts, profile, *grade(results + judge(facts, profile), self.settings))
+        results = [_unless_booting(each, facts, self.settings) for each in results + judge(facts, profile)]
+        return Inspection(facts, profile, *grade(results, self.settings))
 
     def confirmed(self, first: Inspection, profile: Profile) -> Inspection:
         """Only a fault that a second reading shows too can drain."""

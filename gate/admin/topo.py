@@ -12,11 +12,18 @@ from gate.config.roles import gpus_of
 from gate.config.setup import Setup
 from gate.model.facts import Facts, Function, Port
 from gate.model.profile import Profile
-from gate.model.topology import distance, path_class
+from gate.model.topology import distance, path_class, shared_depth
 
 
 def _hca(port: Port) -> str:
     return f"{port.name}:{port.number}"
+
+
+def _nearest(gpus: list[Function], adapter: Function, tree: dict[str, Function]) -> Function:
+    return min(
+        gpus,
+        key=lambda gpu: (distance(tree[gpu.address], adapter), -shared_depth(tree[gpu.address], adapter)),
+    )
 
 
 def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[dict[str, Any]]:
@@ -28,11 +35,11 @@ def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[d
         device, adapter = listed.get(port.key), tree.get(port.address or "")
         rail = device.rail if device and device.role == "rail" else None
         served = {gpu.address for gpu in profile.gpus if rail and gpu.rail == rail}
+        if device and device.data_direct and not served:
+            served = {gpu.address for gpu in [profile.gpu_of(device)] if gpu}
         partners: list[Function | None] = [gpu for gpu in gpus if gpu.address in served]
         if not partners:
-            partners = [
-                min(gpus, key=lambda gpu: distance(tree[gpu.address], adapter)) if adapter and gpus else None
-            ]
+            partners = [_nearest(gpus, adapter, tree) if adapter and gpus else None]
         entries += [
             {
                 "gpu": gpu and f"gpu{gpus.index(gpu)}",
@@ -46,7 +53,8 @@ def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[d
                 "gid_index": port.gid_index,
                 "numa": adapter.numa if adapter and adapter.numa != -1 else None,
                 "path": path_class(tree[gpu.address], adapter) if gpu and adapter else None,
-                "nccl_ib_hca": f"NCCL_IB_HCA=={_hca(port)}",
+                "nccl_ib_hca": f"NCCL_IB_HCA=={_hca(port)}" if port.rdma else None,
+                "data_direct": device.data_direct if device else None,
             }
             for gpu in partners
         ]
@@ -71,7 +79,9 @@ def map_node(setup: Setup, topology_file: str | None = None) -> dict[str, Any]:
     ends = [*gpus, *(function for function in survey.functions.values() if function.address in adapters)]
     tree = {end.address: layout.get(end.address, end) for end in sorted(ends, key=lambda end: end.address)}
     ports = _ports(survey, profile, tree)
-    rails = dict.fromkeys(f"{entry['nic']}:{entry['port']}" for entry in ports if entry["rail"])
+    rails = dict.fromkeys(
+        f"{entry['nic']}:{entry['port']}" for entry in ports if entry["rail"] and entry["nccl_ib_hca"]
+    )
     return {
         "node": setup.node,
         "from_topology_file": not layout.keys().isdisjoint(tree),

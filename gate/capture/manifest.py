@@ -64,7 +64,8 @@ def _table(fields: dict[str, object], keys: Iterable[object]) -> dict[str, objec
 
 def _device(device: Device) -> dict[str, object]:
     fields = {**device._asdict(), "links": [format_link(link) for link in device.links] or None}
-    fields["rdma"] = None if device.rdma else False  # the first release does not know the key
+    # The first release does not know these keys.
+    fields.update(rdma=None if device.rdma else False, virtual=device.virtual or None)
     return _table(fields, {"gpu": GPU, "dma": DATA_DIRECT}.get(device.role, PORT))
 
 

@@ -8,11 +8,11 @@ from gate.checks.devices import answering
 from gate.model.facts import Facts, Function
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import ANY_LINK, Device, Profile
-from gate.model.topology import real_links
+from gate.model.topology import is_gpu, real_links
 
 _ADAPTER_SWITCHES = ("15b3:1979", "15b3:197b", "15b3:197c")
 _BROADCOM_SWITCHES = ("1000:c010", "1000:c030")
-_NVIDIA, _MELLANOX, _AMD = "10de:", "15b3:", "1002:"
+_NVIDIA, _MELLANOX, _AMD, _AMD_CPUS = "10de:", "15b3:", "1002:", "1022:"
 # GH200, GB200 and GB300.
 _C2C_GPUS = ("10de:2342", "10de:2348", "10de:2941", "10de:31c2")
 
@@ -24,9 +24,18 @@ def uses_c2c(facts: Facts, gpu: Function) -> bool:
     return gpu.id in _C2C_GPUS or (on_grace and (gpu.id or "").startswith(_NVIDIA))
 
 
-def own_links(gpu: Function) -> int:
-    """How many links an idle GPU may slow down. AMD's sit behind a switch of their own, so the wire is second."""
-    return 2 if (gpu.id or "").startswith(_AMD) else 1
+def own_links(gpu: Function, facts: Facts | None = None) -> int:
+    """How many links an idle GPU may slow down. Behind a switch of its own, as AMD's are, the wire is second."""
+    vendor = (gpu.id or _NVIDIA)[:5]
+    above = facts.functions.get(gpu.chain[-3]) if facts and len(gpu.chain) > 3 else None
+    if vendor == _NVIDIA or not (above and above.id):
+        return 2 if vendor == _AMD else 1
+    return 2 if above.id.startswith((_AMD, _AMD_CPUS) if vendor == _AMD else vendor) else 1
+
+
+def idles_narrow(gpu: Function) -> bool:
+    """Whether its own link may lose lanes now: amdgpu has a width for each power level."""
+    return gpu.busy is False or (gpu.busy is None and (gpu.id or "").startswith(_AMD))
 
 
 def capability_counts(facts: Facts, upper: Function | None, lower: Function) -> bool:
@@ -36,6 +45,8 @@ def capability_counts(facts: Facts, upper: Function | None, lower: Function) -> 
     if upper.id in _ADAPTER_SWITCHES and lower.id.startswith(_MELLANOX):
         return False
     if upper.id.startswith(_AMD) and lower.id.startswith(_AMD):
+        return False
+    if is_gpu(lower.id[:4], lower.class_code or 0) and len(lower.chain) > 3 and own_links(lower, facts) == 2:
         return False
     return not (upper.id in _BROADCOM_SWITCHES and lower.id in _BROADCOM_SWITCHES)
 
@@ -61,20 +72,22 @@ def expected_link(facts: Facts, device: Device, endpoint: Function, index: int) 
 
 
 def _judge(
-    device: Device, name: str | None, lower: Function, expected: tuple[float, int], may_idle: bool
+    device: Device, name: str | None, lower: Function, expected: tuple[float, int], idling: tuple[bool, bool]
 ) -> Iterator[Finding | Unknown]:
+    """idling says whether the speed, and whether the width, may be low only because a GPU is idle."""
     speed, width = expected
     if width and not lower.width:
         yield Unknown("pcie.width", device.address, f"the link width of {lower.address} could not be read")
     elif lower.width and lower.width < width:
-        yield device.finding("pcie.width", name, f"x{lower.width}", f"x{width}", hop=lower.address)
+        finding = device.finding("pcie.width", name, f"x{lower.width}", f"x{width}", hop=lower.address)
+        yield finding._replace(severity="info") if idling[1] else finding
     if speed and not (lower.speed and lower.width != 0):
         yield Unknown("pcie.speed", device.address, f"the link speed of {lower.address} could not be read")
     elif lower.speed and lower.speed < speed:
         finding = device.finding(
             "pcie.speed", name, f"{lower.speed:g}GT/s", f"{speed:g}GT/s", hop=lower.address
         )
-        yield finding._replace(severity="info") if may_idle else finding
+        yield finding._replace(severity="info") if idling[0] else finding
 
 
 def check_pcie_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
@@ -93,7 +106,6 @@ def check_pcie_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unkno
                 continue
             if expected[1] and not expected[0] and not device.links:
                 yield Unknown("pcie.speed", device.address, f"the top speed of {address} could not be read")
-            may_idle = device.role == "gpu" and not profile.gpus_hold_speed and index < own_links(endpoint)
-            yield from _judge(
-                device, facts.name(device, profile), facts.functions[address], expected, may_idle
-            )
+            own = device.role == "gpu" and not profile.gpus_hold_speed and index < own_links(endpoint, facts)
+            idling = own and not endpoint.busy, own and idles_narrow(endpoint)
+            yield from _judge(device, facts.name(device, profile), facts.functions[address], expected, idling)

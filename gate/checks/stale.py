@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from gate.checks.devices import ABSENT
+from gate.checks.devices import ABSENT, NO_VF
 from gate.model.facts import Facts, Function
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
-from gate.model.topology import is_address, is_gpu, place
+from gate.model.topology import DATA_DIRECT, is_address, is_gpu, place
 
 _NETWORK_CLASSES = (0x02, 0x0C)
 
@@ -19,11 +19,13 @@ def _kind(function: Function) -> str | None:
         return None
     if is_gpu(function.id[:4], function.class_code):
         return "gpu"
+    if function.id == DATA_DIRECT:
+        return "dma"
     return "adapter" if function.class_code >> 16 in _NETWORK_CLASSES else "neither"
 
 
 def _kind_wanted(device: Device) -> str:
-    return "gpu" if device.role == "gpu" else "adapter"
+    return device.role if device.role in ("gpu", "dma") else "adapter"
 
 
 def _number(address: str) -> int:
@@ -114,12 +116,14 @@ def _gone(survey: Facts, profile: Profile, device: Device) -> Finding | Unknown:
     unread = any(is_address(name) and name not in survey.functions for name in survey.late)
     if survey.failure or unread or any(function.id is None for function in survey.functions.values()):
         return Unknown("device.missing", device.address, "not at its address, and the search for it failed")
-    return device.finding("device.missing", survey.name(device, profile), ABSENT, "present")
+    observed = NO_VF if device.virtual else ABSENT
+    return device.finding("device.missing", survey.name(device, profile), observed, "present")
 
 
 def follow_devices(survey: Facts, profile: Profile) -> tuple[Profile, list[Finding | Unknown]]:
     """The profile at today's addresses and without the devices that are nowhere, and what changed."""
-    moves = _new_addresses(survey, {d.address: d for d in (*profile.gpus, *profile.ports) if d.address})
+    listed = (*profile.gpus, *profile.ports, *profile.data_direct)
+    moves = _new_addresses(survey, {device.address: device for device in listed if device.address})
     changes: list[Finding | Unknown] = []
 
     def follow(devices: tuple[Device, ...]) -> tuple[Device, ...]:
@@ -130,7 +134,9 @@ def follow_devices(survey: Facts, profile: Profile) -> tuple[Profile, list[Findi
             if device.address and device.address not in moves:
                 changes.extend([] if device.role == "unused" else [_gone(survey, profile, device)])
                 continue
-            moved = device._replace(address=moves.get(device.address or ""))
+            moved = device._replace(
+                address=moves.get(device.address or ""), data_direct=moves.get(device.data_direct or "")
+            )
             there = survey.functions.get(moved.address or "")
             if moved.address != device.address:
                 changes.append(moved.finding("profile.stale", None, str(moved.address), str(device.address)))
@@ -139,7 +145,9 @@ def follow_devices(survey: Facts, profile: Profile) -> tuple[Profile, list[Findi
             followed.append(moved)
         return tuple(followed)
 
-    today = profile._replace(gpus=follow(profile.gpus), ports=follow(profile.ports))
+    today = profile._replace(
+        gpus=follow(profile.gpus), ports=follow(profile.ports), data_direct=follow(profile.data_direct)
+    )
     # After a reshuffle nobody knows which rail is whose, and a rail that is gone has its own finding.
     reshuffled = _is_flat(survey) and any(old != new for old, new in moves.items())
     short = len(today.rails) < len(profile.rails)

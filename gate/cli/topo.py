@@ -54,7 +54,15 @@ def _print_table(document: dict[str, Any]) -> None:
     print_columns(["GPU", "AT", "NIC", "AT", "RAIL", "NETDEV", "GID", "NUMA", "PATH"], rows)
     if document["from_topology_file"]:
         print("\nThe path classes come from NCCL's topology file.")
-    rails = {port["rail"]: port["nccl_ib_hca"] for port in document["ports"] if port["rail"]}
+    direct = {port["nic"]: port["data_direct"] for port in document["ports"] if port["data_direct"]}
+    if direct:
+        print()
+        print_columns(["NIC", "DATA DIRECT AT"], list(direct.items()))
+    rails = {
+        port["rail"]: port["nccl_ib_hca"]
+        for port in document["ports"]
+        if port["rail"] and port["nccl_ib_hca"]
+    }
     if rails:
         print()
         print_columns(["RAIL", "TO USE IT ALONE"], [*rails.items(), ("all", document["nccl_ib_hca"])])
@@ -75,6 +83,8 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
             raise GateError(
                 f'there is no rail "{arguments.rail}" here; the rails are: {", ".join(rails) or "none"}'
             )
+        if not rails[arguments.rail]:
+            raise GateError(f'rail "{arguments.rail}" has no RDMA device, so NCCL_IB_HCA cannot select it')
         print(printable(rails[arguments.rail]))
     else:
         (print_json if arguments.json else _print_matrix if arguments.matrix else _print_table)(document)

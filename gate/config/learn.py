@@ -7,17 +7,16 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from gate.config.link_figures import by_capability, learn_links
+from gate.config.pairing import data_direct_functions, with_data_direct, with_rails
+from gate.config.remarks import describe
 from gate.config.roles import assign_roles, gpus_of, with_unbound
 from gate.model.facts import Facts, Function, Port
 from gate.model.health import Drivers, GpuHealth, Processes
 from gate.model.profile import Device, Profile
-from gate.model.topology import NEAR, PATH_CLASSES, distance, place
-from gate.node.pci import DATA_DIRECT
+from gate.model.topology import place
 
 T = TypeVar("T")
 LEARNED_SERVICES = ("nv-fabricmanager",)
-# With this share of the GPUs beside a rail, the others are misplaced and not wired so by design.
-_MOSTLY = 0.75
 # A card that no process has open can rest at full speed, and slow down once a job holds it idle.
 # Only modules, which have this many NVLinks or more, are trusted to stay as they were seen.
 _MODULE_NVLINKS = 6
@@ -33,22 +32,46 @@ def _at(survey: Facts, role: str, address: str | None) -> Device:
     return Device(role, address, function.id, place(function)) if function else Device(role)
 
 
+def _bound(survey: Facts, role: str, functions: list[Function]) -> tuple[list[Device], list[str]]:
+    """GPUs or Data Direct functions, each with its links and the driver that its model has."""
+    links, notes = learn_links(survey, functions, gpus=role == "gpu")
+
+    def driver(function: Function) -> str | None:
+        alike = (each.driver for each in functions if each.id == function.id and not each.passed_through)
+        return None if function.passed_through else _commonest(alike)
+
+    return [
+        _at(survey, role, each.address)._replace(links=links.get(each.address, ()), bound_to=driver(each))
+        for each in functions
+    ], notes
+
+
+def _needs_gid(port: Port, alike: list[Port]) -> bool:
+    """Sites do leave ports without an address. One that cannot be asked needs it if all the others have it."""
+    if port.gid is not None or not port.rdma:
+        return bool(port.gid)
+    return not any(other.gid == "" for other in alike)
+
+
 def _port(survey: Facts, port: Port, role: str, alike: list[Port]) -> Device:
     device = _at(survey, role, port.address)._replace(
-        address=port.address, port=port.number, netdev=port.parent
+        address=port.address, port=port.number, netdev=port.parent, rdma=port.rdma
     )
     if not device.adapter:
         device = device._replace(name=port.name)
     if role == "unused":
         return device
     rate = max(other.rate or 0 for other in alike) or None
-    up = [other for other in alike if other.active]
+    function, gid = survey.functions.get(port.address or ""), _needs_gid(port, alike)
+    # Nobody has configured a port that has no address, so its MTU is no measure for the others, nor theirs for it.
+    configured = [other for other in alike if other.gid != ""] if gid else [o for o in alike if not o.gid]
     return device._replace(
         link_layer=_commonest(other.link_layer for other in alike),
         rate=rate,
         lanes=_commonest(other.lanes for other in alike if other.rate == rate),
-        mtu=max(other.mtu or 0 for other in alike) or None,
-        gid=any(other.gid for other in alike) or all(other.gid is None for other in up),
+        mtu=max(other.mtu or 0 for other in configured) or None,
+        gid=gid,
+        virtual=bool(function and function.virtual),
         legs=max(len(other.legs or ()) for other in alike),
         firmware=_commonest(other.firmware for other in alike) if role == "rail" else None,
     )
@@ -68,55 +91,42 @@ def _ports(survey: Facts) -> tuple[list[Device], list[str]]:
         _port(survey, port, "rail", rails)._replace(rail=str(label), links=links.get(port.address or "", ()))
         for label, port in enumerate(rails)
     ]
-    if any(rail.link_layer == "Ethernet" and not rail.gid for rail in devices):
+    bare = [
+        port
+        for port, rail in zip(rails, devices)
+        if rail.link_layer == "Ethernet" and rail.rdma and not rail.gid
+    ]
+    if bare and len(bare) == len(rails):
         notes.append("No rail has a routable RoCE v2 GID, so the profile does not ask for one.")
+    elif bare:
+        notes.append(
+            f"No IP address, so the profile asks for no routable RoCE v2 GID: {', '.join(map(describe, bare))}. "
+            "If one should have an address, restore it and run gate init again."
+        )
+    devices, unpaired = with_data_direct(survey, devices)
     if rails and not any(port.active for port in rails):
         notes.append("No rail is active, so their rate is not learned. Run gate init again once they are.")
     devices += [_port(survey, port, roles[port.key], [port]) for port in ports if port not in rails]
-    return devices, notes + remarks
-
-
-def _with_rails(
-    survey: Facts, gpus: list[Device], rails: list[Device], layout: dict[str, Function]
-) -> list[Device]:
-    """Gives each GPU the nearest rail that the fewest others have."""
-    rails = [rail for rail in rails if rail.address in survey.functions]
-    if not rails:
-        return gpus
-    tree = layout if all(device.address in layout for device in (*gpus, *rails)) else survey.functions
-
-    def apart(gpu: Device, rail: Device, where: dict[str, Function] = tree) -> int:
-        return distance(where[str(gpu.address)], where[str(rail.address)])
-
-    def aside(rail: Device) -> bool:
-        """Of two equally near rails, one in an unusual place may belong to another GPU."""
-        return len(rails) == len(gpus) and [other.place for other in rails].count(rail.place) == 1
-
-    nearest = {gpu: min(apart(gpu, rail) for rail in rails) for gpu in gpus}
-    switched = sum(steps <= NEAR for steps in nearest.values()) >= _MOSTLY * len(gpus)
-    load: Counter[Device] = Counter()
-    paired = {}
-    for gpu in sorted(gpus, key=nearest.__getitem__):
-        # With no rail left over, the GPU has none of its own, which no profile can put right.
-        free = [rail for rail in rails if not load[rail] and len(rails) % len(gpus) == 0]
-        misplaced = switched and nearest[gpu] > NEAR and bool(free)
-        rail = min(free if misplaced else rails, key=lambda rail: (apart(gpu, rail), load[rail], aside(rail)))
-        load[rail] += 1
-        steps = NEAR if misplaced and tree is not layout else apart(gpu, rail, survey.functions)
-        paired[gpu] = gpu._replace(rail=rail.rail, locality=PATH_CLASSES[max(steps, NEAR)])
-    return [paired[gpu] for gpu in gpus]
+    return devices, notes + remarks + unpaired
 
 
 def learn(survey: Facts, layout: dict[str, Function] | None = None) -> tuple[Profile, list[str]]:
     """The profile, and what the admin should confirm. layout is a cloud's own account of a flat guest."""
     ports, notes = _ports(survey)
-    endpoints = gpus_of(survey)
-    links, remarks = learn_links(survey, endpoints, gpus=True)
-    gpus = [_at(survey, "gpu", gpu.address)._replace(links=links.get(gpu.address, ())) for gpu in endpoints]
-    gpus = _with_rails(survey, gpus, [port for port in ports if port.role == "rail"], layout or {})
-    data_direct = any(function.id == DATA_DIRECT for function in survey.functions.values())
+    rails = [port for port in ports if port.role == "rail"]
+    gpus, of_gpus = _bound(survey, "gpu", gpus_of(survey))
+    data_direct, of_data_direct = _bound(survey, "dma", data_direct_functions(survey))
+    places = {survey.verbs.get(survey.ports[rail.key].name) for rail in rails if rail.key in survey.ports}
     acs = "ignore" if survey.guest else "on" if data_direct else "off"
-    return Profile("", "", tuple(gpus), tuple(ports), acs), notes + remarks
+    profile = Profile(
+        "",
+        gpus=tuple(with_rails(survey, gpus, rails, layout or {})),
+        ports=tuple(ports),
+        acs=acs,
+        data_direct=tuple(data_direct),
+        verbs=next((place for place in ("dev", "sysfs") if place in places), None),
+    )
+    return profile, notes + of_gpus + of_data_direct
 
 
 def self_evident(survey: Facts) -> Profile:
@@ -126,6 +136,8 @@ def self_evident(survey: Facts) -> Profile:
     for port in survey.ports.values():
         slots.setdefault(port.card, set()).add((port.address or "")[:-2])
 
+    addressed = 2 * sum(rail.gid for rail in profile.rails) >= len(profile.rails)
+
     def plain(device: Device) -> Device:
         card = survey.ports[device.key].card if device.key in survey.ports else None
         # A Socket Direct card is x16 silicon on two x8 links.
@@ -133,7 +145,7 @@ def self_evident(survey: Facts) -> Profile:
         if device.links and not halved:
             links = by_capability(survey, survey.functions[str(device.address)], device.links)
             device = device._replace(links=links)
-        return device._replace(firmware=None)
+        return device._replace(firmware=None, gid=device.gid or (device.role == "rail" and addressed))
 
     return profile._replace(gpus=tuple(map(plain, profile.gpus)), ports=tuple(map(plain, profile.ports)))
 

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gate.checks.pcie import capability, capability_counts, own_links, uses_c2c
+from gate.checks.pcie import capability, capability_counts, idles_narrow, own_links, uses_c2c
+from gate.config.roles import gpus_of
 from gate.model.facts import Facts, Function
 from gate.model.profile import ANY_LINK
-from gate.model.topology import real_links
+from gate.model.topology import DATA_DIRECT, MELLANOX, is_adapter, real_links, shared_depth
 
 Figure = tuple[float, int]
 # An idle GPU may rest at any speed, but GPUs that all agree on this much may be held there by firmware.
 _LOWEST_FIRMWARE_LIMIT = 8.0
+
+_IDLE_WIDTH = (
+    "Idle GPUs have lowered their PCIe width, so their links are learned at what both ends can do. "
+    "Confirm that with gate check while a job loads them."
+)
 
 
 class _Link(NamedTuple):
@@ -31,13 +37,32 @@ def _links(survey: Facts, endpoint: Function) -> list[_Link] | None:
     return links
 
 
-def _at_work(link: _Link, alike: list[_Link]) -> _Link:
+def _at_work(link: _Link, alike: list[_Link], narrows: bool) -> _Link:
     """An idle GPU's link as it would be under load."""
-    speed = link.now[0]
+    speed, width = link.now
     limited = len(alike) > 1 and speed >= _LOWEST_FIRMWARE_LIMIT and all(o.now[0] == speed for o in alike)
-    if link.capability and limited:
-        return link
-    return link._replace(now=(link.capability[0] if link.capability else 0, link.now[1]))
+    if not link.capability:
+        return link._replace(now=(0, width))
+    return link._replace(
+        now=(speed if limited else link.capability[0], link.capability[1] if narrows else width)
+    )
+
+
+def _links_with_data(survey: Facts, endpoint: Function) -> int:
+    """How many links, from the device up, carry data. Some do so only up to the switch shared with a peer."""
+    if endpoint.id == DATA_DIRECT:
+        peers = gpus_of(survey)
+    elif uses_c2c(survey, endpoint):
+        # Of its PCIe path, a GPU on C2C uses only the part that leads into an adapter's own switch.
+        above = [survey.functions.get(address) for address in endpoint.chain[:-1]]
+        in_adapter = any(bridge and (bridge.id or "").startswith(MELLANOX) for bridge in above)
+        peers = [
+            f for f in survey.functions.values() if f.id == DATA_DIRECT or (in_adapter and is_adapter(f))
+        ]
+    else:
+        return len(endpoint.chain)
+    depth = max((shared_depth(endpoint, peer) for peer in peers), default=0)
+    return (len(endpoint.chain) - depth) // 2 if depth >= 2 else 0
 
 
 def _expected(link: _Link, alike: list[_Link]) -> Figure:
@@ -77,25 +102,26 @@ def learn_links(
         ]
         if not peers:
             continue
-        if gpus and uses_c2c(survey, endpoint):
-            figures[endpoint.address] = (ANY_LINK,) * len(peers[0])
-            continue
         expected = []
-        for index, link in enumerate(own or peers[0]):
+        for index, link in enumerate((own or peers[0])[: _links_with_data(survey, endpoint)]):
             # The functions of one card, like the devices of one switch, share a link.
             alike = list({links[index].address[:-2]: links[index] for links in peers}.values())
-            if gpus and index < own_links(endpoint):
-                link, alike = _at_work(link, alike), [_at_work(other, alike) for other in alike]
+            if gpus and index < own_links(endpoint, survey):
+                narrows = idles_narrow(endpoint)
+                notes.append(
+                    _IDLE_WIDTH if narrows and link.capability and link.now[1] < link.capability[1] else None
+                )
+                link, alike = _at_work(link, alike, narrows), [_at_work(o, alike, narrows) for o in alike]
             expected.append(_expected(link, alike))
             notes.append(_doubt(link, alike, expected[-1]))
-        figures[endpoint.address] = tuple(expected)
+        figures[endpoint.address] = (*expected, *[ANY_LINK] * (len(peers[0]) - len(expected)))
     return figures, list(dict.fromkeys(filter(None, notes)))
 
 
 def by_capability(survey: Facts, endpoint: Function, learned: tuple[Figure, ...]) -> tuple[Figure, ...]:
     """What both ends can do; the learned figures only where the ends' word does not count."""
     links = _links(survey, endpoint) or []
-    if all(link.capability for link in links):
+    if all(link.capability for link in links) and ANY_LINK not in learned:
         return ()  # the check works these out itself, and says what it cannot tell
     return tuple(
         link.capability or figure if figure != ANY_LINK else figure for link, figure in zip(links, learned)

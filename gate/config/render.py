@@ -32,6 +32,7 @@ _FIELDS = {
     "gpudirect": "The health check warns if GPUDirect RDMA is not supported.",
     "driver": "The health check warns about another driver.",
     "services": "Processes that must be running.",
+    "verbs": 'Each rail needs a verbs device: in "sysfs", or in "dev" as well.',
 }
 _LISTS = {
     "gpus": (
@@ -42,6 +43,7 @@ _LISTS = {
         'role: a "rail" carries the jobs\' traffic, a "gate" port also drains the node, an "other" port',
         'only warns, and an "unused" one is left alone. rate is in Gb/s.',
     ),
+    "data_direct": ("The functions through which ConnectX adapters reach their GPUs.",),
 }
 _FIRST_KEYS = ("address", "netdev", "name", "port", "role", "rail")
 
@@ -59,7 +61,9 @@ def _device(device: Device) -> str:
     }
     if device.links:
         fields["links"] = [format_link(link) for link in device.links]
-    if device.role == "gpu":
+    if not device.rdma:
+        del fields["gid"]
+    if not device.port:
         del fields["role"]
         fields.update({"locality": device.locality} if device.rail else {})
     keys = dict.fromkeys(key for key in (*_FIRST_KEYS, *fields) if key in fields)
@@ -70,7 +74,11 @@ def render_profile(profile: Profile, facts: Facts) -> str:
     lines = [f"[profiles.{profile.name if profile.name.replace('-', '').isalnum() else _toml(profile.name)}]"]
     for key, comment in _FIELDS.items():
         value = getattr(profile, key)
-        if key == "nodes" or (profile.gpus and (value or key == "gpus_hold_speed")):
+        if (
+            key == "nodes"
+            or (key == "verbs" and value)
+            or (profile.gpus and (value or key == "gpus_hold_speed"))
+        ):
             lines += [f"# {comment}", f"{key} = {_toml(value)}"]
     for key, comments in _LISTS.items():
         if devices := getattr(profile, key):

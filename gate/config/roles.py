@@ -5,29 +5,38 @@ from __future__ import annotations
 from collections import Counter
 
 from gate.checks.link import shows_sdr
+from gate.config.remarks import describe, port_remarks
 from gate.model.facts import Facts, Function, Port
-from gate.model.topology import NEAR, distance, is_gpu
+from gate.model.topology import FAST_GBPS, NEAR, computes, distance, is_adapter
 
-_NETWORK_CLASS, _INFINIBAND_CLASS, _MELLANOX = 0x02, 0x020700, "15b3:"
+_DISPLAY_CLASS = 0x03
 
 
 def gpus_of(survey: Facts) -> list[Function]:
-    gpus = [f for f in survey.functions.values() if f.id and is_gpu(f.id[:4], f.class_code or 0)]
+    # An adapter's card may have functions of the accelerator class.
+    adapters = {each.slot for each in survey.functions.values() if is_adapter(each) and len(each.chain) > 1}
+    gpus = [
+        each
+        for each in survey.functions.values()
+        if computes(each) and (each.slot not in adapters or (each.class_code or 0) >> 16 == _DISPLAY_CLASS)
+    ]
     return sorted(gpus, key=lambda gpu: (len(gpu.address), gpu.address))
 
 
 def with_unbound(survey: Facts) -> list[Port]:
     """The RDMA ports, and those that an adapter lacks although the others of its model have them."""
     ports = list(survey.ports.values())
-    numbers: dict[tuple[str | None, str], set[int]] = {}
+    numbers: dict[tuple[str | None, str], set[tuple[int, bool]]] = {}
     for port in ports:
         if port.address in survey.functions and not port.parent:
-            numbers.setdefault((survey.functions[port.address].id, port.address[-1]), set()).add(port.number)
+            numbers.setdefault((survey.functions[port.address].id, port.address[-1]), set()).add(
+                (port.number, port.rdma)
+            )
     bound = {port.address for port in ports}
     for address, function in survey.functions.items():
         if function.id and address not in bound:
             lacking = sorted(numbers.get((function.id, address[-1]), ()))
-            ports += [Port("", number, address, None) for number in lacking]
+            ports += [Port("", number, address, None, rdma=rdma) for number, rdma in lacking]
     # The survey's own order is that in which the devices happened to answer.
     return sorted(ports, key=lambda port: (len(port.address or ""), port.address or port.name, port.number))
 
@@ -44,6 +53,33 @@ def _position(port: Port) -> tuple[str, int]:
     return (port.address or "0")[-1], port.number
 
 
+def _virtual_rails(survey: Facts) -> dict[str, Port]:
+    """By physical function, the VF that has the address in its stead, as on a multi-planar host."""
+    found: dict[str, Port] = {}
+    for port in with_unbound(survey):
+        function = survey.functions.get(port.address or "")
+        if function and function.physical and port.active and port.gid:
+            gids = {
+                own.gid for own in survey.ports.values() if own.address == function.physical and own.active
+            }
+            if gids <= {""}:
+                found.setdefault(function.physical, port)
+    return found
+
+
+def _plain_candidates(ports: list[Port], has_gpus: bool) -> list[Port]:
+    """The ports without RDMA that may carry the jobs' traffic, and not just that of logins and storage."""
+    plain = [port for port in ports if not port.rdma]
+    if any(port.fabric for port in plain):
+        return [port for port in plain if port.fabric or not port.name]
+    has_rdma = any(
+        port.link_layer != "Ethernet" or (port.rate or 0) >= FAST_GBPS for port in ports if port.rdma
+    )
+    alone = [port for port in plain if not port.bond]
+    several = sum((port.rate or 0) >= FAST_GBPS for port in alone) > 1
+    return alone if has_gpus and several and not has_rdma else []
+
+
 class _Layout:
     """The ports that could be rails, with what makes two of them alike."""
 
@@ -51,10 +87,27 @@ class _Layout:
         self.survey = survey
         self.gpus = gpus_of(survey)
         management = {_card(port) for port in survey.ports.values() if port.manages_switch}
+        ports = [port for port in with_unbound(survey) if _card(port) not in management]
+        virtual, plain = _virtual_rails(survey), _plain_candidates(ports, bool(self.gpus))
+        # A VF is a rail where its siblings are, whatever its own state.
+        like = {
+            (self.survey.functions[at].id, _position(port))
+            for at, port in virtual.items()
+            if at in survey.functions
+        }
+        for port in ports:
+            physical = survey.functions.get(((function := self.function(port)) and function.physical) or "")
+            own = (each for each in ports if physical and each.address == physical.address)
+            if physical and (physical.id, _position(port)) in like and not any(each.gid for each in own):
+                virtual.setdefault(physical.address, port)
+        self.virtual = list(virtual.values())
+        self.planes = [port for port in ports if port.address in virtual and port.key in survey.ports]
         self.ports = [
             port
-            for port in with_unbound(survey)
-            if _card(port) not in management and not ((function := self.function(port)) and function.virtual)
+            for port in ports
+            if (port.rdma or port in plain)
+            and port.address not in virtual
+            and (port in self.virtual or not ((function := self.function(port)) and function.virtual))
         ]
         self.ports_on = Counter(map(_card, self.ports))
 
@@ -131,29 +184,14 @@ def _rails(layout: _Layout) -> list[Port]:
     return rails if len(rails) - len(cabled) < max(len(cabled), 2) else cabled
 
 
-def _place(port: Port) -> str:
-    return f"{port.name} port {port.number} ({port.address or 'no PCI address'})".lstrip()
-
-
-def _driverless(survey: Facts, roles: dict[str, str]) -> list[str]:
-    """Adapters that are made for RDMA, and of whose card nothing is learned."""
-    buses = {port.address[:-5] for port in with_unbound(survey) if port.address and port.key in roles}
-    return [
-        address
-        for address, function in sorted(survey.functions.items())
-        if address[:-5] not in buses
-        and (function.class_code or 0) >> 16 == _NETWORK_CLASS
-        and (function.class_code == _INFINIBAND_CLASS or (function.id or "").startswith(_MELLANOX))
-    ]
-
-
 def assign_roles(survey: Facts) -> tuple[dict[str, str], list[str]]:
     """Each port's role by its key, and what the admin should confirm."""
     layout = _Layout(survey)
     rails = _rails(layout)
     plenty = 0 < len(layout.gpus) <= len(rails)
     doubtful = [port for port in layout.lookalikes(rails) if not plenty or port.rate == rails[0].rate]
-    roles = dict.fromkeys(survey.ports, "unused")
+    roles = {key: "unused" for key, port in survey.ports.items() if port.rdma or port in layout.ports}
+    roles.update({port.key: "other" for port in layout.planes if port.active})
     notes, down = [], []
     for port in layout.ports:
         if port in rails:
@@ -164,13 +202,16 @@ def assign_roles(survey: Facts) -> tuple[dict[str, str], list[str]]:
             roles[port.key] = "other"
             if port in doubtful:
                 notes.append(
-                    f'{_place(port)} is of the rails\' model, and is learned as "other". '
+                    f'{describe(port)} is of the rails\' model, and is learned as "other". '
                     "If it should be a rail, see whether it is slow or its GPU is missing."
                 )
         else:
-            down.append(_place(port))
-    if driverless := _driverless(survey, roles):
-        notes.append(f"No RDMA device, and left out: {', '.join(driverless)}. Is the driver loaded?")
+            down.append(describe(port))
+    if any(port in rails for port in layout.virtual):
+        notes.append(
+            'The rails are VFs. Their physical functions have no address, and are learned as "other".'
+        )
+    notes += port_remarks(survey, with_unbound(survey), roles, doubtful + layout.planes)
     if down:
         notes.append(
             f'Not up, and learned as "unused": {", ".join(down)}. '

@@ -33,7 +33,7 @@ def _identified(port: dict[str, object]) -> dict[str, object]:
         raise Invalid('a port with rdma = false goes by its "address", and takes no "netdev"')
     if port["role"] == "rail" and "rail" not in port:
         raise Invalid('a rail needs a label, as in rail = "0"')
-    return port
+    return {**port, "gid": False} if port.get("rdma") is False else port
 
 
 _PCI: dict[Any, Any] = {
@@ -49,7 +49,11 @@ GPU: dict[Any, Any] = {
     "nvlinks": number(whole=True),
     "bound_to": values.device_name,
 }
-DATA_DIRECT: dict[Any, Any] = {Required("address"): values.pci_address, **_PCI}
+DATA_DIRECT: dict[Any, Any] = {
+    Required("address"): values.pci_address,
+    **_PCI,
+    "bound_to": values.device_name,
+}
 PORT: dict[Any, Any] = {
     "address": values.pci_address,
     Optional("port", default=1): number(1, 65535, whole=True),
@@ -67,6 +71,7 @@ PORT: dict[Any, Any] = {
     "firmware": str,
     "bandwidth": number(),
     "rdma": bool,
+    "virtual": bool,
     "data_direct": values.pci_address,
 }
 OVERRIDE: dict[Any, Any] = {Required("nodes"): values.node_set, "mode": _MODE, "levels": _LEVELS}

@@ -33,7 +33,7 @@ def _document(setup: Setup, settings: Settings, inspection: Examination) -> Chec
         "checked": {
             "gpus": len(profile.gpus),
             "rails": len(profile.rails),
-            "ports": len(profile.devices) - len(profile.gpus),
+            "ports": sum(bool(device.port) for device in profile.devices),
         },
         "findings": [finding.as_json() for finding in inspection.findings],
         "unknown": [each.as_json() for each in inspection.unknown],

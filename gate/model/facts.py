@@ -24,9 +24,19 @@ class Function(NamedTuple):
     acs: int | None = None  # the control word, or NO_ACS
     virtual: bool = False  # an SR-IOV VF whose physical function is visible
     physical: str | None = None  # that function's address
-    driver: str | None = None  # a GPU's; "" when none is bound
+    driver: str | None = None  # of a GPU or Data Direct function; "" when none is bound
     busy: bool | None = None  # whether an AMD GPU was at work while its link was read
     card: str | None = None  # equal for an adapter and its Data Direct function
+
+    @property
+    def slot(self) -> str:
+        """Equal for the functions that share one link."""
+        return (self.physical or self.address)[:-2]
+
+    @property
+    def passed_through(self) -> bool:
+        """Whether the host has set it aside for a guest."""
+        return "vfio" in (self.driver or "") or self.driver in ("pci-stub", "pciback")
 
 
 NO_ACS = -1
@@ -57,6 +67,8 @@ class Port(NamedTuple):
     manages_switch: bool = False
     card: str | None = None  # equal for the ports of one card, even across two slots
     rdma: bool = True  # if false, the name is the netdev's
+    fabric: bool = False  # without RDMA, yet made for jobs' traffic, as Slingshot is
+    bond: str | None = None  # the bond or bridge of which a port without RDMA is a member
 
     @property
     def key(self) -> str:
@@ -93,6 +105,8 @@ class Facts:
         self.functions: dict[str, Function] = {}
         self.ports: dict[str, Port] = {}
         self.absent: set[str] = set()  # PCI addresses and port keys that are certainly not there
+        self.verbs: dict[str, str] = {}  # by RDMA device, where its verbs device shows: "dev", "sysfs" or ""
+        self.slow: set[str] = set()  # in a survey, the slots of slow adapters without RDMA
         self.hung: dict[str, str] = {}  # adapter or GPU: its own file that never answered
         self.late: dict[str, str] = {}  # adapter or GPU: another file that held its reader up
         self.counters: dict[str, dict[str, int | None]] = {}  # by port key or PCI address
@@ -104,6 +118,9 @@ class Facts:
         """What an admin calls the device. GPUs are numbered by PCI address, as nvidia-smi numbers them."""
         if device.role == "gpu":
             return device.name or f"gpu{sum(str(gpu.address) < str(device.address) for gpu in profile.gpus)}"
+        if device.role == "dma":  # as NCCL calls it
+            rails = (self.ports.get(rail.key) for rail in profile.ports if rail.data_direct == device.address)
+            return next((f"{rail.name}_dma" for rail in rails if rail), "dma")
         port = self.ports.get(device.key)
         return port.name if port else device.netdev or device.name
 

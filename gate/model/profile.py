@@ -34,7 +34,8 @@ class Device(NamedTuple):
     bandwidth: float | None = None
     rdma: bool = True  # false for a port that has only a netdev, as on Slingshot
     data_direct: str | None = None  # the address of the function through which a rail reaches its GPU
-    bound_to: str | None = None  # a GPU's kernel driver
+    bound_to: str | None = None  # the kernel driver of a GPU or Data Direct function
+    virtual: bool = False  # a VF, which its host makes some time after a boot
 
     @property
     def adapter(self) -> str:

@@ -6,13 +6,55 @@ from gate.model.facts import Function
 
 PATH_CLASSES = ("PIX", "PXB", "PHB", "NODE", "SYS")
 NEAR = PATH_CLASSES.index("PXB")  # the greatest distance at which two devices share a switch
-_GPU_VENDORS = ("10de", "1002")
-_GPU_CLASSES = (0x0300, 0x0302, 0x0380, 0x1200)
+NVIDIA, AMD, INTEL, MELLANOX = "10de", "1002", "8086", "15b3"
+DATA_DIRECT = "15b3:2100"
+FAST_GBPS = 100  # from here up, an adapter is worth a remark if it is no rail
+_VGA, _3D, _OTHER_DISPLAY, _ACCELERATOR = _GPU_CLASSES = (0x0300, 0x0302, 0x0380, 0x1200)
+_NETWORK, _INFINIBAND = 0x02, (0x0207, 0x0C06)
+# The makers of BMCs' displays and of hypervisors' emulated ones, and Pensando, whose adapters have
+# functions of the accelerator class.
+_NO_GPU_VENDORS = frozenset(
+    ["1a03", "102b", "18ca", "126f", "1013", "1234", "1414", "15ad", "1af4", "1b36", "80ee", "1dd8"]
+)
+_FIRST_AMD_COMPUTE_ID = "6600"
+_FEWEST_GPU_LANES = 4
 
 
 def is_gpu(vendor: str, class_code: int) -> bool:
-    """The vendor alone would take in NVSwitches, and the class alone the BMC's display."""
-    return vendor in _GPU_VENDORS and class_code >> 8 in _GPU_CLASSES
+    """Whether the ids allow it. The vendor alone would take in NVSwitches, and the class alone a BMC."""
+    return class_code >> 8 in _GPU_CLASSES and len(vendor) == 4 and vendor not in _NO_GPU_VENDORS
+
+
+def computes(function: Function) -> bool:
+    """Tells a GPU or accelerator from a console's display, which has one lane or no PCIe link at all."""
+    (vendor, _, model), kind = (function.id or "").partition(":"), (function.class_code or 0) >> 8
+    if not is_gpu(vendor, function.class_code or 0):
+        return False
+    wide = (function.max_width or 0) >= _FEWEST_GPU_LANES
+    if vendor == NVIDIA:
+        return True
+    if vendor == AMD:  # an old kernel shows no link of any device
+        return wide or kind != _VGA or model >= _FIRST_AMD_COMPUTE_ID
+    if function.virtual:
+        return False
+    if vendor == INTEL and len(function.chain) > 3:  # below its own switch, where it claims one lane
+        return True
+    unread = function.dead or function.asleep or not function.max_width
+    return wide or (len(function.chain) > 1 and (kind in (_3D, _ACCELERATOR) or (unread and kind != _VGA)))
+
+
+def is_adapter(function: Function) -> bool:
+    return (function.class_code or 0) >> 16 == _NETWORK or (function.class_code or 0) >> 8 in _INFINIBAND
+
+
+def is_made_for_rdma(function: Function) -> bool:
+    """Such an adapter lacks an RDMA device only for want of a driver."""
+    mellanox = (function.id or "").startswith(MELLANOX)
+    return is_adapter(function) and (mellanox or (function.class_code or 0) >> 8 in _INFINIBAND)
+
+
+def has_fast_link(function: Function) -> bool:
+    return (function.max_speed or 0) * (function.max_width or 0) >= FAST_GBPS
 
 
 def is_address(name: str) -> bool:
@@ -42,7 +84,8 @@ def place(function: Function) -> str:
     return "/".join(address[-4:] for address in function.chain[1:]) or function.address[-2:]
 
 
-def _shared_depth(a: Function, b: Function) -> int:
+def shared_depth(a: Function, b: Function) -> int:
+    """How many bridges lie above both. From 2 on, they share a switch."""
     depth = 0
     for above_a, above_b in zip(a.chain[:-1], b.chain[:-1]):
         if above_a != above_b:
@@ -53,7 +96,7 @@ def _shared_depth(a: Function, b: Function) -> int:
 
 def path_class(a: Function, b: Function) -> str:
     """The distance as nvidia-smi topo -m names it."""
-    depth = _shared_depth(a, b)
+    depth = shared_depth(a, b)
     if a.address[:-2] == b.address[:-2]:
         return "PIX"
     if depth >= 2:
@@ -69,5 +112,5 @@ def distance(a: Function, b: Function) -> int:
 
 def bridges_towards(a: Function, b: Function) -> tuple[str, ...]:
     """The bridges from a up to the switch that it shares with b; none if they meet only at the CPU."""
-    depth = _shared_depth(a, b)
+    depth = shared_depth(a, b)
     return a.chain[depth:-1] if depth >= 2 else ()

@@ -1,4 +1,4 @@
-"""The netdev under a RoCE port. These files take a lock that the whole host shares, and can stall."""
+"""The netdev of a port. These files take a lock that the whole host shares, and can stall."""
 
 from __future__ import annotations
 
@@ -50,6 +50,29 @@ def add_netdev(source: Source, port: Port) -> Port:
     if (port.rate, port.lanes) == _PLACEHOLDER_RATE:
         port = port._replace(rate=_gigabits(source, netdev) or port.rate, lanes=None)
     return port._replace(netdev=netdev, mtu=mtu if mtu and mtu >= _SMALLEST_MTU else None, legs=legs or None)
+
+
+def plain_ports(source: Source, address: str) -> list[Port]:
+    """The ports of an adapter that has no RDMA device, each as its netdev shows it."""
+    ports: dict[int, Port] = {}
+    names = source.names(f"{DEVICES}/{address}/net") or []
+    for name in names:
+        number = 1 + (source.number(f"{NET}/{name}/dev_port") or 0 if len(names) > 1 else 0)
+        up = _up(source, name)
+        state, physical = {True: ("ACTIVE", "LinkUp"), False: ("DOWN", "Disabled"), None: (None, None)}[up]
+        rate = _gigabits(source, name) if up else None
+        port = Port(name, number, address, None, state, physical, "Ethernet", rate, netdev=name, rdma=False)
+        ports.setdefault(number, port)
+    return list(ports.values())
+
+
+def lacks_netdev(source: Source, address: str) -> bool:
+    """True only when the adapter certainly has none."""
+    return source.names(f"{DEVICES}/{address}/net") == []
+
+
+def bond_of(source: Source, netdev: str) -> str | None:
+    return (source.link(f"{NET}/{netdev}/master") or "").rpartition("/")[2] or None
 
 
 def wires(source: Source, port: Port) -> list[str]:

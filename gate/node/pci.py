@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gate.model.facts import Function
-from gate.model.topology import is_address, is_gpu
+from gate.model.topology import DATA_DIRECT, is_address, is_gpu
 from gate.node.config_space import acs_control, fell_off_bus
 from gate.node.source import Source
 from gate.typed import Any
@@ -14,8 +14,9 @@ _WIDTHS = (0, 1, 2, 4, 8, 12, 16, 32)
 _ALL_ONES_WIDTH = 63
 _HEX = "0123456789abcdef"
 _NUMA_NODES = range(-1, 1024)
-DATA_DIRECT = "15b3:2100"
-_NETWORK_CLASS = 0x02
+_NETWORK_CLASS, _OLD_INFINIBAND_CLASS = 0x02, 0x0C06
+_NVIDIA_GPUS = "proc/driver/nvidia/gpus"
+_AT_WORK_PERCENT = 25
 _DISPLAY_AND_ACCELERATOR_CLASSES = (0x03, 0x12)
 AER_TOTALS = {
     "aer_correctable": "aer_dev_correctable",
@@ -44,6 +45,10 @@ def _id(source: Source, folder: str) -> str | None:
     vendor, device = source.text(f"{folder}/vendor") or "", source.text(f"{folder}/device") or ""
     well_formed = len(vendor) == len(device) == 6 and vendor[:2] == device[:2] == "0x"
     return f"{vendor[2:]}:{device[2:]}" if well_formed and not (vendor[2:] + device[2:]).strip(_HEX) else None
+
+
+def read_id(source: Source, address: str) -> str | None:
+    return _id(source, f"{DEVICES}/{address}")
 
 
 def _speed(source: Source, path: str) -> float | None:
@@ -93,12 +98,43 @@ def probe(source: Source, function: Function, links: bool, capabilities: bool) -
     if not links:
         return function
     fields = _status(source, folder)
-    if not fields["width"] and source.link(f"{folder}/physfn"):
+    if (capabilities or not fields["width"]) and (physical := source.link(f"{folder}/physfn")):
         folder += "/physfn"
-        fields = {**_status(source, folder), "virtual": True}
+        fields = {**_status(source, folder), "virtual": True, "physical": physical.rpartition("/")[2]}
     # A header that answers outweighs one odd link file.
     fields["dead"] &= len(header) < 12
     return function._replace(**fields, **(_capability(source, folder) if capabilities else {}))
+
+
+def read_driver(source: Source, address: str) -> str | None:
+    """The name of the function's driver, or "" if none is bound."""
+    path = f"{DEVICES}/{address}/driver"
+    target = source.link(path)
+    return target.rpartition("/")[2] if target else "" if source.absent(path) else None
+
+
+def settle_drivers(source: Source, drivers: dict[str, str | None], wanted: set[str]) -> dict[str, str | None]:
+    """A second opinion on the functions that show no driver. wanted names the drivers that they may be waiting for."""
+    unbound = [address for address, driver in drivers.items() if driver == ""]
+    if not any(drivers.values()):  # a copy of sysfs may lack all such links
+        listed = source.names(_NVIDIA_GPUS) or []
+        drivers = {**drivers, **{address: "nvidia" for address in unbound if address in listed}}
+    for module in sorted(filter(None, {*wanted, *drivers.values()})) if "" in drivers.values() else ():
+        if source.text(f"sys/module/{module}/initstate") in ("coming", "going"):
+            return {address: driver or None for address, driver in drivers.items()}
+    return drivers
+
+
+def is_at_work(source: Source, address: str) -> bool | None:
+    """None unless the GPU's driver is amdgpu or derives from it."""
+    percent = source.number(f"{DEVICES}/{address}/gpu_busy_percent")
+    if percent is None:
+        return None
+    # An admin can pin the GPU to a low power level, and the link goes with it.
+    level = f"{DEVICES}/{address}/power_dpm_force_performance_level"
+    return _AT_WORK_PERCENT <= percent <= 100 and not (source.text(level) or "").startswith(
+        ("low", "profile_min")
+    )
 
 
 def read_bridge(source: Source, below: Function, depth: int, capabilities: bool) -> Function:
@@ -128,15 +164,15 @@ def read_aer(source: Source, address: str) -> dict[str, int | None]:
 
 
 def discover(source: Source) -> tuple[list[str], list[str]]:
-    """The addresses of the GPUs, and of the network and Data Direct functions."""
+    """The addresses of what may be GPUs, and of the network and Data Direct functions."""
     gpus, others = [], []
     for address in source.names(DEVICES) or []:
         class_code = source.number(f"{DEVICES}/{address}/class", 16) or 0
-        if class_code >> 16 == _NETWORK_CLASS:
+        if class_code >> 16 == _NETWORK_CLASS or class_code >> 8 == _OLD_INFINIBAND_CLASS:
             others.append(address)
         elif class_code >> 16 in _DISPLAY_AND_ACCELERATOR_CLASSES:
-            if is_gpu((_id(source, f"{DEVICES}/{address}") or "")[:4], class_code):
+            if is_gpu((read_id(source, address) or "")[:4], class_code):
                 gpus.append(address)
-        elif class_code >> 8 == 0x0801 and _id(source, f"{DEVICES}/{address}") == DATA_DIRECT:
+        elif class_code >> 8 == 0x0801 and read_id(source, address) == DATA_DIRECT:
             others.append(address)
     return gpus, others

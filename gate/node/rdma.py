@@ -12,6 +12,7 @@ from gate.node.net import NET
 from gate.node.source import Source
 
 INFINIBAND = "sys/class/infiniband"
+_VERBS, _DEVICE_FILES = "sys/class/infiniband_verbs", "dev/infiniband"
 _STATES = {"0": "NOP", "1": "DOWN", "2": "INIT", "3": "ARMED", "4": "ACTIVE", "5": "ACTIVE_DEFER"}
 _PHYSICAL = {
     "1": "Sleep",
@@ -45,7 +46,10 @@ def _whereabouts(source: Source, name: str) -> tuple[str | None, str | None] | N
 
 def list_ports(source: Source) -> tuple[list[Port], bool]:
     """Every RDMA port with its identity alone, and whether the list is certainly complete."""
-    names = source.names(INFINIBAND)
+    return ports_of(source, source.names(INFINIBAND))
+
+
+def ports_of(source: Source, names: list[str] | None) -> tuple[list[Port], bool]:
     ports, complete = [], names is not None
     for name in names or []:
         if name.startswith(_PLANE_MANAGEMENT):
@@ -56,6 +60,21 @@ def list_ports(source: Source) -> tuple[list[Port], bool]:
         if where:
             ports += [Port(name, int(number), *where) for number in numbers or [] if number.isdecimal()]
     return ports, complete
+
+
+def read_verbs(source: Source, names: list[str]) -> dict[str, str]:
+    """Where the verbs device of each of all RDMA devices shows. One of which that is not known is left out."""
+    listed = source.names(_VERBS)
+    verbs = [name for name in listed or [] if name.startswith("uverbs")]
+    files = source.names(_DEVICE_FILES) if verbs else []
+    if listed is None or files is None:
+        return {}
+    places = {name: "dev" if name in files else "sysfs" for name in verbs}
+    # No device has two, so equal counts spare a read for each.
+    if len(verbs) == len(names) and len(set(places.values())) == 1:
+        return dict.fromkeys(names, places[verbs[0]])
+    owners = {source.text(f"{_VERBS}/{name}/ibdev"): place for name, place in places.items()}
+    return {name: owners.get(name, "") for name in names if name in owners or None not in owners}
 
 
 def folder_of(port: Port) -> str:

@@ -6,20 +6,21 @@ import time
 from functools import partial
 
 from gate.model.facts import Facts, Function, Port
-from gate.model.profile import Profile
+from gate.model.profile import Device, Profile
+from gate.model.topology import DATA_DIRECT, NVIDIA
 from gate.node import net, pci, rdma
 from gate.node.ethtool import read_ethtool
 from gate.node.isolation import NoAnswer, in_child, side_by_side
 from gate.node.kmsg import read_log
 from gate.node.source import Source
-from gate.typed import Callable, NamedTuple
+from gate.typed import TYPE_CHECKING, Callable, NamedTuple
+
+if TYPE_CHECKING:
+    from gate.node.survey import Survey
 
 # Time for the child to report what is stuck, once the deadline has passed.
 _REPORTING_SECONDS = 1.0
 _BROADCOM_AND_INTEL, _ETHERNET_CLASS = ("14e4:", "8086:"), 0x020000
-# Arm has no CPU flag for a hypervisor.
-_GUEST_VENDORS = ("QEMU", "VMware, Inc.", "Xen", "OpenStack Foundation")
-_GUEST_PRODUCTS = ("Virtual Machine", "KVM", "OpenStack", "Google Compute Engine")
 
 
 class Request(NamedTuple):
@@ -44,11 +45,9 @@ def _read_host(source: Source, facts: Facts, request: Request) -> None:
         boot, sequence = request.log_after
         facts.log = read_log(source, sequence if boot == facts.boot else -1)
     if not request.profile or not all(device.links for device in request.profile.devices if device.gates):
-        facts.guest = (
-            "hypervisor" in (source.text("proc/cpuinfo") or "").split()
-            or source.text("sys/class/dmi/id/sys_vendor") in _GUEST_VENDORS
-            or (source.text("sys/class/dmi/id/product_name") or "").startswith(_GUEST_PRODUCTS)
-        )
+        from gate.node.guest import is_guest
+
+        facts.guest = is_guest(source)
 
 
 def _asks_its_netdev(port: Port, adapter: Function | None) -> bool:
@@ -68,31 +67,33 @@ class _Reading:
         devices = request.profile.devices if request.profile else []
         self.capabilities = not request.profile or any(d.gates and d.address and not d.links for d in devices)
         self.gating = {device.adapter for device in devices if device.gates}
+        self.without_ports = {device.adapter: device for device in devices if not device.port}
+        self.without_rdma = [device for device in devices if not device.rdma]
+        self.survey: Survey | None = None
 
     def targets(self) -> dict[str, tuple[str | None, list[Port]]]:
         """Each GPU or adapter, with its PCI address and ports."""
         source, profile = self.sources[""], self.request.profile
-        ports, complete = rdma.list_ports(source)
-        targets: dict[str, tuple[str | None, list[Port]]] = {}
+        names = source.names(rdma.INFINIBAND)
+        ports, complete = rdma.ports_of(source, names)
+        self.facts.verbs = rdma.read_verbs(source, names) if names else {}
         if not profile:
-            gpus, others = pci.discover(source)
-            self.gating = {*gpus, *(port.key.rpartition("/")[0] for port in ports)}
-            # The adapter under a software device goes by its netdev, and must have one reader only.
-            under_software = {port.address for port in ports if port.parent}
-            targets.update(
-                {address: (address, []) for address in gpus + others if address not in under_software}
-            )
-            for port in ports:
-                targets.setdefault(port.key.rpartition("/")[0], (port.address, []))[1].append(port)
-            return targets
+            from gate.node.survey import Survey
+
+            self.survey = Survey(source, ports)
+            self.gating = set(self.survey.targets)
+            return self.survey.targets
+        targets: dict[str, tuple[str | None, list[Port]]] = {}
         found = {f"{port.name}/{port.number}": port for port in ports} | {port.key: port for port in ports}
         # A software device whose netdev could not be read may be any of the profile's.
         nameless = any(not port.address and not port.parent for port in ports)
         for device in profile.devices:
             mine = targets.setdefault(device.adapter, (device.address, []))[1]
+            if not device.rdma or not device.port:
+                continue
             if device.key in found:
                 mine.append(found[device.key])
-            elif device.port and complete and not (device.netdev and nameless):
+            elif complete and not (device.netdev and nameless):
                 self.facts.absent.add(device.key)
         return targets
 
@@ -106,6 +107,8 @@ class _Reading:
                 return None
             if not function:
                 return None
+        if address in (self.survey.gpus if self.survey else self.without_ports) or function.id == DATA_DIRECT:
+            function = function._replace(driver=pci.read_driver(source, address))
         self.facts.functions[address] = function
         if not function.asleep and not self.request.roll_call:
             source.own = True
@@ -139,6 +142,37 @@ class _Reading:
             netdev = rdma.gid_netdev(source, port, port.gid_index) if port.gid_index else port.netdev
             self.facts.ports[key] = port._replace(netdev=netdev or net.own_netdev(source, port))
 
+    def read_plain_ports(self, source: Source, address: str) -> None:
+        """The profile's ports on an adapter that has no RDMA device."""
+        source.own = False
+        found = {port.key: port for port in net.plain_ports(source, address)}
+        for device in (device for device in self.without_rdma if device.address == address):
+            if port := found.get(device.key):
+                self.facts.ports[port.key] = port
+                if device.gates and self.request.counters:
+                    self.facts.instances[port.key] = port.name
+                    self.facts.counters[port.key] = _wire_counters(source, port)
+            elif found or net.lacks_netdev(source, address):
+                self.facts.absent.add(device.key)
+
+    def read_own_link(self, source: Source, gpu: Function, device: Device | None) -> None:
+        """For a GPU that is not NVIDIA's: which switch it is below, and its links again if it is at work."""
+        functions, depth = self.facts.functions, len(gpu.chain) - 3
+        ends = [gpu, *([functions.get(gpu.chain[depth])] if depth >= 1 else [])]
+        wanted = device.links[: len(ends)] if device else ()
+        if wanted and all(
+            end and (end.speed or 0) >= speed and (end.width or 0) >= width
+            for end, (speed, width) in zip(ends, wanted)
+        ):
+            return  # asking the GPU is a message to its firmware, which a sound link can do without
+        busy = pci.is_at_work(source, gpu.address)
+        if depth >= 1:
+            functions[gpu.chain[depth]] = pci.read_bridge(source, gpu, depth, capabilities=True)
+        if busy:  # only if it was so before and after, since the link follows the load at once
+            gpu = pci.probe(source, gpu, links=True, capabilities=self.capabilities)
+            busy = pci.is_at_work(source, gpu.address)
+        functions[gpu.address] = gpu._replace(busy=busy)
+
     def read_path(self, source: Source, function: Function, name: str) -> None:
         source.own = False
         for depth, address in enumerate(function.chain):
@@ -162,8 +196,32 @@ class _Reading:
             return
         for port in ports:
             self.read_port(source, port, gates)
-        if function and gates:
+        if not function:
+            return
+        source.own = False
+        if self.survey:
+            function = self.facts.functions[function.address] = self.survey.with_card(source, function)
+            self.facts.ports.update(
+                {p.key: p for p in (() if ports else self.survey.plain_ports(source, function))}
+            )
+        elif any(device.address == address for device in self.without_rdma):
+            self.read_plain_ports(source, function.address)
+        if gates:
             self.read_path(source, function, name)
+        device = self.without_ports.get(name)
+        is_gpu = name in self.survey.gpus if self.survey else device and device.role == "gpu"
+        if is_gpu and not function.asleep and not (function.id or NVIDIA).startswith(NVIDIA):
+            self.read_own_link(source, function, device)
+
+    def settle_drivers(self) -> None:
+        functions = self.facts.functions
+        drivers = {
+            address: each.driver for address, each in functions.copy().items() if each.driver is not None
+        }
+        if "" in drivers.values():
+            wanted = {device.bound_to for device in self.without_ports.values() if device.bound_to}
+            for address, driver in pci.settle_drivers(self.sources[""], {**drivers}, wanted).items():
+                functions[address] = functions[address]._replace(driver=driver)
 
     def run(self, seconds: float) -> Facts:
         ends = time.monotonic() + seconds
@@ -183,6 +241,9 @@ class _Reading:
         # Where the host's own files block, it may be a guest, whose bridges make false claims.
         self.facts.guest |= "" in self.facts.late or "" in self.request.skip
         self.facts.ports = dict(sorted(self.facts.ports.copy().items()))  # not in the order of the threads
+        if self.survey:
+            self.survey.drop_slow_ports(self.facts)
+        self.settle_drivers()
         if self.request.trail:
             self.facts.paths = [path for source in self.sources.values() for path in source.trail]
         return self.facts

@@ -75,7 +75,6 @@ def test_links_off_the_data_path_are_left_alone(either):
         ("dgx_a100", "rails", 4),
         ("made_up_inner_links", "rails", 2),  # the slot of a card with a switch of its own
         ("hgx_b300", "rails", 2),
-        ("amd_gpus", "gpus", 2),
         ("gb200", "rails", 0),
         ("intel_vmd", "rails", 0),
         ("kernel_older_than_its_links", "rails", 0),

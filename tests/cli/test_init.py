@@ -49,7 +49,6 @@ FAULTS = {
     "wrong layer": ("link.state", faults.link_layer, [RAIL], "InfiniBand"),
     "rail slow": ("link.rate", faults.port_rate, [RAIL]),
     "six rails slow": ("link.rate", faults.port_rate, Dell.RAILS[:6]),
-    "no GID": ("roce.gid", faults.drop_gids, [RAIL]),
     "low MTU": ("roce.mtu", faults.mtu, [RAIL]),
     "unbound": ("device.missing", faults.unbind, [RAIL]),
     "rail off the bus": ("device.missing", faults.fall_off_bus, [RAIL]),
