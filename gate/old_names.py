@@ -1,6 +1,6 @@
 """Released names that have moved, been renamed or are no longer used. They stay importable at their old paths.
 
-A module that names have left calls keep_old_names. Nothing else in the package imports this file.
+Only the finder in gate/__init__.py imports this file.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any, Callable
 
-from gate import keep_old_names
 from gate.hooks import judging, output, runner
 from gate.hooks.steps import Decision, Ending, HookRun, Judgement, record_of
 from gate.inspection import Inspection, grade
@@ -173,7 +172,6 @@ class _OldModule(Loader):
         homes = list(map(import_module, _homes(module.__name__)))
         own = [name.rpartition(".")[2] for name in NAMES if name.rpartition(".")[0] == module.__name__]
         vars(module)["__all__"] = [*own, *(name for home in homes for name in vars(home) if name[0] != "_")]
-        keep_old_names(module.__name__)
 
 
 def find_module(name: str) -> ModuleSpec | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 
-from gate import actions, keep_old_names
+from gate import actions
 from gate.actions import Drain, Outcome
 from gate.hooks import receipt
 from gate.hooks.draining import drain_if_due, reason_of
@@ -136,6 +136,3 @@ def act(run: HookRun, judged: Judgement) -> Ending:
     if outcome.action == "drained":
         problems += actions.tell_site(run.settings, record_of(run, judged, decision))
     return Ending(fails, problems, judged, decision)
-
-
-keep_old_names(__name__)

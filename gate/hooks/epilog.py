@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gate import keep_old_names
 from gate.checks.window import check_aer, check_idle_rails, check_port_counters
 from gate.examine import Examination
 from gate.hooks.judging import JobEvents, judge, read
@@ -84,6 +83,3 @@ def steps(run: HookRun) -> Ending:
     window = between(start, snapshot(seen.facts))
     outages = _outages(run, seen, window)
     return finish(run, judge(run, seen, lambda ledger: _of_window(run, seen, start, window, outages, ledger)))
-
-
-keep_old_names(__name__)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gate import keep_old_names
 from gate.examine import Examination
 from gate.hooks.judging import judge, read
 from gate.hooks.runner import finish
@@ -33,6 +32,3 @@ def steps(run: HookRun) -> Ending:
     snapshots.clean(seen.facts.boot, judged.clock_lead)
     Journal(run.setup.state_dir).prune(settings.journal_records, judged.journal_days(settings))
     return ending
-
-
-keep_old_names(__name__)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 
-from gate import keep_old_names
 from gate.hooks.steps import Decision, Ending, HookRun, Judgement, record_of
 from gate.model.ledger import Ledger
 from gate.model.text import printable
@@ -84,6 +83,3 @@ def write_run_metrics(folder: str, run: HookRun, started: float, errors: int, en
     write_metrics(folder, run.hook, hook_metrics(run.hook, seconds, time.time(), errors, found))
     if ending and (seen := ending.judged.seen).facts.counters:
         write_metrics(folder, "rails", rail_metrics(seen.facts, seen.profile))
-
-
-keep_old_names(__name__)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gate import keep_old_names
 from gate.hooks.judging import judge, read
 from gate.hooks.runner import finish
 from gate.hooks.steps import Ending, HookRun
@@ -23,6 +22,3 @@ def steps(run: HookRun) -> Ending:
         except OSError as error:
             return ending._replace(problems=[*ending.problems, f"cannot save the snapshot: {error}"])
     return ending
-
-
-keep_old_names(__name__)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 
-from gate import keep_old_names
 from gate.config.cache import cached_settings, last_good_settings
 from gate.config.setup import Setup
 from gate.hooks.output import complain, record, write_run_metrics
@@ -66,6 +65,3 @@ def run_guarded(hook: str, work: Callable[[HookRun], Ending], setup: Setup, job:
         except OSError as error:
             complain(f"cannot write the metrics: {error}")
     return bool(ending and ending.fails)
-
-
-keep_old_names(__name__)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from gate import keep_old_names
 from gate.model.facts import NO_ACS
 
 _FIRST_EXTENDED = 0x100
@@ -49,6 +48,3 @@ def acs_control(path: str) -> int | None:
     except OSError:
         return None
     return int.from_bytes(raw, "little") if len(raw) == 2 and raw != b"\xff\xff" else None
-
-
-keep_old_names(__name__)

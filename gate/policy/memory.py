@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from gate import keep_old_names
 from gate.checks.devices import NO_RDMA_PORT
 from gate.model.catalogue import SWITCH, describe, needs_reset
 from gate.model.facts import Facts, LogEvent
@@ -129,6 +128,3 @@ def forget_pending(ledger: Ledger, checks: Collection[str] | None = None, since:
         for fault in ledger.faults
         if fault.acted or fault.since < since or (checks is not None and fault.finding.check not in checks)
     ]
-
-
-keep_old_names(__name__)

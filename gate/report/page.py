@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Union
 
-from gate import keep_old_names
 from gate.model.counters import RECEIVED, SENT
 
 Row = Mapping[str, object]
@@ -79,6 +78,3 @@ def rises(deltas: Mapping[str, int]) -> list[str]:
 
 def minute(iso: str | None) -> str:
     return iso[:16].replace("T", " ") if iso else "-"
-
-
-keep_old_names(__name__)

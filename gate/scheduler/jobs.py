@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gate import keep_old_names
 from gate.model.job import FENCE_PREFIX, SWEEP_COMMENT
 from gate.model.nodeset import hostlist
 from gate.node.programs import run
@@ -242,6 +241,3 @@ class Srun:
 
 def own_job() -> str | None:
     return os.environ.get("SLURM_JOB_ID")
-
-
-keep_old_names(__name__)

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from typing import Any, Final, NamedTuple
 
-from gate import keep_old_names
 from gate.blame.rounds import next_round
 from gate.config.cluster import Config
 from gate.model.cluster import NodeState, Reservation
@@ -251,6 +250,3 @@ def make_plan(
     for part in planner.plan.profiles.values():
         part.idle[:] = planner.by_age(part.idle)
     return planner.plan
-
-
-keep_old_names(__name__)

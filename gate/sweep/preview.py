@@ -6,7 +6,6 @@ import os
 import tempfile
 import time
 
-from gate import keep_old_names
 from gate.blame.rounds import next_round
 from gate.config.cluster import Config
 from gate.config.setup import Setup
@@ -81,6 +80,3 @@ def dry_run(setup: Setup, request: SweepRequest) -> PlanJson:
         "leftovers": [f"reservation {each.name}" for each in left.reservations]
         + [f"job {job.id}" for job in left.jobs],
     }
-
-
-keep_old_names(__name__)

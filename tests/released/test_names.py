@@ -5,6 +5,7 @@ names.json lists them by module, each with its parameters; one that ends in "=" 
 
 import inspect
 import json
+import subprocess
 import sys
 from functools import reduce
 from importlib import import_module
@@ -46,6 +47,11 @@ def test_a_name_that_never_was_is_still_an_error():
         from gate.policy.memory import no_such_name  # noqa: F401
     with pytest.raises(ModuleNotFoundError):
         import_module("gate.sweep.no_such_module")
+
+
+def test_todays_names_do_not_load_the_table():
+    script = "import sys, gate.cli.sweep, gate.hooks.prolog; sys.exit('gate.old_names' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 @pytest.mark.parametrize("package", sorted({module.rpartition(".")[0] for module in RELEASED} - {"", "gate"}))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gate import keep_old_names
 from gate.admin.doctor import admission, controller, hooks, limits, permissions, storage, sweeping
 from gate.admin.doctor.host import SEVERITIES, Advice, Host
 from gate.config.setup import Setup
@@ -28,7 +27,3 @@ def examine(setup: Setup) -> tuple[Host, list[Advice]]:
     host = Host(setup)
     advice = dict.fromkeys(each for check in _CHECKS for each in check(host))
     return host, sorted(advice, key=lambda each: SEVERITIES.index(each.severity))
-
-
-for _module in {check.__module__ for check in _CHECKS}:
-    keep_old_names(_module)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from statistics import median_low
 
-from gate import keep_old_names
 from gate.checks.window import idle_among, passes
 from gate.model import counters
 from gate.model.catalogue import BANDWIDTH, DATA_PATH, describe
@@ -147,6 +146,3 @@ def conclusions(
             text = f"Inside the node: {finding['node']} {Finding.from_json(finding).line()}."
             found.append(_conclusion("node", [finding], text))
     return found
-
-
-keep_old_names(__name__)
