@@ -6,7 +6,6 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from gate import keep_old_names
 from gate.checks.devices import answering
 from gate.checks.gpu import check_gpus
 from gate.checks.host import check_processes, check_strays, check_versions
@@ -111,6 +110,3 @@ def read_slow(
         faults = {origin: keys & again for origin, keys in faults.items()}
     results = {origin: list(seen_twice(found, again, settings)) for origin, found in first.items()}
     return Slow(results, sorted(key for keys in faults.values() for key in keys))
-
-
-keep_old_names(__name__)
