@@ -68,11 +68,8 @@ def learn_node(setup: Setup) -> tuple[Profile, Facts, list[str]]:
     if stuck:
         raise GateError(f"/{next(iter(stuck.values()))} does not answer; learn the profile on a good node")
     profile, notes = learn(survey, published_layout(setup.root, survey))
-    gpus = (
-        read_gpus(setup.root, [str(gpu.address) for gpu in profile.gpus], NVML_SECONDS * 4)
-        if profile.gpus
-        else {}
-    )
+    addresses = [str(gpu.address) for gpu in profile.gpus]
+    gpus = read_gpus(setup.root, addresses, NVML_SECONDS * 4) if addresses else {}
     if isinstance(gpus, str):
         notes.append(f"{gpus}, so the profile has no NVLink count and lets idle GPUs lower their PCIe speed.")
     profile = with_health(profile, survey, {} if isinstance(gpus, str) else gpus, *read_host(setup.root))

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import sysconfig
+from functools import partial
 from pathlib import Path
 
 from gate import files
@@ -35,13 +36,9 @@ def _plain(folder: str) -> str:
 
 def _texts(part: str, commands: str, slurm_folder: str = "/etc/slurm") -> dict[str, str]:
     commands, slurm_folder = _plain(commands), _plain(slurm_folder)
-    return {
-        str(path.relative_to(SHIPPED / part)): _PLACEHOLDER.sub(
-            lambda found: slurm_folder if found[3] else commands, path.read_text()
-        )
-        for path in sorted((SHIPPED / part).rglob("*"))
-        if path.is_file()
-    }
+    paths = filter(Path.is_file, sorted((SHIPPED / part).rglob("*")))
+    fill_in = partial(_PLACEHOLDER.sub, lambda found: slurm_folder if found[3] else commands)
+    return {str(path.relative_to(SHIPPED / part)): fill_in(path.read_text()) for path in paths}
 
 
 def slurm_files(folder: str, commands: str) -> dict[Path, str]:

@@ -26,6 +26,10 @@ def _nearest(gpus: list[Function], adapter: Function, tree: dict[str, Function])
     )
 
 
+def _rails_first(entry: dict[str, Any]) -> tuple[object, ...]:
+    return entry["rail"] is None, len(entry["address"] or ""), entry["address"] or entry["nic"], entry["port"]
+
+
 def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[dict[str, Any]]:
     """One entry for each port and each GPU that it serves. A port that serves none shows its nearest."""
     gpus = gpus_of(survey)
@@ -58,15 +62,7 @@ def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[d
             }
             for gpu in partners
         ]
-    return sorted(
-        entries,
-        key=lambda entry: (
-            entry["rail"] is None,
-            len(entry["address"] or ""),
-            entry["address"] or entry["nic"],
-            entry["port"],
-        ),
-    )
+    return sorted(entries, key=_rails_first)
 
 
 def map_node(setup: Setup, topology_file: str | None = None) -> dict[str, Any]:

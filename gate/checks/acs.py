@@ -40,9 +40,7 @@ def check_acs(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
     for address, device in peer_bridges(facts, profile).items():
         word = facts.functions[address].acs if address in facts.functions else None
         if word is None:
-            yield Unknown(
-                "pcie.acs", device.address, f"the ACS word of {address} could not be read (it takes root)"
-            )
+            yield device.unknown("pcie.acs", f"the ACS word of {address} could not be read (it takes root)")
         elif word != NO_ACS and word & ACS_REDIRECT:
             name = facts.name(device, profile)
             yield device.finding(

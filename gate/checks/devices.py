@@ -46,15 +46,12 @@ def check_devices(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]
             file = facts.hung[device.adapter].rpartition("/")[2]
             yield device.finding("device.hung", name, f"blocked:{file}", "an-answer")
         elif device.adapter in facts.late:
-            yield Unknown("device.hung", device.address, f"out of time at /{facts.late[device.adapter]}")
+            yield device.unknown("device.hung", f"out of time at /{facts.late[device.adapter]}")
         elif device.address and device.address not in facts.functions:
-            yield Unknown("device.missing", device.address, "its PCI function could not be read")
+            yield device.unknown("device.missing", "its PCI function could not be read")
         elif device.port and device.key not in facts.ports:
-            yield Unknown(
-                "device.missing",
-                device.address,
-                f"the {'RDMA devices' if device.rdma else 'netdevs'} could not be listed",
-            )
+            kind = "RDMA devices" if device.rdma else "netdevs"
+            yield device.unknown("device.missing", f"the {kind} could not be listed")
 
 
 def _has_driver(function: Function) -> bool:
@@ -73,9 +70,7 @@ def check_drivers(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]
         wanted = device.bound_to or next((name for name in alike if name not in _DRIVERS_WITHOUT_CUDA), None)
         check = "gpu.count" if device.role == "gpu" else "device.missing"
         if wanted and function.driver is None:
-            yield Unknown(
-                check, device.address, f"{wanted} is being loaded or unloaded, or could not be asked"
-            )
+            yield device.unknown(check, f"{wanted} is being loaded or unloaded, or could not be asked")
         elif wanted and function.driver != wanted:
             yield device.finding(check, facts.name(device, profile), function.driver or NO_DRIVER, wanted)
 
@@ -89,7 +84,7 @@ def check_verbs(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
     for rail, name in rails:
         wanted, place = max(best[rail.id], _VERBS_PLACES.index(profile.verbs or "")), facts.verbs.get(name)
         if wanted and place is None:
-            yield Unknown("device.missing", rail.address, f"the verbs device of {name} could not be told")
+            yield rail.unknown("device.missing", f"the verbs device of {name} could not be told")
         elif _VERBS_PLACES.index(place or "") < wanted and answering(facts, [rail]):
             yield rail.finding("device.missing", name, NO_DEVICE_FILE if place else NO_VERBS, "present")
 

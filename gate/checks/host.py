@@ -47,8 +47,6 @@ def check_versions(drivers: Drivers, facts: Facts, profile: Profile) -> Iterator
         yield Finding("version.driver", None, "nvidia", str(drivers.version), profile.driver)
     for device, port in judged_ports(facts, profile):
         if device.firmware and not port.firmware:
-            yield Unknown(
-                "version.firmware", device.address, f"the firmware of {port.name} could not be read"
-            )
+            yield device.unknown("version.firmware", f"the firmware of {port.name} could not be read")
         elif device.firmware and port.firmware != device.firmware:
             yield device.finding("version.firmware", port.name, str(port.firmware), device.firmware)

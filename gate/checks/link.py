@@ -34,9 +34,9 @@ def _rate(device: Device, port: Port, facts: Facts) -> Iterator[Finding | Unknow
     if not device.rate:
         return
     if port.rate is None:
-        yield Unknown("link.rate", device.address, f"the rate of {port.name} could not be read")
+        yield device.unknown("link.rate", f"the rate of {port.name} could not be read")
     elif port.rate < device.rate and _beyond_the_kernel(device, port, facts):
-        yield Unknown("link.rate", device.address, f"{port.name} shows SDR, as XDR does on an older kernel")
+        yield device.unknown("link.rate", f"{port.name} shows SDR, as XDR does on an older kernel")
     elif port.rate < device.rate:
         yield device.finding("link.rate", port.name, f"{port.rate:g}Gb/s", f"{device.rate:g}Gb/s")
     elif device.lanes and port.lanes and port.lanes < device.lanes:
@@ -48,14 +48,14 @@ def _legs(device: Device, port: Port) -> Iterator[Finding | Unknown]:
     """A bond stays ACTIVE, and at its rate, with one leg down."""
     if port.legs is None:
         if device.legs:
-            yield Unknown("link.state", device.address, f"the legs of {port.name} could not be read")
+            yield device.unknown("link.state", f"the legs of {port.name} could not be read")
         return
     if len(port.legs) < device.legs and all(up is not None for _, up, _ in port.legs):
         yield device.finding("link.state", port.name, f"legs:{len(port.legs)}", f"legs:{device.legs}")
     fastest = max(speed or 0 for _, _, speed in port.legs)
     for netdev, up, speed in port.legs:
         if up is None:
-            yield Unknown("link.state", device.address, f"the state of {netdev} could not be read")
+            yield device.unknown("link.state", f"the state of {netdev} could not be read")
         elif not up:
             yield device.finding("link.state", port.name, f"{netdev}:down", "up")
         elif speed and speed < fastest:
@@ -71,7 +71,7 @@ def check_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
             yield device.finding("link.state", port.name, str(port.link_layer), device.link_layer)
         else:
             if None in (port.state, port.physical, port.link_layer):
-                yield Unknown("link.state", device.address, f"the state of {port.name} could not be read")
+                yield device.unknown("link.state", f"the state of {port.name} could not be read")
             if port.active:
                 yield from _rate(device, port, facts)
                 yield from _legs(device, port)

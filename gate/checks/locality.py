@@ -23,7 +23,7 @@ def check_locality(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown
         if steps <= PATH_CLASSES.index(gpu.locality):
             continue
         if gpu.locality == "NODE" and any(end.numa in (None, -1) for end in (endpoint, *adapters)):
-            yield Unknown("topo.locality", gpu.address, "the NUMA node of the GPU or its rail is not known")
+            yield gpu.unknown("topo.locality", "the NUMA node of the GPU or its rail is not known")
             continue
         observed = f"{PATH_CLASSES[steps]}:{adapters[nearest].address}"
         finding = gpu.finding("topo.locality", facts.name(gpu, profile), observed, gpu.locality)

@@ -77,12 +77,12 @@ def _judge(
     """idling says whether the speed, and whether the width, may be low only because a GPU is idle."""
     speed, width = expected
     if width and not lower.width:
-        yield Unknown("pcie.width", device.address, f"the link width of {lower.address} could not be read")
+        yield device.unknown("pcie.width", f"the link width of {lower.address} could not be read")
     elif lower.width and lower.width < width:
         finding = device.finding("pcie.width", name, f"x{lower.width}", f"x{width}", hop=lower.address)
         yield finding._replace(severity="info") if idling[1] else finding
     if speed and not (lower.speed and lower.width != 0):
-        yield Unknown("pcie.speed", device.address, f"the link speed of {lower.address} could not be read")
+        yield device.unknown("pcie.speed", f"the link speed of {lower.address} could not be read")
     elif lower.speed and lower.speed < speed:
         finding = device.finding(
             "pcie.speed", name, f"{lower.speed:g}GT/s", f"{speed:g}GT/s", hop=lower.address
@@ -96,16 +96,16 @@ def check_pcie_links(facts: Facts, profile: Profile) -> Iterator[Finding | Unkno
         if not endpoint or not device.gates:
             continue
         if endpoint.asleep:
-            yield Unknown("pcie.width", device.address, "it is suspended, and reading its link would wake it")
+            yield device.unknown("pcie.width", "it is suspended, and reading its link would wake it")
             continue
         for index, (_, address) in enumerate(real_links(endpoint.chain)):
             expected = expected_link(facts, device, endpoint, index) if address in facts.functions else None
             if expected is None:
                 why = f"what the link above {address} should run at could not be told"
-                yield from (Unknown(check, device.address, why) for check in ("pcie.width", "pcie.speed"))
+                yield from (device.unknown(check, why) for check in ("pcie.width", "pcie.speed"))
                 continue
             if expected[1] and not expected[0] and not device.links:
-                yield Unknown("pcie.speed", device.address, f"the top speed of {address} could not be read")
+                yield device.unknown("pcie.speed", f"the top speed of {address} could not be read")
             own = device.role == "gpu" and not profile.gpus_hold_speed and index < own_links(endpoint, facts)
             idling = own and not endpoint.busy, own and idles_narrow(endpoint)
             yield from _judge(device, facts.name(device, profile), facts.functions[address], expected, idling)

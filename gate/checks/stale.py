@@ -115,7 +115,7 @@ def _new_addresses(survey: Facts, devices: dict[str, Device]) -> dict[str, str]:
 def _gone(survey: Facts, profile: Profile, device: Device) -> Finding | Unknown:
     unread = any(is_address(name) and name not in survey.functions for name in survey.late)
     if survey.failure or unread or any(function.id is None for function in survey.functions.values()):
-        return Unknown("device.missing", device.address, "not at its address, and the search for it failed")
+        return device.unknown("device.missing", "not at its address, and the search for it failed")
     observed = NO_VF if device.virtual else ABSENT
     return device.finding("device.missing", survey.name(device, profile), observed, "present")
 

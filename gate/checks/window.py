@@ -20,37 +20,27 @@ def passes(count: int, threshold: tuple[int, int], seconds: float) -> bool:
 def check_port_counters(
     window: Window, facts: Facts, profile: Profile, settings: Settings
 ) -> Iterator[Finding | Unknown]:
+    thresholds = settings.thresholds
     for device in profile.ports:
         moved = window.moved.get(device.key)
         if not moved:
             continue
         name = facts.name(device, profile)
-        over = [c for c in PHYSICAL if passes(moved.deltas.get(c, 0), settings.thresholds[c], window.seconds)]
+        over = [c for c in PHYSICAL if passes(moved.deltas.get(c, 0), thresholds[c], window.seconds)]
         if over:
-            observed = f"{over[0]}+{moved.deltas[over[0]]}"
-            finding = device.finding(
-                "link.errors", name, observed, f"under-{settings.thresholds[over[0]][0]}"
-            )
+            observed, expected = f"{over[0]}+{moved.deltas[over[0]]}", f"under-{thresholds[over[0]][0]}"
+            finding = device.finding("link.errors", name, observed, expected)
             # A link that goes down, as when its switch reboots, counts errors on the way.
             yield finding._replace(severity="warn", suspect=True) if moved.links_lost else finding
         retries = moved.total(RETRIES)
-        if passes(retries, settings.thresholds["retries"], window.seconds):
-            yield device.finding(
-                "link.retries",
-                name,
-                f"+{retries}",
-                f"under-{settings.thresholds['retries'][0]}",
-                suspect=True,
-            )
+        if passes(retries, thresholds["retries"], window.seconds):
+            expected = f"under-{thresholds['retries'][0]}"
+            yield device.finding("link.retries", name, f"+{retries}", expected, suspect=True)
         if moved.reloaded:
-            yield Unknown(
-                "link.errors", device.address, f"the driver of {name} was loaded again during the job"
-            )
+            yield device.unknown("link.errors", f"the driver of {name} was loaded again during the job")
         for counters, trouble in ((moved.blind, "at the ceiling"), (moved.unreadable, "unreadable")):
             if judged := [counter for counter in counters if counter in PHYSICAL or counter in LINK_LOSS]:
-                yield Unknown(
-                    "link.errors", device.address, f"{name} is blind: {', '.join(judged)} {trouble}"
-                )
+                yield device.unknown("link.errors", f"{name} is blind: {', '.join(judged)} {trouble}")
 
 
 def check_aer(

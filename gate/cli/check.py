@@ -6,11 +6,10 @@ import argparse
 from collections.abc import Iterator
 from typing import Any, cast
 
-from gate.cli.options import COULD_NOT_RUN, print_json
+from gate.cli.options import COULD_NOT_RUN, show
 from gate.config.setup import Setup
 from gate.fleet.status import CheckDocument, check_with
 from gate.model.finding import Finding
-from gate.model.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,10 +62,7 @@ def _preview(arguments: argparse.Namespace, setup: Setup) -> int:
     from gate.fleet.preview import preview
 
     document = preview(setup, list(parse_nodes(arguments.nodes)), arguments.full)
-    if arguments.json:
-        print_json(document)
-    else:
-        print("\n".join(map(printable, _preview_lines(document))))
+    show(document, _preview_lines(document), arguments.json)
     return int(document["verdict"] == "fail") if document["verdict"] else COULD_NOT_RUN
 
 
@@ -74,8 +70,5 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     if arguments.nodes is not None:
         return _preview(arguments, setup)
     document = check_node(setup, arguments.full)
-    if arguments.json:
-        print_json(document)
-    else:
-        print("\n".join(map(printable, check_lines(document))))
+    show(document, check_lines(document), arguments.json)
     return int(document["verdict"] == "fail")

@@ -9,16 +9,11 @@ from gate.config.setup import Setup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--nodes", metavar="NODESET", help="the nodes that are built like this one (default: this one)"
-    )
-    parser.add_argument(
-        "--enforce", action="store_true", help="drain nodes; without it the gate only observes"
-    )
-    parser.add_argument("--name", help="the profile's name (default: from the number of GPUs)")
-    parser.add_argument(
-        "--profile-only", action="store_true", help="print only the profile, to append to a config"
-    )
+    add = parser.add_argument
+    add("--nodes", metavar="NODESET", help="the nodes that are built like this one (default: this one)")
+    add("--enforce", action="store_true", help="drain nodes; without it the gate only observes")
+    add("--name", help="the profile's name (default: from the number of GPUs)")
+    add("--profile-only", action="store_true", help="print only the profile, to append to a config")
 
 
 def run(arguments: argparse.Namespace, setup: Setup) -> int:

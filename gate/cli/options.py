@@ -6,7 +6,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Callable
 
 from gate.model.errors import GateError
@@ -17,6 +17,13 @@ COULD_NOT_RUN = 2
 
 def print_json(document: Mapping[str, object]) -> None:
     print(json.dumps({"schema": 1, **document}, indent=2))
+
+
+def show(document: Mapping[str, object], lines: Iterable[str], as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        print("\n".join(map(printable, lines)))
 
 
 def warn(text: str) -> None:

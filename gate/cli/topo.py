@@ -13,17 +13,12 @@ from gate.report.terminal import print_columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print JSON")
-    form.add_argument(
-        "--matrix", action="store_true", help="print every pair's path class, as nvidia-smi topo -m does"
-    )
-    form.add_argument("--rail", help="print only the NCCL_IB_HCA setting that selects this rail")
-    parser.add_argument(
-        "--topo-file",
-        metavar="FILE",
-        help="NCCL's topology file (default: where NCCL looks, on a flat guest)",
-    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print JSON")
+    add("--matrix", action="store_true", help="print every pair's path class, as nvidia-smi topo -m does")
+    add("--rail", help="print only the NCCL_IB_HCA setting that selects this rail")
+    layout = "NCCL's topology file (default: where NCCL looks, on a flat guest)"
+    parser.add_argument("--topo-file", metavar="FILE", help=layout)
 
 
 def _print_matrix(document: dict[str, Any]) -> None:
@@ -72,11 +67,8 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     from gate.admin.topo import map_node
 
     document = map_node(setup, arguments.topo_file)
-    warn(
-        "\n".join(
-            f"gate topo: /{path} does not answer, so the map may be wrong" for path in document["blocked"]
-        )
-    )
+    for path in document["blocked"]:
+        warn(f"gate topo: /{path} does not answer, so the map may be wrong")
     if arguments.rail is not None:
         rails = {port["rail"]: port["nccl_ib_hca"] for port in document["ports"] if port["rail"]}
         if arguments.rail not in rails:

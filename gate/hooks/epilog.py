@@ -53,12 +53,9 @@ def _of_window(
         *check_port_counters(window, facts, profile, settings),
         *check_aer(window, during, facts, profile, settings),
         *count_flaps(ledger, window, facts, profile, settings, across_drain, start["shared"], outages),
-        *(
-            check_idle_rails(window, facts, profile, settings)
-            if whole_node and multi_node and not testing
-            else ()
-        ),
     ]
+    if whole_node and multi_node and not testing:
+        results += check_idle_rails(window, facts, profile, settings)
     described = describe(window, facts, profile, during)
     described.update({"shared": start["shared"], "multi_node": multi_node, "whole_node": whole_node})
     described["log_wrapped"] = bool(log and log.first > (after or 0) + 1)

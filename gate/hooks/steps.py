@@ -21,8 +21,6 @@ _FOR_EVER_DAYS = 100 * 365
 
 
 class HookRun(NamedTuple):
-    """One run of a hook."""
-
     hook: str
     setup: Setup
     settings: Settings
@@ -82,8 +80,6 @@ class Decision(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """How a hook has ended."""
-
     fails: bool
     problems: Sequence[str]
     judged: Judgement

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gate.model.finding import Finding
+from gate.model.finding import Finding, Unknown
 from gate.typed import Any, NamedTuple
 
 # In a link figure, a speed or width of 0 is not judged.
@@ -53,6 +53,9 @@ class Device(NamedTuple):
         more.setdefault("severity", "" if self.gates else "warn")
         rail = None if self.role == "gpu" else self.rail
         return Finding(check, self.address, name, observed, expected, port=self.port, rail=rail, **more)
+
+    def unknown(self, check: str, why: str) -> Unknown:
+        return Unknown(check, self.address, why)
 
 
 _DEVICE_KEYS = frozenset(Device._fields)

@@ -46,11 +46,10 @@ def _live_processes() -> Processes | None:
             limits.append(table[pid].rlimit(psutil.RLIMIT_MEMLOCK)[1])
         except psutil.Error:
             continue
+    finite = [limit for limit in limits if limit != psutil.RLIM_INFINITY]
     return Processes(
         services=sorted({name for name in system.values() if name}),
-        memlock=min((limit for limit in limits if limit != psutil.RLIM_INFINITY), default=UNLIMITED)
-        if limits
-        else None,
+        memlock=min(finite, default=UNLIMITED) if limits else None,
         strays=[pid for pid in table if pid not in system and owner[pid] not in users_with_jobs],
     )
 
@@ -64,14 +63,12 @@ def read_processes(source: Source) -> Processes | None:
 
 def read_drivers(source: Source) -> Drivers:
     banner = source.text("proc/driver/nvidia/version") or ""
-    version = source.text("sys/module/nvidia/version") or next(
-        iter(re.findall(r" (\d+\.\d+(?:\.\d+)?) ", banner)), None
-    )
+    named = re.search(r" (\d+\.\d+(?:\.\d+)?) ", banner)
+    version = source.text("sys/module/nvidia/version") or (named[1] if named else None)
     if any(source.text(path) for path in _PEER_MEMORY):
         return Drivers(version, True)
     kernel = re.match(r"(\d+)\.(\d+)", source.text("proc/sys/kernel/osrelease") or "")
     if not banner or not kernel:
         return Drivers(version, None)
-    return Drivers(
-        version, "Open Kernel Module" in banner and tuple(map(int, kernel.groups())) >= _FIRST_DMABUF_KERNEL
-    )
+    has_dmabuf = tuple(map(int, kernel.groups())) >= _FIRST_DMABUF_KERNEL
+    return Drivers(version, has_dmabuf and "Open Kernel Module" in banner)

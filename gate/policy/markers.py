@@ -94,12 +94,8 @@ def made_at(name: str, reservations: list[Reservation]) -> float:
 
 def pauses(reservations: list[Reservation]) -> list[Pause]:
     """Also those that have run out."""
-    ends = {each: each.name[len(PAUSE_PREFIX) :].partition("-")[0] for each in reservations}
-    return [
-        Pause(each.name, each.nodes, float(until))
-        for each, until in ends.items()
-        if each.name.startswith(PAUSE_PREFIX) and until.isdecimal()
-    ]
+    found = ((each, re.match(PAUSE_PREFIX + r"(\d+)(-|\Z)", each.name)) for each in reservations)
+    return [Pause(each.name, each.nodes, float(until[1])) for each, until in found if until]
 
 
 def outages(reservations: list[Reservation]) -> list[OutageMarker]:

@@ -43,8 +43,6 @@ class SweepRequest(NamedTuple):
 
 
 class NodeToProve(NamedTuple):
-    """A node that has to prove itself."""
-
     state: NodeState
     reason: Reason | None  # None: the drain is not known to be the gate's, or there is none
 

@@ -36,13 +36,11 @@ def find_leftovers(slurm: Slurm, database_path: str) -> Leftovers:
     foreign = [job for job in jobs if not job.name.startswith(_home(database_path))]
     elsewhere = {node for job in foreign for node in unfold(job.nodes)}
     fenced = {fence.name: fence.node for fence in markers.fences(reservations)}
-    return Leftovers(
-        [
-            each
-            for each in reservations
-            # A pair's reservation is named after its sweep, with a dot and a number.
-            if not in_test(database_path, fenced.get(each.name) or each.name.partition(".")[0])
-            and elsewhere.isdisjoint(unfold(each.nodes))
-        ],
-        [job for job in jobs if job not in foreign and not in_test(database_path, job.name)],
-    )
+
+    def is_left(each: Reservation) -> bool:
+        # A pair's reservation is named after its sweep, with a dot and a number.
+        lock = fenced.get(each.name) or each.name.partition(".")[0]
+        return not in_test(database_path, lock) and elsewhere.isdisjoint(unfold(each.nodes))
+
+    dead = [job for job in jobs if job not in foreign and not in_test(database_path, job.name)]
+    return Leftovers(list(filter(is_left, reservations)), dead)

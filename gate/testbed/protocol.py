@@ -120,13 +120,11 @@ class Testbed(Protocol):
         """Why each of these nodes that cannot be had now cannot."""
         reserved = reservation_of(self.reservations(), time.time() + self.rules.job_time)
         states = self.nodes()
-        found = {
-            node: obstacle(states[node]) or in_reservation(reserved.get(node))
-            if node in states
-            else "unknown"
-            for node in nodes
-        }
-        return {node: why for node, why in found.items() if why}
+
+        def why_not(node: str) -> str | None:
+            return obstacle(states[node]) or in_reservation(reserved.get(node))
+
+        return {node: why for node in nodes if (why := why_not(node) if node in states else "unknown")}
 
     def idle(self, nodes: Sequence[str]) -> list[str]:
         obstacles = self.obstacles(nodes, not_idle)

@@ -31,7 +31,6 @@ def _congested(counter: str, rise: int, seconds: float, rates: dict[str, float])
 def over_thresholds(
     cell: PortCell, seconds: float, thresholds: dict[str, tuple[int, int]], rates: dict[str, float]
 ) -> list[Measure]:
-    """The measures that are over their thresholds."""
     rises = cell["deltas"].items()
     errors = any(passes(rise, thresholds[name], seconds) for name, rise in rises if name in counters.PHYSICAL)
     over: list[Measure] = ["errors"] if errors or cell["links_lost"] else []
