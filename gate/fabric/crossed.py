@@ -54,6 +54,8 @@ def check_crossed(design: Design) -> Iterator[FabricFinding | Unknown]:
         yield from _elsewhere(design, elsewhere)
     for cables in crossed.values():
         yield _finding(design, cables, [_partner(cable, on_leaf[cable.home]) for cable in cables])
+    if design.hosts.guessed and len(design.hosts.unnamed) > sum(map(len, design.nodes.values())):
+        yield Unknown(CHECK, None, "most adapters do not name their host; rdma-ndd makes them do so")
     if renamed := [node for node in design.renamed if design.group_of[node].rail_optimised]:
         yield Unknown(CHECK, None, f"{hostlist(renamed)}: the devices have other names than the neighbours'")
 

@@ -78,7 +78,7 @@ def find_groups(hosts: Hosts) -> Grouping:
             tuple(sorted(each.hosts, key=name_order)),
             _sorted(each.kind),
             leaves,
-            each.kind in ordered and len(each.first.leaves) > 1,
+            each.kind in ordered and _is_spread(hosts.cables[each.first.hosts[0]], each.kind),
         )
         for each, leaves in zip(forming, homes)
     ]
@@ -94,26 +94,53 @@ def _is_whole(rails: Kind) -> bool:
     return len(rails) & (len(rails) - 1) == 0
 
 
+def _is_spread(cables: Cables, kind: Kind) -> bool:
+    """Whether no leaf has most of the host's rails."""
+    return 2 * max(Counter(link.end.switch for link in cables.values()).values()) <= len(kind)
+
+
 class _Kinds:
+    """How many hosts have each set of rails, and which set they are meant to have."""
+
     def __init__(self, hosts: Hosts) -> None:
         self.guessed = hosts.guessed
         self.count = Counter(frozenset(cables) for cables in hosts.cables.values())
+        self._builds: dict[Kind, set[tuple[str, str | None]]] = defaultdict(set)
+        self._leaves: dict[Kind, set[frozenset[str]]] = defaultdict(set)
+        for name, cables in hosts.cables.items():
+            kind = frozenset(cables)
+            self._builds[kind].update((name_pattern(name), link.adapter.model) for link in cables.values())
+            self._leaves[kind].add(frozenset(link.end.switch for link in cables.values()))
         ranked = sorted(self.count, key=lambda kind: (-self.count[kind], -len(kind), sorted(kind)))
         self._common = [kind for kind in ranked[:_KINDS_COMPARED] if self.count[kind] > 1]
-        self.main = max(
-            self._common or ranked, key=lambda kind: self.count[kind] * len(kind), default=frozenset()
-        )
+        self._intended: dict[Kind, Kind] = {}
+        most = max(self._common or ranked, key=lambda kind: self.count[kind] * len(kind), default=frozenset())
+        self.main = self.intended(most)
 
     def intended(self, rails: Kind) -> Kind:
-        """The commoner kind that a host with these rails falls short of, or exceeds; else its own."""
-        for kind in self._common:
-            if self.count[kind] < self.count[rails]:
-                break
-            short = rails < kind and 2 * len(rails) > len(kind) and not _is_whole(rails)
+        """The kind that a host with these rails falls short of, or exceeds; else its own."""
+        if rails not in self._intended:
+            self._intended[rails] = next(
+                (kind for kind in self._common if self._is_meant(rails, kind)), rails
+            )
+        return self._intended[rails]
+
+    def _is_meant(self, rails: Kind, kind: Kind) -> bool:
+        commoner = self.count[kind] >= self.count[rails]
+        if not rails < kind:
             extra = kind < rails and 2 * len(kind) > len(rails) and _is_whole(kind)
-            if short or (extra and self.guessed):
-                return kind
-        return rails
+            return extra and commoner and self.guessed
+        built_alike = self._builds[rails] <= self._builds[kind]
+        if not _is_whole(rails):
+            enough = built_alike and _is_whole(kind) and self.count[kind] >= ON_PURPOSE
+            return 2 * len(rails) > len(kind) and (commoner or enough)
+        # Half of the rails may be a smaller machine's, unless one rack of like hosts has just half of the leaves.
+        own, *others = self._leaves[rails]
+        halved = all(len(leaves) >= 2 * len(own) and not leaves & own for leaves in self._leaves[kind])
+        one_rack = not others and self.count[rails] >= ON_PURPOSE
+        return (
+            2 * len(rails) == len(kind) and commoner and built_alike and one_rack and halved and self.guessed
+        )
 
     def computes(self, kind: Kind) -> bool:
         if not self.guessed or kind == self.main or len(kind) == len(self.main) == 1:
@@ -184,7 +211,7 @@ def _likeness(alike: _Alike, first: _Alike, hosts: Hosts) -> tuple[int, int]:
 
 def _vote(group: _Forming, hosts: Hosts, kinds: _Kinds) -> dict[str, str]:
     """Each rail's leaf. Hosts with fewer rails than the main kind may be storage, and need a clearer vote."""
-    lead = 4 if len(group.kind) < len(kinds.main) and hosts.guessed else 2
+    lead = 4 if len(group.kind) < len(kinds.main) and hosts.guessed else 1
     members = [hosts.cables[host] for host in group.hosts]
     # The devices of a host that has lost or gained a card may be numbered anew.
     voters = [cables for cables in members if cables.keys() == group.kind]
@@ -194,7 +221,14 @@ def _vote(group: _Forming, hosts: Hosts, kinds: _Kinds) -> dict[str, str]:
         rail: winner((cables[rail].end.switch for cables in voters if rail in cables), lead)
         for rail in _sorted(group.kind)
     }
-    return {rail: leaf for rail, leaf in leaves.items() if leaf}
+    votes = Counter((rail, link.end.switch) for cables in members for rail, link in cables.items())
+    backed = {leaf for rail, leaf in leaves.items() if leaf and 2 * votes[rail, leaf] >= len(members)}
+    # When a leaf is gone, what is left of its rail are the cables that were crossed to other rails' leaves.
+    return {
+        rail: leaf
+        for rail, leaf in leaves.items()
+        if leaf and (leaf not in backed or votes[rail, leaf] >= min(ON_PURPOSE, len(members) / 2))
+    }
 
 
 def _has_other_names(cables: Cables, kind: Kind, leaves: Mapping[str, str]) -> bool:

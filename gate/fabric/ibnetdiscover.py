@@ -10,6 +10,7 @@ from gate.fabric.map import Adapter, End, FabricMap, HostLink, Switch, SwitchLin
 from gate.model.errors import GateError
 
 MAX_LINE = 1000  # characters; a longer line is no part of a dump
+MAX_LINES = 4_000_000
 _LAST_UNICAST_LID = 0xBFFF
 _INSIDE_A_SWITCH = re.compile(r"Aggregation Node|^MF\d+;.*/RT$")
 
@@ -50,6 +51,8 @@ class _Listed(NamedTuple):
 
 def parse_dump(text: str, subnet: str = "") -> FabricMap:
     """The map, or a GateError if the text is no dump or not a whole one. It may have the tool's warnings in it."""
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise GateError(f"it has more than {MAX_LINES:,} lines")
     dump = _Dump()
     for number, line in enumerate(text.splitlines(), 1):
         if len(line := line.strip()) <= MAX_LINE:

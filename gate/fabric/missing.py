@@ -53,6 +53,9 @@ def check_rails(design: Design, earlier: Design | None) -> Iterator[FabricFindin
     if doubtful:
         why = "a rail is not found by name, but its leaf has an adapter that may be it"
         yield Unknown(CHECK, None, f"{hostlist(doubtful)}: {why}")
+    most = max((len(group.rails) for group in design.groups if group.rail_optimised), default=0)
+    if most in (3, 7) and design.hosts.guessed and not earlier:
+        yield Unknown(CHECK, None, f"nodes have {most} rails and none has more: a whole rail may be absent")
 
 
 def _lacks(design: Design, earlier: Design | None) -> Iterator[_Lack]:
@@ -166,7 +169,8 @@ def _without_leaf(
     together: dict[tuple[str, str], list[_Lack]] = defaultdict(list)
     for lack in lacks:
         group = design.group_of[lack.node]
-        if not group.rail_optimised or any(lack.rail in design.nodes[node] for node in group.nodes):
+        cabled = sum(lack.rail in design.nodes[node] for node in group.nodes)
+        if not group.rail_optimised or cabled >= min(ON_PURPOSE, len(group.nodes) / 2):
             by_node[lack.node].append(lack)
             continue
         # Rails that share a leaf in another group have one absent leaf here.
@@ -180,10 +184,22 @@ def _without_leaf(
             why = f"rail {lacking[0].rail} is not found by name, but may be on {design.labels.name(other)}"
             yield Unknown(CHECK, None, f"{hostlist(group.nodes)}: {why}")
         else:
-            name = _likely_name(design, group, lacking[0].rail)
-            beside = listed([design.labels.name(leaf) for leaf in dict.fromkeys(group.leaves.values())])
-            action = f"Check the power and the uplinks of {name or 'the leaf'}, which belongs with {beside}"
-            yield _leaf(lacking, f"a leaf is absent, probably {name}" if name else "a leaf is absent", action)
+            yield _absent_leaf(design, group, lacking)
+
+
+def _absent_leaf(design: Design, group: Group, lacks: Sequence[_Lack]) -> FabricFinding:
+    name = _likely_name(design, group, lacks[0].rail)
+    namesake = next((id for id in design.fabric.switches if design.labels.name(id) == name), None)
+    if namesake and namesake not in design.leaves:
+        return _known_leaf(design, None, namesake, lacks)
+    beside = design.labels.name(next(iter(design.nodes[lacks[0].node].values())).end.switch)
+    if name and not namesake:
+        return _leaf(
+            lacks, f"a leaf is absent, probably {name}", f"Check the power and the uplinks of {name}"
+        )
+    return _leaf(
+        lacks, "a leaf is absent", f"Check the power and the uplinks of the leaf that belongs with {beside}"
+    )
 
 
 def _unnamed_leaf(design: Design, lacks: Sequence[_Lack]) -> str | None:
@@ -206,8 +222,7 @@ def _likely_name(design: Design, group: Group, rail: str) -> str | None:
         for known, leaf in group.leaves.items()
         if known in model.leaves
     )
-    guess = winner(guesses, least=2)
-    return None if any(guess == name(id) for id in design.fabric.switches) else guess
+    return winner(guesses, least=min(2, len(models) * len(group.leaves)))
 
 
 def _by_analogy(a: str, b: str, c: str) -> str | None:

@@ -150,7 +150,9 @@ def _finding(observed: str, expected: str, action: str, *ends: _Found) -> Fabric
 
 
 def _miswired(a: _Found, b: _Found, at_a: _Found | None, at_b: _Found | None) -> FabricFinding:
-    if at_b:
+    # Where a's cable reaches the right switch on a wrong port, that end is the one to move.
+    wrong_port = at_a and at_a.place and b.place and at_a.place.switch_id == b.place.switch_id
+    if at_b and not wrong_port:
         taken = f" (which now has {at_a.text})" if at_a else ""
         action = f"Move the cable from {at_b.text} to {a.text}{taken}"
         return _finding(f"{b.text} cabled to {at_b.text}", a.text, action, b if b.node else at_b, at_b, a, b)
@@ -169,12 +171,13 @@ def _no_link(a: _Found, b: _Found) -> FabricFinding:
 def _no_device(name: str, cables: Sequence[tuple[_Found, _Found]]) -> FabricFinding:
     ends = [end for cable in cables for end in cable]
     own = [end for end in ends if end.socket and end.socket.device == name.lower()]
-    return _finding(
+    finding = _finding(
         f"{name} is absent",
         counted(len(cables), "link"),
         f"Check the power, the cables and the name of {name}",
         *(ends if own[0].node else own),
     )
+    return finding._replace(nodes=tuple(dict.fromkeys(end.node for end in ends if end.node)))
 
 
 def _unplanned(

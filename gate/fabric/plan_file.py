@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+from itertools import islice
 from typing import NamedTuple
 
 from gate.model.errors import GateError
@@ -22,7 +23,7 @@ PlannedCable = tuple[PlannedEnd, PlannedEnd]
 
 
 def parse_plan(text: str) -> list[PlannedCable]:
-    lines = io.StringIO(text.replace("\0", "?"), newline=None).readlines()
+    lines = list(islice(io.StringIO(text.replace("\0", "?"), newline=None), MAX_CABLES + 1))
     if len(lines) > MAX_CABLES:
         raise GateError(f"it has more than {MAX_CABLES:,} lines")
     try:
@@ -31,7 +32,7 @@ def parse_plan(text: str) -> list[PlannedCable]:
         cables = []
         for row in rows:
             cells = [" ".join(row[at].split()) if at < len(row) else "" for at in columns]
-            if not any(cells) or row[0].startswith("#") or _heading(cells[0]) == COLUMNS[0].lower():
+            if not any(cells) or row[0].startswith(("#", "```")) or _heading(cells[0]) == COLUMNS[0].lower():
                 continue
             if not all(cells):
                 raise GateError(f"line {start + rows.line_num} has no {COLUMNS[cells.index('')]}")

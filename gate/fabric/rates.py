@@ -58,7 +58,8 @@ def _rate(link: HostLink | SwitchLink) -> _Rate | None:
 
 def check_rates(design: Design) -> Iterator[FabricFinding]:
     yield from _to_hosts(design)
-    yield from _between_switches(design)
+    if len({_rate(link) for link in design.fabric.switch_links}) > 1:
+        yield from _between_switches(design)
 
 
 def _to_hosts(design: Design) -> Iterator[FabricFinding]:
@@ -73,12 +74,18 @@ def _to_hosts(design: Design) -> Iterator[FabricFinding]:
             likes.add(rate, kind, (kind, link.end.switch), host)
             rated.append((link, rate, kind, host))
     for link, rate, kind, host in rated:
-        # A host with all its links at one rate, or a leaf with most, is of another generation.
-        if (host and likes.all_alike(host)) or likes.is_common((kind, link.end.switch), rate):
-            continue
+        on_leaf = kind, link.end.switch
         # Only a node's other rails vouch for what its adapter can do.
-        lead = 2 if link.end in owners and likes.best(host) > rate.gbps else ON_PURPOSE
-        usual = likes.usual((kind, link.end.switch), lead) or likes.usual(kind, lead)
+        vouched = link.end in owners and likes.best(host) > rate.gbps
+        lead = 2 if vouched else ON_PURPOSE
+        usual = likes.usual(on_leaf, lead) or likes.usual(kind, lead)
+        # A leaf with most of its links at one rate, or a host with all, may be of another generation.
+        # But the leaves of a rail-optimised group, and its nodes, are bought together.
+        together = link.end in owners and design.group_of[owners[link.end][0]].rail_optimised
+        if likes.is_common(on_leaf, rate):
+            usual = likes.usual(kind) if together and vouched else None
+        elif likes.all_alike(host) and host and not together:
+            continue
         if usual and rate.gbps < usual.gbps:
             place, rail = design.labels.place(*link.end), owners.get(link.end, (None, None))[1]
             port = device_name(link.adapter) if design.hosts.guessed or rail is None else f"rail {rail}"
@@ -97,22 +104,32 @@ def _kind(design: Design, link: HostLink, owners: dict[End, tuple[str, str]]) ->
 
 
 def _between_switches(design: Design) -> Iterator[FabricFinding]:
-    """Like links are the other links between switches, at either end."""
+    """Like links are the other links between switches at either end, and the uplinks of the leaf's group."""
     likes, to_hosts = _Likes(), _Likes()
+    group_of = {
+        leaf: group.nodes[0]
+        for group in design.groups
+        if group.rail_optimised
+        for leaf in group.leaves.values()
+    }
     rated = [(link, rate) for link in design.fabric.switch_links if (rate := _rate(link))]
     for link, rate in rated:
-        likes.add(rate, link.a.switch, link.b.switch, frozenset((link.a.switch, link.b.switch)))
+        ends = link.a.switch, link.b.switch
+        likes.add(
+            rate, *ends, frozenset(ends), *(("group", group_of[end]) for end in ends if end in group_of)
+        )
     for host_link in design.fabric.host_links:
         if to_host := _rate(host_link):
             to_hosts.add(to_host, host_link.end.switch)
     for link, rate in rated:
         ends = link.a.switch, link.b.switch
-        # An older switch has nothing faster, and a long trunk has all its links at one rate.
+        # An older switch has nothing faster.
         if any(max(likes.best(end), to_hosts.best(end)) <= rate.gbps for end in ends):
             continue
-        if likes.all_alike(frozenset(ends)) or any(likes.is_common(end, rate) for end in ends):
-            continue
-        usual = min(filter(None, map(likes.usual, ends)), key=lambda each: each.gbps, default=None)
+        usual = next((likes.usual(("group", group_of[end])) for end in ends if end in group_of), None)
+        # Elsewhere a long trunk may have all its links at one rate.
+        if not (usual or likes.all_alike(frozenset(ends)) or any(likes.is_common(end, rate) for end in ends)):
+            usual = min(filter(None, map(likes.usual, ends)), key=lambda each: each.gbps, default=None)
         if usual and rate.gbps < usual.gbps:
             lower_first = sorted((link.a, link.b), key=lambda end: end.switch not in design.leaves)
             a, b = (design.labels.place(*end) for end in lower_first)

@@ -68,7 +68,7 @@ def as_lines(judgement: Judgement) -> Iterator[str]:
 
 
 def looked_at(design: DesignJson) -> Iterator[str]:
-    order = "rail-optimised" if design["rail_optimised"] else "not rail-optimised, so no rail can be crossed"
+    order = "rail-optimised" if design["rail_optimised"] else "not rail-optimised"
     yield (
         f"Design: {counted(design['nodes'], 'compute node')} with {counted(design['rails'], 'rail')}, {order}; "
         f"{counted(design['leaves'], 'leaf')} among {counted(design['switches'], 'switch')}, "

@@ -12,7 +12,7 @@ from gate.fabric.map import End, FabricMap, Port
 Uplinks = Mapping[Port, End]  # the far end, by the leaf's port
 
 _FAR_FEWER = 0.75  # of the siblings' uplinks
-_WHOLE_GROUP = 4  # so many leaves of one group do not all lose the same number of uplinks
+_WHOLE_GROUP = 4  # so many leaves of one group do not all lose the same uplinks
 
 
 def find_uplinks(fabric: FabricMap, host_count: Counter[str]) -> dict[str, Uplinks]:
@@ -53,30 +53,46 @@ def usual_uplinks(
         families[part[id], fabric.switches[id].ports, id in mates].append(id)
     usual = {}
     for siblings in families.values():
-        expected = _expected({id: len(uplinks[id]) for id in siblings}, mates, host_count)
+        expected = _expected({id: frozenset(uplinks[id]) for id in siblings}, mates, host_count)
         usual.update({id: (expected.get(id), siblings) for id in siblings})
     return usual
 
 
 def _expected(
-    count: Mapping[str, int], mates: Mapping[str, set[str]], host_count: Counter[str]
+    ports: Mapping[str, frozenset[Port]], mates: Mapping[str, set[str]], host_count: Counter[str]
 ) -> dict[str, int]:
-    usual = min(multimode(count.values()))  # a tie accuses nobody
+    count = {id: len(own) for id, own in ports.items()}
+    pattern = _pattern(ports, mates)
+    usual = max(min(multimode(count.values())), len(pattern))  # without a pattern, a tie accuses nobody
     full = [id for id in count if count[id] == usual]
-    if not usual or len(full) < 2:
+    if not usual or (len(full) < 2 and not pattern):
         return {}
     hosts_per_uplink = median(host_count[id] for id in full) / usual
-    in_group = {id: [count[mate] for mate in mates.get(id, {id}) if mate in count] for id in count}
-    at_their_best = Counter(count[id] for id in count if count[id] == max(in_group[id]))
+    in_group = {id: [mate for mate in mates.get(id, {id}) if mate in count] for id in count}
+    best_in_group = {id: max(count[mate] for mate in in_group[id]) for id in count}
+    at_their_best = Counter(count[id] for id in count if count[id] == best_in_group[id])
     expected = {}
-    for id in count:
+    for id, best in best_in_group.items():
         # A part of the fabric may be built with fewer: for less traffic, or since it has fewer hosts.
-        best = max(in_group[id])
         far_fewer = 0 < best <= min(_FAR_FEWER * usual, usual - 2)
         built_so = at_their_best[best] > 1 or host_count[id] <= best * hosts_per_uplink or id not in mates
-        on_purpose = (far_fewer and built_so) or in_group[id].count(best) >= _WHOLE_GROUP
+        equal = [ports[mate] for mate in in_group[id] if count[mate] == best]
+        scattered = len(set(equal)) > 1 and all(own < pattern for own in equal)
+        on_purpose = (far_fewer and built_so) or (len(equal) >= _WHOLE_GROUP and not scattered)
         expected[id] = best if on_purpose else usual
     return expected
+
+
+def _pattern(ports: Mapping[str, frozenset[Port]], mates: Mapping[str, set[str]]) -> frozenset[Port]:
+    """The ports that are meant for uplinks, if most leaves keep to them. Else none.
+
+    Lost links differ from leaf to leaf, so the whole set is the commonest even where most leaves lack some.
+    """
+    uses = Counter(ports.values())
+    commonest = max(uses, key=lambda own: (uses[own], len(own)))
+    within = sum(number for own, number in uses.items() if own <= commonest)
+    one_group = len(ports) > 1 and ports.keys() <= mates.get(next(iter(ports)), set())
+    return commonest if 2 * within > len(ports) and (uses[commonest] > 1 or one_group) else frozenset()
 
 
 def _parts(joined: Iterable[Iterable[str]]) -> dict[str, str]:
