@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from tests.lab import faults, repair_loop
+from tests.lab.cabling import fat_tree
 from tests.lab.gated import OTHER_RAIL, RAIL
 from tests.lab.narration import say, show
 from tests.lab.slurm import USER, wait_for
@@ -70,7 +71,24 @@ def repair_and_resume(lab):
     show(lab, "sinfo", "-o", "%N %T")
 
 
-CHAPTERS = [healthy_cluster, bad_node_at_job_start, errors_during_a_job, report, repair_and_resume]
+def swapped_cables(lab):
+    say("In a repair, two cables of n3 change places. Both links come up, so the node sees nothing wrong.")
+    fabric = fat_tree(nodes=4, rails=2, spines=2)
+    fabric.rotate(fabric.end_of("gpu003 mlx5_0"), fabric.end_of("gpu003 mlx5_1"))
+    dump = lab.work / "fabric.txt"
+    dump.write_text(fabric.text().replace("gpu00", "n"))
+    say("The switches know. This dump is constructed, in the form that ibnetdiscover prints.")
+    show(lab, "gate", "fabric", dump.name)
+
+
+CHAPTERS = [
+    healthy_cluster,
+    bad_node_at_job_start,
+    errors_during_a_job,
+    report,
+    repair_and_resume,
+    swapped_cables,
+]
 
 
 def small_cluster():

@@ -23,6 +23,8 @@ def test_the_demo_shows_what_it_tells(capsys):
         "failed    n3: bandwidth on rail 1: 190 Gb/s",
         "resumed   n3",
         "n[1-4] idle",
+        "fabric.crossed n3",
+        "Swap the cables at leaf-u0-r1 port 3 and leaf-u0-r0 port 3",
     ]:
         assert text in rest
         rest = rest.partition(text)[2]
