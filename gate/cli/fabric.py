@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import argparse
 
-from gate.cli.options import print_json
+from gate.cli.options import show
 from gate.config.setup import Setup
 from gate.fabric.ibnetdiscover import parse_dump
 from gate.fabric.judge import judge
-from gate.fabric.plan_file import parse_plan
+from gate.fabric.plan_file import read_plans
 from gate.fabric.summary import as_json, as_lines
 from gate.fabric.textfile import parse_file
-from gate.model.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="the output of ibnetdiscover; - for standard input")
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        nargs="?",
+        help="the output of ibnetdiscover; - for standard input (default: read the live fabric)",
+    )
     parser.add_argument(
         "--plan",
         metavar="FILE",
@@ -27,10 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, setup: Setup) -> int:
-    plan = [cable for path in arguments.plan for cable in parse_file(path, parse_plan)]
-    judgement = judge(parse_file(arguments.file, parse_dump), plan=plan)
-    if arguments.json:
-        print_json(as_json(judgement))
+    plan = read_plans(arguments.plan)
+    if arguments.file is None:
+        from gate.admin.live_fabric import judge_live
+
+        judgement = judge_live(setup, plan)
     else:
-        print("\n".join(map(printable, as_lines(judgement))))
+        judgement = judge(parse_file(arguments.file, parse_dump), plan=plan)
+    show(as_json(judgement), as_lines(judgement), arguments.json)
     return 1 if judgement.findings else 0

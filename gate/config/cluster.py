@@ -10,6 +10,7 @@ from typing import Any
 
 from voluptuous import Invalid, MultipleInvalid
 
+from gate.config.fabric import FabricTable
 from gate.config.fleet import FleetTable
 from gate.config.report import ReportTable
 from gate.config.schema import CONFIG, SETTINGS
@@ -43,6 +44,7 @@ class Config:
         self.sweep: dict[str, object] = document["sweep"]
         self.sweep_settings = SweepSettings(**document["sweep"])
         self.report: ReportTable = document["report"]
+        self.fabric: FabricTable = document["fabric"]
         self._tables: dict[str, dict[str, Any]] = document.get("profiles", {})
         self.profiles = {name: _profile(name, fields) for name, fields in self._tables.items()}
         self._members = {node: name for name, fields in self._tables.items() for node in fields["nodes"]}

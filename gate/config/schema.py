@@ -7,6 +7,7 @@ from typing import Any
 from voluptuous import All, Invalid, Optional, Required, Schema
 
 from gate.config import values
+from gate.config.fabric import FABRIC
 from gate.config.fleet import FLEET
 from gate.config.report import REPORT
 from gate.config.sweep import SWEEP
@@ -135,5 +136,6 @@ TOP: dict[Any, Any] = {
     Optional("fleet", default=dict): FLEET,
     Optional("sweep", default=dict): SWEEP,
     Optional("report", default=dict): REPORT,
+    Optional("fabric", default=dict): FABRIC,
 }
 CONFIG = Schema(table(TOP))

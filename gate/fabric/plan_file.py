@@ -7,6 +7,7 @@ import io
 from itertools import islice
 from typing import NamedTuple
 
+from gate.fabric.textfile import parse_file
 from gate.model.errors import GateError
 
 COLUMNS = ("StartDevice", "StartPort", "EndDevice", "EndPort")
@@ -59,3 +60,7 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[int]]:
             if all(name.lower() in header for name in COLUMNS):
                 return number, delimiter, [header.index(name.lower()) for name in COLUMNS]
     raise GateError(f"this is no cabling plan: it has no header with the columns {', '.join(COLUMNS)}")
+
+
+def read_plans(paths: list[str]) -> list[PlannedCable]:
+    return [cable for path in paths for cable in parse_file(path, parse_plan)]

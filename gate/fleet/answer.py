@@ -16,8 +16,10 @@ from gate.store.journal import Journal
 
 
 def _evidence(setup: Setup, question: Message) -> Message:
-    """The journal is sent even where the checks cannot run."""
-    answer = {**news(Journal(setup.state_dir), question["cursor"])._asdict(), "status": None, "problem": None}
+    """The journal is sent even where the checks cannot run, unless the question declines it."""
+    answer: Message = {"records": [], "cursor": [], "more": False, "status": None, "problem": None}
+    if question.get("journal", True):
+        answer.update(news(Journal(setup.state_dir), question["cursor"])._asdict())
     try:
         answer["status"] = node_status(setup, setup.settings())
     except GateError as error:

@@ -122,7 +122,7 @@ def far_ends(
     Without ssh, only this host is asked.
     """
     cables, found, unreachable = noted(database, node), {}, set()
-    for rail in (rail for rail in rails if rail in cables):
+    for rail in (rail for rail in rails if rail in cables and cables[rail].switch_guid.startswith("0x")):
         cable = cables[rail]
         others = neighbours(database, node, cable, _HELPERS)
         for helper in (

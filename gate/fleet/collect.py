@@ -14,6 +14,7 @@ from gate.config.foreign import conform, parse_json
 from gate.config.setup import Setup
 from gate.fleet import captures, shapes
 from gate.fleet.cursor import RECORD_LIMIT
+from gate.fleet.ports import keep_ports
 from gate.fleet.ssh import ask
 from gate.model.errors import GateError
 from gate.model.text import printable
@@ -51,6 +52,7 @@ def _store(database: Database, config: Config, node: str, answer: Any, asked: fl
     update(database, node, cursor=answer["cursor"])
     if not answer["status"]:
         raise GateError(printable(f"its checks could not run: {answer['problem']}"[:500]))
+    keep_ports(database, node, answer["status"], asked)
     update(database, node, fetched=asked, status=answer["status"])
     return bool(answer["more"])
 

@@ -23,7 +23,6 @@ NOT_INSTALLED = "not installed"
 SCRATCH = "/var/tmp"  # /tmp may be memory
 OUTPUT_LIMIT = 4 << 20  # for each command
 FILES_LIMIT = 24 << 20  # for all of one call
-_SLACK_SECONDS = 30
 
 
 class Ran(NamedTuple):
@@ -82,14 +81,24 @@ _FILES = {Optional(str): All(str, base64.b64decode)}
 
 
 def run_on(
-    config: Config, setup: Setup, node: str, commands: Sequence[Sequence[str]], seconds: float
+    config: Config,
+    setup: Setup,
+    node: str,
+    commands: Sequence[Sequence[str]],
+    seconds: float,
+    slack: float = 30,
 ) -> list[Ran]:
-    """Runs the commands on a node. Raises GateError where it cannot be reached."""
+    """Runs the commands on a node, with slack more seconds for ssh. Raises GateError where it cannot be reached."""
     if node == setup.node:
         answer = {"results": run_here(commands, seconds)}
     else:
         question = {"ask": "commands", "commands": commands, "seconds": seconds}
-        answer = ask_one(config, setup, node, question, seconds + _SLACK_SECONDS)
-    results = All([shape({**_RAN, "files": _FILES})], Length(len(commands), len(commands)))
+        answer = ask_one(config, setup, node, question, seconds + slack)
+    return results_of(node, answer, len(commands))
+
+
+def results_of(node: str, answer: object, count: int) -> list[Ran]:
+    """Raises GateError unless this is a node's answer to so many commands."""
+    results = All([shape({**_RAN, "files": _FILES})], Length(count, count))
     checked = conform(shape({"results": results}), answer, f"the answer of {node}")["results"]
     return [Ran(*(result[key] for key in Ran._fields)) for result in checked]

@@ -10,6 +10,7 @@ from voluptuous import All, ExactSequence, In, Invalid, Length, Match, Optional
 from gate import keep_old_names
 from gate.config.foreign import TIME, VERDICT, maybe, shape
 from gate.config.values import number
+from gate.model.text import printable
 
 STATUS_LIMIT = 1 << 20
 
@@ -98,7 +99,23 @@ CHECK = All(_small, shape({**_JUDGED, "checked": shape(dict.fromkeys(("gpus", "r
 _ACCOUNT = shape(
     {"reason": _TEXT, "failure": maybe(ExactSequence([_WORD, _WORD, TIME, str])), "lifted": _TEXT}
 )
-_STATUS = {"check": CHECK, "faults": [shape(_FAULT)], "boot": _TEXT, "paths": [shape(_PATH)]}
+_NAME, _GUID = All(str, Length(max=200), printable), maybe(Match(r"0x[0-9a-f]{16}\Z"))
+_PORT = {
+    **dict.fromkeys(("rail", "device", "link_layer"), maybe(_WORD)),
+    "name": maybe(_NAME),
+    "port": number(whole=True),
+    "up": maybe(bool),
+    **dict.fromkeys(("guid", "port_guid"), _GUID),
+    "managed": bool,
+    "neighbour": maybe(ExactSequence([_NAME] * 4)),
+}
+_STATUS = {
+    Optional("ports"): [shape(_PORT)],
+    "check": CHECK,
+    "faults": [shape(_FAULT)],
+    "boot": _TEXT,
+    "paths": [shape(_PATH)],
+}
 STATUS = All(_small, shape({**_STATUS, Optional("account"): _ACCOUNT}))
 CURSOR = All(Length(max=20_000), [All([_WORD], Length(2, 2))])
 EVIDENCE = shape(

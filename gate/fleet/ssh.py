@@ -117,9 +117,16 @@ def _answer(spool: IO[bytes], call: Future[tuple[int, int]]) -> wire.Message | s
 
 
 def ask(
-    config: Config, setup: Setup, questions: Mapping[str, wire.Message], seconds: float | None = None
+    config: Config,
+    setup: Setup,
+    questions: Mapping[str, wire.Message],
+    seconds: float | None = None,
+    in_all: float | None = None,
 ) -> Iterator[tuple[str, wire.Message | str]]:
-    """Each node with its answer, or with the reason why there is none."""
+    """Each node with its answer, or with the reason why there is none.
+
+    After in_all seconds it gives up, and leaves out the nodes whose turn has not come.
+    """
     seconds = seconds or config.fleet["deadline"]
     ssh, command = _ssh(config, seconds), _command(config, setup)
     stop, turn = threading.Event(), threading.Lock()
@@ -137,11 +144,11 @@ def ask(
         with ThreadPoolExecutor(config.fleet["fanout"]) as pool:
             try:
                 calls = {node: pool.submit(call, node) for node in questions}
-                wait(calls.values())
+                wait(calls.values(), in_all)
             finally:  # on Ctrl-C too
                 pool.shutdown(wait=False, cancel_futures=True)
                 stop.set()
-        yield from ((node, _answer(spool, done)) for node, done in calls.items())
+        yield from ((node, _answer(spool, done)) for node, done in calls.items() if not done.cancelled())
 
 
 def ask_one(

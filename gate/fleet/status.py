@@ -6,6 +6,7 @@ from gate.checks.devices import ABSENT
 from gate.checks.pcie import expected_link
 from gate.config.setup import Setup
 from gate.examine import Examination, Scope, examine
+from gate.fleet.own_ports import own_ports
 from gate.model.facts import Function
 from gate.model.finding import verdict
 from gate.model.profile import Device
@@ -106,4 +107,5 @@ def node_status(setup: Setup, settings: Settings) -> NodeStatus:
         "account": ledger.account._asdict(),
         "boot": inspection.facts.boot,
         "paths": pcie_paths(inspection, settings),
+        "ports": [port._asdict() for port in own_ports(setup, inspection)],
     }

@@ -12,7 +12,7 @@ Measure = Literal["traffic", "errors", "retries", "congestion"]
 
 class Cable(TypedDict):
     switch: str
-    port: int
+    port: int | str
     guid: str
     seen: str
 

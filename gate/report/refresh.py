@@ -13,7 +13,7 @@ from gate.report.documents import Entry, FarEnd
 from gate.report.page import counted, span
 from gate.report.sources import Sources
 from gate.store.fleet import open_database
-from gate.store.fleet.connection import wait_at_most
+from gate.store.fleet.connection import may_write, wait_at_most
 from gate.store.fleet.drains import note_drains
 from gate.store.fleet.nodes import attempts
 
@@ -21,14 +21,6 @@ _BUSY_SECONDS = 2
 _FRESH_SECONDS = 3600
 _CAUSES_SHOWN = 3
 _FAR_END_NODES = 4
-
-
-def _may_write(path: str) -> bool:
-    """SQLite needs the folder too, for its journal."""
-    folder = os.path.dirname(path)
-    while not os.path.exists(folder):
-        folder = os.path.dirname(folder)
-    return os.access(folder, os.W_OK) and (os.access(path, os.W_OK) or not os.path.exists(path))
 
 
 def gated_nodes(sources: Sources) -> list[str]:
@@ -55,7 +47,7 @@ def _only_observed(sources: Sources, nodes: list[str]) -> bool:
 def refresh(sources: Sources, nodes: list[str], hurry: bool) -> bool:
     """Fetches new records; false if this user cannot write the database. In a hurry it asks one wave, briefly."""
     path, config = sources.database_path, sources.config
-    if not (sources.has_config and _may_write(path)):
+    if not (sources.has_config and may_write(path)):
         return False
     if hurry:
         nodes = one_wave(sources, nodes)

@@ -15,6 +15,7 @@ from gate import actions, keep_old_names
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet.collect import fetch
+from gate.fleet.fabric import read_fabric
 from gate.model.catalogue import WINDOW, checks_reading
 from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
@@ -27,6 +28,7 @@ from gate.policy.ownership import failed_hook, hands_off, in_slurms_words, our_r
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
 from gate.store.fleet import holds, open_database
+from gate.store.fleet.damage import DamagedDatabase
 from gate.store.fleet.drains import note_drains
 from gate.store.fleet.outcomes import Conclusion
 from gate.store.fleet.sweeps import History
@@ -115,6 +117,22 @@ class Sweep:
         self.progress.doing(f"fetching the evidence of {len(nodes)} nodes")
         with open_database(self.history.path, write=True) as database:
             return fetch(database, self.config, self.setup, nodes)
+
+    def _read_fabric(self) -> None:
+        """Renews the map and the switches' counters. No failure in that keeps a node from its test."""
+        if not self.config.fabric["read"]:
+            return
+        self.progress.doing("reading the fabric")
+        nodes = [node for node, state in self.testbed.nodes().items() if not hands_off(state)]
+        try:
+            with open_database(self.history.path, write=True) as database:
+                outcome = read_fabric(database, self.config, self.setup, nodes)
+        except DamagedDatabase:
+            raise
+        except Exception as error:
+            self.testbed.problems.append(f"cannot read the fabric: {error!r}")
+        else:
+            self.testbed.notes += [*outcome.news, *(finding.line() for finding in outcome.new)]
 
     def _note_drains(self) -> dict[str, NodeState]:
         states = self.testbed.nodes()
@@ -205,6 +223,7 @@ class Sweep:
         cleared, problems = recover(self.slurm, self.testbed.nodes, self.history, self.testbed.locks)
         self.testbed.problems += problems
         unreachable = self._fetch(kind, named)
+        self._read_fabric()
         if named or kind != NODES:
             self._test_all(self._plan(kind, named))
             self._note_drains()

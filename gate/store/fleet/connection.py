@@ -71,6 +71,14 @@ def open_database(path: str, write: bool = False) -> Iterator[Database]:
         raise failure(path, error) from None
 
 
+def may_write(path: str) -> bool:
+    """SQLite needs the folder too, for its journal."""
+    folder = os.path.dirname(path)
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    return os.access(folder, os.W_OK) and (os.access(path, os.W_OK) or not os.path.exists(path))
+
+
 def failure(path: str, error: Exception) -> GateError:
     """What to tell the user about an error of the database. For damage, that includes the remedy."""
     return report_damage(path, error) if is_damage(error) else GateError(f"{path}: {error}")

@@ -58,6 +58,7 @@ class NodeStatus(TypedDict, total=False):
     account: dict[str, object]
     boot: str | None
     paths: list[PciePath]
+    ports: list[dict[str, object]]  # each a NodePort; the database has them in a table of their own
     fetched: float
 
 

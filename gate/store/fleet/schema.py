@@ -50,7 +50,7 @@ CREATE TABLE holds (node TEXT PRIMARY KEY, since REAL NOT NULL, why TEXT NOT NUL
 -- The reason of a node that the sweep has fenced, written before it undrains, so that the next can restore it.
 CREATE TABLE fences (node TEXT PRIMARY KEY, reservation TEXT NOT NULL, reason TEXT NOT NULL, since REAL, body TEXT);
 
--- The far end of each InfiniBand cable, when it was last healthy.
+-- The far end of each rail's cable, when it was last seen. From LLDP: the chassis id, and the port's name.
 CREATE TABLE cables (
     node TEXT NOT NULL, rail TEXT NOT NULL, seen REAL NOT NULL,
     switch_guid TEXT NOT NULL, switch_name TEXT, switch_lid INTEGER, switch_port INTEGER NOT NULL,
@@ -60,6 +60,7 @@ CREATE TABLE cables (
 CREATE TABLE captures (
     node TEXT NOT NULL, time REAL NOT NULL, verdict TEXT NOT NULL, archive BLOB NOT NULL, PRIMARY KEY (node, time));
 """
+_RISE = "switch TEXT, port INTEGER, counter TEXT, start REAL, [end] REAL, amount INTEGER"
 # The tables added since, oldest first. The first release passes them over, so the version stays.
 # It inserts by position, so none of its tables can take a new column.
 MIGRATIONS = {
@@ -70,4 +71,20 @@ MIGRATIONS = {
     # resumed a second time for one drain).
     "remarks": "node TEXT NOT NULL, sweep INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT,"
     " PRIMARY KEY (node, sweep, kind)",
+    # A far end that another has replaced: when it was last seen, and when the other was first.
+    "former_cables": "node TEXT NOT NULL, rail TEXT NOT NULL, seen REAL NOT NULL, replaced REAL NOT NULL,"
+    " switch_guid TEXT NOT NULL, switch_name TEXT, switch_lid INTEGER, switch_port INTEGER NOT NULL,"
+    " PRIMARY KEY (node, rail, replaced)",
+    # Each node's GUIDs and LLDP neighbours, as it gave them at time.
+    "node_ports": "node TEXT PRIMARY KEY, tried REAL NOT NULL, time REAL, body TEXT",
+    # The fabric's switches, links and findings: the first reading that had each, and the first that had it no more.
+    "fabric_parts": "kind TEXT NOT NULL, body TEXT NOT NULL, since REAL NOT NULL, until REAL",
+    # Each reading that gave a map. Only the last has a body, which says what it could not see.
+    "fabric_readings": "time REAL PRIMARY KEY, body TEXT",
+    "fabric_obstacles": "way TEXT PRIMARY KEY, why TEXT NOT NULL, since REAL NOT NULL, retry REAL NOT NULL",
+    # The counters of a switch's ports as last read, and by how much one rose between two readings.
+    "switch_totals": "switch TEXT PRIMARY KEY, time REAL NOT NULL, source TEXT NOT NULL, body TEXT NOT NULL",
+    "switch_errors": _RISE,
+    "switch_waits": _RISE,
+    "counter_readings": "time REAL PRIMARY KEY",
 }
