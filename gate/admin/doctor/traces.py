@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from gate.admin.doctor.entries import Wiring, read_code
 from gate.admin.doctor.host import PROBLEM, UNKNOWN, Advice, Host
@@ -17,7 +16,7 @@ from gate.inspection import inspect
 from gate.model.window import NO_SNAPSHOT
 from gate.node.reader import Request
 from gate.scheduler.commands import SlurmError
-from gate.scheduler.lookup import NodeJob, jobs_on, node_start
+from gate.scheduler.lookup import jobs_on, node_start
 from gate.store.journal import Journal
 from gate.store.snapshots import Snapshots
 
@@ -30,9 +29,11 @@ _RECONFIGURE_SECONDS = 600
 
 
 class _Traces:
-    """What the hooks have left in a node's state folder."""
+    """A node's jobs, and what the hooks have left in its state folder, at one moment."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, host: Host, setup: Setup, hook: str, since: float) -> None:
+        self.hook, self.since = hook, since  # from when on that hook should have run
+        self.jobs = jobs_on(host.slurm.commands, setup.node)
         self.any_hook = last_good_settings(setup) is not None
         self.snapshots: dict[str, float] = {}  # by job: when it was taken
         with suppress(OSError):
@@ -40,28 +41,22 @@ class _Traces:
                 if (job := entry.name.partition(".")[0]) and not entry.name.endswith(".shared"):
                     with suppress(OSError):  # its epilog has just taken it
                         self.snapshots[job] = entry.stat().st_mtime
-        self.jobs = {"prolog": set(self.snapshots), "epilog": set[str]()}  # for which each hook has run
+        self.ran = {
+            "prolog": set(self.snapshots),
+            "epilog": set[str](),
+        }  # the jobs for which each hook has run
         self.refused: set[tuple[str, int]] = set()  # job and restart count
         self.last_epilog = 0.0
         for record in Journal(setup.state_dir).records():
-            job, hook = str(record.get("job")), record["hook"]
-            self.jobs.get(hook, set()).add(job)
-            if hook == "epilog":
+            job, by = str(record.get("job")), record["hook"]
+            self.ran.get(by, set()).add(job)
+            if by == "epilog":
                 self.last_epilog = max(self.last_epilog, record["time"])
                 if (record.get("window") or {}).get("missing") != NO_SNAPSHOT:
-                    self.jobs["prolog"].add(job)
+                    self.ran["prolog"].add(job)
             failed = any(finding["severity"] == "fail" for finding in record["findings"])
-            if hook == "prolog" and failed and record.get("action") == "drained":
+            if by == "prolog" and failed and record.get("action") == "drained":
                 self.refused.add((job, record.get("restart") or 0))
-
-
-class _Comparison(NamedTuple):
-    """One hook's jobs and traces at one moment."""
-
-    hook: str
-    since: float  # from when on the hook should have run
-    jobs: list[NodeJob]
-    traces: _Traces
 
     def unseen(self) -> set[str]:
         """The latest jobs that are past the hook, if it has left a trace of none."""
@@ -73,14 +68,14 @@ class _Comparison(NamedTuple):
             if job.state in states and job.start > self.since and not job.is_sweep and not job.restart
         ]
         latest = set(due[-_LATEST_JOBS:])
-        return latest if latest.isdisjoint(self.traces.jobs[self.hook]) else set()
+        return latest if latest.isdisjoint(self.ran[self.hook]) else set()
 
     def abandoned(self) -> set[str]:
         """Jobs that Slurm has forgotten, whose snapshot no epilog has fetched. Only root sees every job."""
         if self.hook != "epilog" or os.geteuid():
             return set()
-        since, known = max(self.since, self.traces.last_epilog), {job.id for job in self.jobs}
-        return {job for job, taken in self.traces.snapshots.items() if taken > since and job not in known}
+        since, known = max(self.since, self.last_epilog), {job.id for job in self.jobs}
+        return {job for job, taken in self.snapshots.items() if taken > since and job not in known}
 
     def let_through(self) -> set[str]:
         """Jobs that the prolog has refused, and that ran. A first node may end a short script in any case."""
@@ -89,7 +84,7 @@ class _Comparison(NamedTuple):
             for job in self.jobs
             if self.hook == "prolog"
             and job.start > self.since
-            and (job.id, job.restart) in self.traces.refused
+            and (job.id, job.restart) in self.refused
             and (job.state == "RUNNING" or (job.state == "COMPLETED" and job.alone))
         }
 
@@ -143,16 +138,13 @@ def _named(jobs: set[str]) -> str:
 
 
 def _of_hook(host: Host, wired: Wiring, setup: Setup, since: float) -> Iterator[Advice]:
-    def compare() -> _Comparison:
-        return _Comparison(wired.hook, since, jobs_on(host.slurm.commands, setup.node), _Traces(setup))
-
-    first = compare()
+    first = _Traces(host, setup, wired.hook, since)
     if not (first.unseen() or first.abandoned() or first.let_through()):
         return
     # A job may have started or ended between Slurm's answer and the look at the folder.
-    second, script = compare(), wired.route[0]
+    second, script = _Traces(host, setup, wired.hook, since), wired.route[0]
     missed = (first.unseen() & second.unseen()) or (first.abandoned() & second.abandoned())
-    if missed and _leaves_traces(host, wired.hook, second.traces):
+    if missed and _leaves_traces(host, wired.hook, second):
         what = f"{_named(missed)} ran here, and gate-{wired.hook} has left no trace in {setup.state_dir}"
         fix = f"see that {script} reaches the gate for every job, and read journalctl -t slurm-gate"
         yield Advice(PROBLEM, "hooks.ran", what, fix)
