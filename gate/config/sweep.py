@@ -1,6 +1,5 @@
 """The config's [sweep] table."""
 
-from gate import keep_old_names
 from gate.config import values
 from gate.config.values import absolute_path, number, one_of, seconds, table
 
@@ -45,5 +44,3 @@ SWEEP = table(
         "remedy_time": seconds(1, 3600),
     }
 )
-
-keep_old_names(__name__)

@@ -7,6 +7,7 @@ import math
 import random
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 from gate.capture.archive import unpack
 from gate.capture.manifest import vouch_for
@@ -64,10 +65,8 @@ def renew(
     due = [node for node in nodes if node not in recent and seems_healthy(database, node)]
     due = random.sample(due, min(len(due), max(config.fleet["fanout"], len(nodes) // _SHARE_A_FETCH)))
     for node, answer in ask(config, setup, dict.fromkeys(due, _QUESTION), seconds):
-        try:
-            if isinstance(answer, dict):
+        if isinstance(answer, dict):
+            with suppress(GateError):  # it stays due
                 archive, _, verdict = _received(node, answer)
                 if verdict != "fail" and len(archive) <= _KEPT_LIMIT:
                     keep(database, node, now, verdict, archive)
-        except GateError:
-            continue  # it stays due

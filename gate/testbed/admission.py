@@ -40,18 +40,6 @@ class Submission(NamedTuple):
         return self._replace(where=self.where._replace(reservation=reservation))
 
 
-def _least(machines: Sequence[Machine]) -> Machine:
-    """What all of them have."""
-    others = {name: min(each.others.get(name, 0) for each in machines) for name in machines[0].others}
-    return Machine(
-        "",
-        min(each.gpus for each in machines),
-        {name: count for name, count in others.items() if count},
-        min(each.cpus for each in machines),
-        min(each.memory for each in machines),
-    )
-
-
 def _only_on(where: Placement, nodes: Collection[str], states: _States) -> Placement:
     members = {name for name, state in states.items() if where.partitions[0] in state.partitions}
     return where._replace(nodes=(), excluded=sorted(members.difference(nodes)))
@@ -101,7 +89,16 @@ class Admission:
         return SlurmSettings(self._controller, partitions.partitions(self.slurm.commands), self._accounting)
 
     def _machine(self, nodes: Collection[str]) -> Machine:
-        return _least([self.machines.get(node, Machine(node, 0)) for node in nodes])
+        """What all of these nodes have."""
+        machines = [self.machines.get(node, Machine(node, 0)) for node in nodes]
+        others = {name: min(each.others.get(name, 0) for each in machines) for name in machines[0].others}
+        return Machine(
+            "",
+            min(each.gpus for each in machines),
+            {name: count for name, count in others.items() if count},
+            min(each.cpus for each in machines),
+            min(each.memory for each in machines),
+        )
 
     def _placement(self, offer: Terms, nodes: Collection[str]) -> Placement:
         machine = self._machine(nodes)

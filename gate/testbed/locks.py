@@ -26,13 +26,10 @@ def _request(kind: int, name: str) -> bytes:
 def in_test(database_path: str, name: str) -> bool:
     """Whether a running sweep has this node, or owns the jobs and reservations of this name."""
     try:
-        descriptor = os.open(_path(database_path), os.O_RDONLY)
+        with open(_path(database_path), "rb") as file:
+            answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _request(fcntl.F_WRLCK, name))
     except FileNotFoundError:
         return False
-    try:
-        answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _request(fcntl.F_WRLCK, name))
-    finally:
-        os.close(descriptor)
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
