@@ -41,7 +41,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     **{f"gate.sweep.{name}": (f"gate.blame.{name}",) for name in ("figures", "rounds")},
     **{
         f"gate.sweep.{name}": (f"gate.testbed.{name}",)
-        for name in ("fence", "leftovers", "locks", "remote", "threads")
+        for name in ("fence", "ladder", "leftovers", "locks", "remote", "threads")
     },
     "gate.sweep.bench": ("gate.testbed.protocol",),
     "gate.sweep.expected": ("gate.probes.expected", "gate.probes.nccl_tests"),
@@ -343,9 +343,9 @@ _REWORDED = {
     "Verification": "sweep.verify:Verifier",
     "copy_bandwidth": "probes.nvbandwidth:copy_bandwidth",
     "describe_plan": "sweep.preview:_describe",
-    "passive": "sweep.ladder:passive_trial",
+    "passive": "testbed.ladder:passive_trial",
     "preview": "sweep.preview:dry_run",
-    "steps_of": "sweep.ladder:runnable_steps",
+    "steps_of": "testbed.ladder:runnable_steps",
     "sweep": "sweep.run:run_sweep",
 }
 _OLD_WORDS = {
@@ -399,7 +399,7 @@ def _sweeps(name: str) -> Any:
 
 @cache
 def _ladder() -> type:
-    from gate.sweep.ladder import LadderRun
+    from gate.testbed.ladder import LadderRun
 
     class Ladder(LadderRun):
         def __init__(self, bench: Any, a: Any, b: Any, most_retries: int, fleet: Any) -> None:
@@ -420,7 +420,7 @@ def __getattr__(name: str) -> Any:
 def gpu_copies(seat: Any) -> Any:
     from gate.model.sweep import SweepSettings
     from gate.probes.nvbandwidth import STEPS
-    from gate.sweep.ladder import LadderRun
+    from gate.testbed.ladder import LadderRun
 
     quiet: Any = SimpleNamespace(rules=SweepSettings(), tell=lambda what: None, base_port=lambda node: 0)
     ladder = LadderRun(quiet, [seat], 0, {})

@@ -109,6 +109,11 @@ class Evidence:
         return risk * (len(self.shut_in) + 1) >= BLAME_RISK
 
     @cached_property
+    def passing(self) -> float:
+        """The usual figure of a pair that passes; 0 if none does."""
+        return median([v for (a, b), v in self.figures.items() if not self.results[a][b]] or [0.0])
+
+    @cached_property
     def crossing(self) -> float:
         """The usual figure between two sides."""
         return median([v for (a, b), v in self.figures.items() if self.side[a] != self.side[b]] or [0.0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import median
 
 from gate.blame.evidence import BLAME_RISK, MIN_PARTNERS, REST, Evidence
-from gate.blame.marks import APART
+from gate.blame.marks import APART, PASS_SHARE
 from gate.blame.odds import Tally, combined
 
 SAME_LEVEL = 1.07  # medians of several figures within this factor cannot be told apart
@@ -24,6 +24,8 @@ def excuse(seen: Evidence, node: str) -> str | None:
         return "too few partners to tell"
     if any(count.slow < 2 * count.fast for count in counts):
         return "it passes too often to be blamed"
+    if seen.passing and _typical(seen, node) > PASS_SHARE * seen.passing:
+        return "it is within a tenth of the pairs that pass"
     if node in seen.maybe_a_leaf:
         return "its neighbours by name are slow too: test them together to rule out their switch"
     if _passes_in_bad_company(seen, node) or _is_faster_with_an_outlier(seen, node):
@@ -36,6 +38,10 @@ def excuse(seen: Evidence, node: str) -> str | None:
     if _may_be_alone_on_its_leaf(seen, node):
         return "it reads like the pairs between groups, so it may be the only node of its group"
     return None
+
+
+def _typical(seen: Evidence, node: str) -> float:
+    return median(seen.figure(node, other) for other in seen.results[node])
 
 
 def _passes_in_bad_company(seen: Evidence, node: str) -> bool:

@@ -16,6 +16,8 @@ Results = dict[str, dict[str, bool]]  # node -> partner -> slow
 PASS_SHARE = 0.9  # of the usual figure, where no mark is given
 PEER_SHARE = 0.8  # of what the fleet or the sibling rails reach, whatever mark is given
 APART = 1.15  # figures that differ by more than this factor are not one level with noise
+ALIKE = 0.95  # a figure at this share of its peers' is as good as theirs, wherever the mark lies
+FAST_PAIRS = 6  # so many pairs that agree show what the links carry, however many are slower
 FLEET = 4  # fewer nodes than this say nothing about what is usual on a rail
 
 
@@ -66,6 +68,17 @@ def usual(figures: Figures) -> float:
     return level
 
 
+def fast_few(figures: Figures, level: float) -> list[float]:
+    """The figures of a few pairs that stand clear above this level, as those within leaves under a slow spine."""
+    above = sorted(figure for figure in figures.values() if figure > level)
+    if len(above) < FAST_PAIRS:
+        return []
+    edge = above[-FAST_PAIRS] / APART
+    # In the tail of the noise, each band holds more figures than the one above it.
+    band, below = [each for each in above if each >= edge], sum(edge / APART <= each < edge for each in above)
+    return band if edge > APART * level and below < len(band) else []
+
+
 def is_fleet(figures: Figures) -> bool:
     return len(figures) >= FLEET**2 or len({node for pair in figures for node in pair}) >= FLEET
 
@@ -77,10 +90,15 @@ class Marks:
         self.level = {
             rail: middle(figures) if rail in expected else usual(figures) for rail, figures in rails.items()
         }
+        self.fast_few = {rail: fast_few(figures, self.level[rail]) for rail, figures in rails.items()}
+        self.level.update({rail: median(few) for rail, few in self.fast_few.items() if few})
         self.siblings: dict[Rail, float] = {}
         self.mark: dict[Rail, float] = {}
         for rail, figures in rails.items():
             kin = [level for other, level in self.level.items() if expected.get(other) == expected.get(rail)]
             self.siblings[rail] = median_high(kin)
             peers = self.level[rail] if is_fleet(figures) else self.siblings[rail]
-            self.mark[rail] = max(expected.get(rail, PASS_SHARE * self.level[rail]), PEER_SHARE * peers)
+            mark = expected.get(rail, PASS_SHARE * self.level[rail])
+            if peers >= mark and is_fleet(figures):
+                mark = min(mark, ALIKE * peers)
+            self.mark[rail] = max(mark, PEER_SHARE * peers)

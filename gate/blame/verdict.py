@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Set
+from statistics import median
 
 from gate.blame import excuses
 from gate.blame.evidence import Evidence, weigh
-from gate.blame.marks import PEER_SHARE, Figures, Marks, Rail, is_fleet, middle, pair_figures
+from gate.blame.marks import PASS_SHARE, PEER_SHARE, Figures, Marks, Rail, is_fleet, middle, pair_figures
 from gate.blame.odds import combined
 from gate.blame.records import Accusation, Assessment, Group, Measurement, SlowRail
 from gate.model.text import name_order
@@ -27,7 +28,7 @@ def assess(measurements: Iterable[Measurement], expected: Mapping[Rail, float] |
     rails = pair_figures(measurements)
     marks = Marks(rails, expected or {})
     evidence = weigh(rails, marks.mark)
-    crawl_marks = {rail: min(marks.mark[rail], CRAWL_SHARE * middle(rails[rail])) for rail in rails}
+    crawl_marks = {rail: _crawl_mark(rail, rails[rail], marks) for rail in rails}
     crawling = weigh(rails, crawl_marks)
     blamed, suspects, groups, slow_rails = [], [], [], []
     for rail in sorted(rails, key=name_order):
@@ -53,6 +54,11 @@ def assess(measurements: Iterable[Measurement], expected: Mapping[Rail, float] |
     )
     undecided = frozenset(tested - proven - {(node, rail) for node, rail, _ in blamed + suspects})
     return Assessment(blamed, suspects, groups, slow_rails, proven, undecided, marks.mark)
+
+
+def _crawl_mark(rail: Rail, figures: Figures, marks: Marks) -> float:
+    """A second, lower mark. Where only a few pairs are fast, a bad node is one that trails all the others."""
+    return min(marks.mark[rail], (PASS_SHARE if marks.fast_few[rail] else CRAWL_SHARE) * middle(figures))
 
 
 def _shown(figure: float) -> str:
@@ -96,7 +102,13 @@ def _trails(rail: Rail, figures: Figures, marks: Marks) -> bool:
 
 def _slow_rail(seen: Evidence, rail: Rail, figures: Figures, marks: Marks) -> list[SlowRail]:
     if seen.slow_everywhere or seen.congested:
-        return [SlowRail(rail, f"{_under(marks.mark[rail])} in {seen.background} pairs")]
+        why = f"{_under(marks.mark[rail])} in {seen.background} pairs"
+        if few := marks.fast_few[rail]:
+            why += (
+                f"; {len(few)} pairs reach {_shown(median(few))} and most {_shown(middle(figures))},"
+                " so check the links between the leaves"
+            )
+        return [SlowRail(rail, why)]
     if not seen.groups and _trails(rail, figures, marks):
         level, siblings = marks.level[rail], marks.siblings[rail]
         why = (

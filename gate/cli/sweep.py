@@ -112,6 +112,8 @@ def result_lines(document: SweepJson) -> Iterator[str]:
         yield f"fabric    {fold(group['nodes'])} on rail {group['rail']}: {group['why']}"
     for rail in document["slow_rails"]:
         yield f"fabric    rail {rail['rail']} of profile {rail['profile']} is slow everywhere: {rail['why']}"
+    for each in document.get("notices", ()):
+        yield f"{each['kind']:<9} {each['step']} on {fold(each['nodes'])}: {each['why']}. {each['action']}"
     yield from document["notes"]
     tally = _tally(Counter(row["result"] for row in document["nodes"]))
     yield f"{tally or 'nothing to test'} ({document['seconds']:g} s)"

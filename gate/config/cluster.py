@@ -64,6 +64,10 @@ class Config:
     def profile_for(self, node: str) -> Profile | None:
         return self.profiles.get(self._members.get(node, ""))
 
+    def sweep_settings_for(self, profile: str) -> SweepSettings:
+        options = self._tables[profile].get("perftest_options", self.sweep_settings.perftest_options)
+        return self.sweep_settings._replace(perftest_options=options)
+
     def settings_for(self, node: str) -> Settings:
         settings = self.defaults._replace(profile=self.profile_for(node))
         layers = [self._tables[settings.profile.name]] if settings.profile else []

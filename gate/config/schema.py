@@ -10,7 +10,7 @@ from gate.config import values
 from gate.config.fabric import FABRIC
 from gate.config.fleet import FLEET
 from gate.config.report import REPORT
-from gate.config.sweep import SWEEP
+from gate.config.sweep import PERFTEST_OPTIONS, SWEEP
 from gate.config.values import number, one_of, seconds, table
 from gate.model.settings import THRESHOLDS
 from gate.model.topology import PATH_CLASSES
@@ -84,6 +84,7 @@ PROFILE: dict[Any, Any] = {
     "gpudirect": bool,
     "driver": str,
     "services": [str],
+    "perftest_options": PERFTEST_OPTIONS,
     "gpus": [table(GPU)],
     "ports": [All(table(PORT), _identified)],
     "data_direct": [table(DATA_DIRECT)],

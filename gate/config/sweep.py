@@ -18,6 +18,7 @@ def _optional_step(value: object) -> object:
 
 
 _OPTION = values.matching(r"-[^\0]+", 'one option in one word, such as "--qos=high"')
+PERFTEST_OPTIONS = [_OPTION]
 SWEEP = table(
     {
         "budget": seconds(),
@@ -35,7 +36,7 @@ SWEEP = table(
         "mpi": values.name,
         "tools": _tool_paths,
         "skip": [_optional_step],
-        "perftest_options": [_OPTION],
+        "perftest_options": PERFTEST_OPTIONS,
         "base_port": number(1024, 57000, whole=True),
         "patience": seconds(1, 600),
         "latency_us": number(),

@@ -14,7 +14,7 @@ class Status(str, Enum):
     """Only OK and FAILED are evidence about the hardware."""
 
     OK = "ok"  # There is a figure, slow or not.
-    FAILED = "failed"  # The tool itself reported that the port or the wire failed.
+    FAILED = "failed"  # The tool itself reported that the port, the wire or a GPU failed.
     TIMED_OUT = "timed-out"  # A dead rail looks like this, and so does a tool that hangs.
     MISSING = "missing"  # The tool is not installed, or was built without what the probe needs.
     CRASHED = "crashed"  # It died, could not set up, or printed no figure.
@@ -61,6 +61,17 @@ class FabricJson(TypedDict, total=False):
     why: str
 
 
+class NoticeJson(TypedDict):
+    """What concerns a step as a whole: a mark that no node in service reaches, or a tool that broke down."""
+
+    kind: Literal["mark", "tool"]
+    profile: str
+    step: str
+    nodes: list[str]
+    why: str
+    action: str
+
+
 class SweepJson(TypedDict, total=False):
     sweep: int | None
     kind: SweepKind
@@ -68,6 +79,7 @@ class SweepJson(TypedDict, total=False):
     nodes: list[NodeJson]
     groups: list[FabricJson]
     slow_rails: list[FabricJson]
+    notices: list[NoticeJson]
     unreachable: list[NodeJson]
     cleared: list[str]
     notes: list[str]

@@ -33,6 +33,7 @@ class Request(NamedTuple):
     skip: frozenset[str] = frozenset()  # devices that are known to block
     trail: bool = False
     roll_call: bool = False  # a survey of only what is where, which asks no device anything
+    capabilities: bool = False  # what each bridge is and can do, though the profile has its links
 
 
 def _read_host(source: Source, facts: Facts, request: Request) -> None:
@@ -44,7 +45,8 @@ def _read_host(source: Source, facts: Facts, request: Request) -> None:
     if request.log_after:
         boot, sequence = request.log_after
         facts.log = read_log(source, sequence if boot == facts.boot else -1)
-    if not request.profile or not all(device.links for device in request.profile.devices if device.gates):
+    profile = request.profile
+    if request.capabilities or not profile or not all(each.links for each in profile.devices if each.gates):
         from gate.node.guest import is_guest
 
         facts.guest = is_guest(source)
@@ -65,7 +67,8 @@ class _Reading:
         self.sources = {"": Source(root)}
         self.bridge_readers: dict[str, str] = {}
         devices = request.profile.devices if request.profile else []
-        self.capabilities = not request.profile or any(d.gates and d.address and not d.links for d in devices)
+        unlearnt = not request.profile or any(d.gates and d.address and not d.links for d in devices)
+        self.capabilities = request.capabilities or unlearnt
         self.gating = {device.adapter for device in devices if device.gates}
         self.without_ports = {device.adapter: device for device in devices if not device.port}
         self.without_rdma = [device for device in devices if not device.rdma]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from gate.model.cluster import NodeState
 from gate.model.ledger import Account
@@ -30,6 +32,9 @@ _HARMLESS_FLAGS = frozenset(
 )
 # Such a node goes on taking jobs until it happens to be idle.
 _WAITING_FLAGS = frozenset(("reboot_requested", "power_down"))
+# How soon after a hook's record Slurm drains for its failure. A controller that did not answer the hook is late.
+_FAILURE_FOLLOWS = {"failed-hook": 3600, "drained": 120}
+_CLOCK_SKEW = 60
 
 
 def lost_its_flag(node: NodeState) -> bool:
@@ -99,3 +104,22 @@ def hands_off(node: NodeState) -> bool:
 def may_drain(node: NodeState) -> bool:
     """As not hands_off, but also true of a node that only waits for its reboot or power-down."""
     return not hands_off(node._replace(flags=tuple(set(node.flags) - _WAITING_FLAGS)))
+
+
+def hook_failure(
+    state: NodeState, records: Sequence[Mapping[str, Any]], resumed: float, claimed: bool = False
+) -> str | None:
+    """The reason that the gate meant, if its journal shows that Slurm's "Prolog error" is the gate's doing.
+
+    claimed says that the hook's claim is still there.
+    """
+    if not (hook := failed_hook(state)) or state.since is None:
+        return None
+    added = claimed and state.reason != without_additions(state.reason)
+    for record in reversed(records):
+        follows = -_CLOCK_SKEW <= state.since - record["time"] <= _FAILURE_FOLLOWS.get(record["action"], -1e9)
+        # An addition resets the time of the reason, and then only the node's last drain can be the one.
+        follows |= added and record is records[-1] and record["action"] == "failed-hook"
+        if follows and record["hook"] == hook and record["time"] > resumed and decode(record["reason"]):
+            return str(record["reason"])
+    return None

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gate import keep_old_names
 from gate.model.catalogue import (
     BANDWIDTH,
     CHECKS,
@@ -32,12 +31,41 @@ LIFTING_DOWN = "with ReturnToService=2 in slurm.conf, starting its slurmd lifts 
 
 # A bad rail can have a few good results.
 PARTNERS_AFTER_BLAME = 3
+DATA_DIRECT = "data-direct"  # among a node's steps, if its gpu-memory can take that way
+_BY_HAND = "the sweep has no tool for this make: load the GPU, run gate check, and resume the node by hand"
 
 
 class FaultToProve(NamedTuple):
     finding: Finding
     boot: str | None  # the boot in which it was seen, or the start of that boot's id
     occurrence: str = ""  # changes when the fault comes again
+
+
+class Figure(NamedTuple):
+    """A number that a run gave, with the mark that the hardware or the config gives it."""
+
+    place: str  # a rail or a GPU, in words that all nodes of the profile share
+    value: float
+    mark: float | None
+    unit: str
+    label: str = ""  # with the unit, it tells the figures of one run apart
+    at_most: bool = False  # lower is better
+    from_site: bool = False  # the config gives the mark, so no peer lowers it
+    note: str = ""  # follows the words for a shortfall
+
+    @property
+    def name(self) -> str:
+        return f"{self.label} {self.unit}".lstrip()
+
+    def misses(self, mark: float | None) -> bool:
+        return mark is not None and (self.value > mark if self.at_most else self.value < mark)
+
+    def shortfall(self) -> str:
+        """Says that the value misses the mark; empty if it does not."""
+        if not self.misses(self.mark):
+            return ""
+        expected = f"expected {'at most ' * self.at_most}{self.mark:.4g}"
+        return f"{self.label} {self.value:.4g} {self.unit}, {expected}{self.note}".lstrip()
 
 
 class Trial(NamedTuple):
@@ -57,7 +85,8 @@ class Trial(NamedTuple):
     time: float = 0
     body: Mapping[str, object] = {}
     others: tuple[str, ...] = ()
-    failed_on: tuple[str, ...] = ()  # the nodes on which the tool is missing or broke down
+    failed_on: tuple[str, ...] = ()  # the nodes on which the tool is missing or broke down, or a GPU failed
+    figures: tuple[Figure, ...] = ()  # only of a run with which nothing else is wrong
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -71,6 +100,11 @@ class Trial(NamedTuple):
         """Errors on the partner's own link are not held against this node."""
         return self.why or self.noise.get(node, "")
 
+    @property
+    def failing_gpus(self) -> tuple[str, ...]:
+        """The nodes on which the tool saw a GPU fail. No partner and no later pass makes up for that."""
+        return self.failed_on if self.status == Status.FAILED else ()
+
     def partner(self, node: str) -> str | None:
         """The other node, or the list of all the others."""
         return ", ".join(other for other in self.nodes if other != node) or None
@@ -83,7 +117,8 @@ class Trial(NamedTuple):
     @property
     def is_evidence(self) -> bool:
         """A dead rail can look like a tool that hangs, so that is at least a doubt."""
-        return self.measured or (self.status, self.step) == (Status.TIMED_OUT, BANDWIDTH)
+        hung = (self.status, self.step) == (Status.TIMED_OUT, BANDWIDTH)
+        return hung or (self.measured and not self.failing_gpus)
 
 
 class Passive(NamedTuple):
@@ -129,7 +164,7 @@ def _device(finding: Finding, profile: Profile) -> Device | None:
     by_label = (rail for rail in profile.rails if finding.rail and rail.rail == finding.rail)
     by_place = (
         device
-        for device in (*profile.gpus, *profile.ports)
+        for device in (*profile.gpus, *profile.ports, *profile.data_direct)
         if device.adapter == (finding.device or finding.name) and (device.port or 1) == (finding.port or 1)
     )
     return next(by_label, None) or next(by_place, None)
@@ -161,18 +196,20 @@ def needs(case: Case) -> dict[tuple[str, str], int]:
     if not case.reason or _forgotten(case):
         blamed = {PARTNERS}.intersection(describe(case.reason.check).proof if case.reason else ())
         wanted.append(((BANDWIDTH, GPU_COPY, *blamed), [*profile.rails, *profile.gpus]))
-    served = {gpu.rail for gpu in profile.gpus}
+    served = [rail for rail in profile.rdma_rails if profile.gpu_of(rail)]
     found: dict[tuple[str, str], int] = {}
     for proof, devices in wanted:
         for device in devices:
             rail = str(device.rail)
-            if BANDWIDTH in proof and device.role == "rail":
+            if BANDWIDTH in proof and device.role == "rail" and device.rdma:
                 count = PARTNERS_AFTER_BLAME if PARTNERS in proof else 1
                 found[BANDWIDTH, rail] = max(count, found.get((BANDWIDTH, rail), 0))
                 found[LATENCY, rail] = 1
-            if GPU_MEMORY in proof and device.rail and device.rail in served:
-                found[GPU_MEMORY, rail] = 1
-            if GPU_COPY in proof and device.role == "gpu":
+            for port in served:
+                through_it = device.role == "dma" and port.data_direct == device.address
+                if (GPU_MEMORY in proof and port.rail == device.rail) or (proof and through_it):
+                    found[GPU_MEMORY, str(port.rail)] = 1
+            if GPU_COPY in proof and device.role == "gpu" and not _lacks_tool([device]):
                 found[GPU_COPY, str(device.address)] = 1
     return {key: count for key, count in found.items() if key[0] == BANDWIDTH or key[0] in case.steps}
 
@@ -191,10 +228,32 @@ def _unread(fault: FaultToProve, case: Case) -> Iterator[str]:
             yield f"could not be checked: {unknown.why}"
     if COUNTERS in proof:
         yield from (passive.blind[device.key] for device in devices if device.key in passive.blind)
-    if finding.check == "pcie.speed" and GPU_COPY not in case.steps:
+    if finding.check in ("pcie.speed", "pcie.width") and not _can_load(devices, case):
         for seen in passive.findings:
-            if seen.check == "pcie.speed" and seen.severity == "info" and seen.device in places:
-                yield f"the idle GPU shows {seen.observed}, and nvbandwidth is not installed to load it"
+            if seen.check == finding.check and seen.severity == "info" and seen.device in places:
+                cure = _BY_HAND if _lacks_tool(devices) else "nvbandwidth is not installed to load it"
+                yield f"the idle GPU shows {seen.observed}, and {cure}"
+
+
+def _lacks_tool(devices: Sequence[Device]) -> bool:
+    """Whether these are GPUs that nvbandwidth cannot test."""
+    return any(each.role == "gpu" and each.id and not each.id.startswith("10de:") for each in devices)
+
+
+def _can_load(devices: Sequence[Device], case: Case) -> bool:
+    return GPU_COPY in case.steps and not _lacks_tool(devices)
+
+
+def _untested(fault: FaultToProve, case: Case) -> Iterator[str]:
+    """No later reading shows an event, so only a load on the GPU's link can prove it gone."""
+    check, devices = describe(fault.finding.check), _concerned(fault.finding, case.passive.profile)
+    roles = {device.role for device in devices} if check.is_event and GPU_COPY in check.proof else ()
+    if "gpu" in roles and not _can_load(devices, case):
+        cure = _BY_HAND if _lacks_tool(devices) else f"install nvbandwidth, and do not skip {GPU_COPY}"
+        yield f"unproven, since no GPU test ran; {cure}"
+    if "dma" in roles and not {GPU_MEMORY, DATA_DIRECT}.issubset(case.steps):
+        cure = f"install perftest 25.01 or later, built with CUDA, and do not skip {GPU_MEMORY}"
+        yield f"unproven, since no test used Data Direct; {cure}"
 
 
 def _was_reset(fault: FaultToProve, case: Case) -> bool:
@@ -212,6 +271,10 @@ def _fault_gaps(fault: FaultToProve, case: Case) -> Iterator[str]:
         xid = fault.finding.observed or "the Xid"
         yield f"no reboot or GPU reset since {xid} is known; after a reset, sweep it with --after-reset"
     yield from _unread(fault, case)
+
+
+def _about(fault: FaultToProve, why: str) -> str:
+    return f"{fault.finding.check} {fault.finding.place}".strip() + f": {why}"
 
 
 def by_partner(node: str, trials: Sequence[Trial]) -> dict[tuple[str, str], dict[str | None, Trial]]:
@@ -252,8 +315,25 @@ def _test_gap(node: str, key: tuple[str, str], results: Collection[Trial], neede
     return Gap(f"{_place(step, target, on_gpu, alone)}: {why}", None if alone else target)
 
 
+def missing_tools(case: Case) -> list[str]:
+    """What no test can prove until a person has installed something, or has tested it by hand."""
+    found = [_about(fault, why) for fault in open_faults(case) for why in _untested(fault, case)]
+    if BANDWIDTH not in case.steps and any(step == BANDWIDTH for step, _ in needs(case)):
+        found.append("ib_write_bw is not installed, and a rail cannot be proven without it")
+    return list(dict.fromkeys(found))
+
+
+def gpu_failures(node: str, trials: Iterable[Trial]) -> list[Gap]:
+    """One for each step in which a GPU of the node failed."""
+    failed = {trial.step: trial.why for trial in trials if node in trial.failing_gpus}
+    cure = "reset the GPUs or reboot, and replace one that fails again"
+    return [Gap(f"a GPU failed in {step}: {why.partition(': ')[2]}; {cure}") for step, why in failed.items()]
+
+
 def doubts(node: str, trials: Sequence[Trial], needed: Mapping[tuple[str, str], int]) -> list[Gap]:
     """The needed tests that have not passed, and any other that has only ever gone badly."""
+    if failures := gpu_failures(node, trials):
+        return failures
     results = by_partner(node, trials)
     gaps = {
         key: gap
@@ -266,17 +346,9 @@ def doubts(node: str, trials: Sequence[Trial], needed: Mapping[tuple[str, str], 
 
 def gaps(case: Case) -> list[Gap]:
     """What keeps the node drained. Empty when every open fault has its proof and nothing else looks bad."""
-    if case.passive.failing:
-        return [Gap(f"still fails {finding.line()}") for finding in case.passive.failing]
-    found = [
-        Gap(f"{fault.finding.check} {fault.finding.place}".strip() + f": {why}")
-        for fault in open_faults(case)
-        for why in _fault_gaps(fault, case)
-    ]
-    needed = needs(case)
-    if BANDWIDTH not in case.steps and any(step == BANDWIDTH for step, _ in needed):
-        found.append(Gap("ib_write_bw is not installed, and a rail cannot be proven without it"))
-    return list(dict.fromkeys(found)) or doubts(case.node, case.trials, needed)
-
-
-keep_old_names(__name__)
+    failing = [Gap(f"still fails {finding.line()}") for finding in case.passive.failing]
+    if worst := gpu_failures(case.node, case.trials) + failing:
+        return worst
+    found = [_about(fault, why) for fault in open_faults(case) for why in _fault_gaps(fault, case)]
+    unproven = [Gap(why) for why in dict.fromkeys([*found, *missing_tools(case)])]
+    return unproven or doubts(case.node, case.trials, needs(case))

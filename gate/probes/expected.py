@@ -13,11 +13,21 @@ from gate.model.window import Movement
 
 Link = tuple[str, float, int]  # its lower end, GT/s and lanes
 
+# Of what a path carries in packets of 4,096 bytes, whose headers take under 3 % of the wire.
 RAIL_SHARE = 0.9
 # Of the mark for a rail alone. All rails at once also share the host's memory and the fabric's uplinks.
 TOGETHER_SHARE = 0.8
 # Of a GPU's PCIe capacity. Healthy copies reach 80 to 88 %, and half the lanes cannot reach 50 %.
 COPY_SHARE = 2 / 3
+# A PCIe packet has 24 bytes of headers and framing, and a platform may hold its payload to 128.
+_PCIE_PAYLOAD_SHARE = 128 / (128 + 24)
+_LARGEST_PACKET, _DEFAULT_MTU = 4096, 1500
+# Bytes around each RoCE v2 packet: on the wire with IPv6 and a VLAN, and what the kernel keeps of the MTU.
+_ROCE_HEADERS, _ROCE_RESERVE = 106, 96
+# A link under this share of a port's rate is invented, since nobody builds that.
+_LEAST_LINK_SHARE = 0.1
+# In Gb/s. A GPU with less reaches its host by another way, or the figure is invented.
+_LEAST_GPU_LINK = 32
 
 
 def capacity(speed: float, lanes: int) -> float:
@@ -25,16 +35,44 @@ def capacity(speed: float, lanes: int) -> float:
     return speed * lanes * (8 / 10 if speed < 8 else 128 / 130 if speed < 64 else 242 / 256)
 
 
-def _capacities(links: Iterable[Link]) -> dict[str, float]:
-    return {hop: capacity(speed, lanes) for hop, speed, lanes in links if speed and lanes}
+def _link_marks(links: Iterable[Link], mark: float) -> dict[str, float]:
+    """The mark that each credible link allows, by its card: the functions of one card share their link."""
+    capacities = ((hop.partition(".")[0], capacity(speed, lanes)) for hop, speed, lanes in links)
+    return {
+        card: RAIL_SHARE * _PCIE_PAYLOAD_SHARE * gbps
+        for card, gbps in capacities
+        if gbps > _LEAST_LINK_SHARE * mark / RAIL_SHARE
+    }
+
+
+def _wire_share(rail: Device, rate: float) -> float:
+    """What the line code and small packets leave of the port's rate."""
+    if rail.link_layer == "Ethernet":
+        room = (rail.mtu or _DEFAULT_MTU) - _ROCE_RESERVE
+        packet = next((size for size in (_LARGEST_PACKET, 2048, 1024, 512) if size <= room), 256)
+        return packet / (packet + _ROCE_HEADERS) * (_LARGEST_PACKET + _ROCE_HEADERS) / _LARGEST_PACKET
+    # InfiniBand's rates include the line code up to FDR, and leave it out from EDR on.
+    lane = rate / (rail.lanes or 4)
+    return 1 if rail.link_layer != "InfiniBand" or lane > 14 else 8 / 10 if lane <= 10 else 64 / 66
+
+
+def wire_mark(rail: Device, rate_now: float | None) -> float | None:
+    """The lowest good figure in Gb/s, were there no PCIe. The profile's own figure stands as it is."""
+    rate = rail.rate or rate_now
+    if rail.bandwidth or not rate:
+        return rail.bandwidth or None
+    return round(RAIL_SHARE * rate * _wire_share(rail, rate), 3)
+
+
+def gpu_memory_mark(mark: float, gpu_links: Iterable[Link]) -> float:
+    """A mark in Gb/s, lowered to what these links allow."""
+    return round(min([mark, *_link_marks(gpu_links, mark).values()]), 3)
 
 
 def rail_mark(rail: Device, rate_now: float | None, links: Iterable[Link]) -> float | None:
     """The lowest good figure in Gb/s."""
-    rate = rail.rate or rate_now
-    if rail.bandwidth or not rate:
-        return rail.bandwidth or None
-    return round(RAIL_SHARE * min([rate, *_capacities(links).values()]), 3)
+    mark = wire_mark(rail, rate_now)
+    return gpu_memory_mark(mark, links) if mark and not rail.bandwidth else mark
 
 
 def among_peers(mark: float, siblings: Sequence[float], fleet: float | None) -> float:
@@ -42,25 +80,24 @@ def among_peers(mark: float, siblings: Sequence[float], fleet: float | None) -> 
     return max(mark, PEER_SHARE * max(median_high(siblings or [0.0]), fleet or 0))
 
 
-def together_marks(marks: Mapping[str, float], links: Mapping[str, Sequence[Link]]) -> dict[str, float]:
+def shared_marks(marks: Mapping[str, float], links: Mapping[str, Sequence[Link]]) -> dict[str, float]:
     """Rails below one PCIe link divide it between them."""
-    capacities = {rail: _capacities(links[rail]) for rail in marks}
-    users = Counter(hop for hops in capacities.values() for hop in hops)
+    allowed = {rail: _link_marks(links[rail], mark) for rail, mark in marks.items()}
+    users = Counter(card for cards in allowed.values() for card in cards)
     return {
-        rail: TOGETHER_SHARE
-        * min([mark, *(RAIL_SHARE * gbps / users[hop] for hop, gbps in capacities[rail].items())])
+        rail: min([mark, *(gbps / users[card] for card, gbps in allowed[rail].items())])
         for rail, mark in marks.items()
     }
 
 
-def gpu_memory_mark(mark: float, gpu_links: Iterable[Link]) -> float:
-    return min([mark, *(RAIL_SHARE * gbps for gbps in _capacities(gpu_links).values())])
+def together_marks(marks: Mapping[str, float], links: Mapping[str, Sequence[Link]]) -> dict[str, float]:
+    return {rail: TOGETHER_SHARE * mark for rail, mark in shared_marks(marks, links).items()}
 
 
 def copy_mark(gpu_links: Iterable[Link]) -> float | None:
     """GB/s between the host and a GPU; None where PCIe is not what joins them."""
-    capacities = _capacities(gpu_links)
-    return COPY_SHARE * min(capacities.values()) / 8 if capacities else None
+    narrowest = min(filter(None, (capacity(speed, lanes) for _, speed, lanes in gpu_links)), default=0)
+    return COPY_SHARE * narrowest / 8 if narrowest >= _LEAST_GPU_LINK else None
 
 
 def own_errors(moved: Movement) -> list[str]:
@@ -78,11 +115,17 @@ def path_errors(moved: Movement, most_retries: int) -> list[str]:
     return [f"retries+{retries}"] if retries >= most_retries else []
 
 
+def full_counters(moved: Movement) -> str | None:
+    """Names the port's error counters that are at their ceiling."""
+    full = ", ".join(sorted({*PHYSICAL, *LINK_LOSS}.intersection(moved.blind)))
+    return f"{full} cannot rise any further; clear the counters (perfquery -R) or reboot" if full else None
+
+
 def blind_spots(counters: Mapping[str, int | None], moved: Movement) -> str | None:
     """Why a quiet reading of this port's error counters would prove nothing."""
     judged = {*PHYSICAL, *LINK_LOSS}
-    if full := sorted(judged.intersection(moved.blind)):
-        return f"{', '.join(full)} cannot rise any further; clear the counters (perfquery -R) or reboot"
+    if full := full_counters(moved):
+        return full
     if unread := sorted(judged.intersection(moved.unreadable)):
         return f"{', '.join(unread)} could not be read"
     return "the port has no error counters" if judged.isdisjoint(counters) else None

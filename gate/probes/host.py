@@ -84,6 +84,9 @@ class Finished(NamedTuple):
     def crash(self, words: str) -> Verdict:
         return Verdict(Status.CRASHED, f"{self.node}: {words}", failed_on=(self.node,))
 
+    def gpu_failure(self, words: str) -> Verdict:
+        return Verdict(Status.FAILED, f"{self.node}: {words}", failed_on=(self.node,))
+
     def breakdown(self, cause: re.Pattern[str]) -> Verdict:
         """The verdict on a run that gave neither a figure nor a sign of a failed wire."""
         if self.timed_out:

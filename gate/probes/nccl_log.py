@@ -14,6 +14,9 @@ from typing import NamedTuple
 
 from gate.probes.records import MAX_NCCL_LOG, refuse_oversize
 
+LIBFABRIC = "Libfabric"
+RDMA_NETWORKS = ("IB", LIBFABRIC)
+
 _N = "[0-9]{1,9}"
 # After the host's name. Some builds put a function and a line number before NCCL INFO.
 _PREFIX = re.compile(rf":({_N}):{_N} \[({_N})\] (?:\S{{1,80}} {_N} )?NCCL INFO ")
@@ -24,13 +27,14 @@ _COMMUNICATOR = re.compile(
 )
 _CHANNEL = re.compile(
     rf"(?:Channel|Ring) [0-9/]{{1,9}} ?: ({_N})\[\w+\] -> ({_N})\[\w+\] \[(send|receive)\] "
-    rf"via NET/([\w ]{{1,40}})/({_N})(?:\({_N}\))?(/GDRDMA(?:\(\w+\))?)?(?:/Shared)?(?: comm .*)?"
+    rf"via NET/([\w ]{{1,40}})/({_N})(?:\({_N}\))?(/GDRDMA(?:\(\w+\))?)?(?:/Shared)?(?:/flush=\w+)?(?: comm .*)?"
 )
 _NETWORK = re.compile(r"Using network ([\w ]{1,40})")
-_OFFER = re.compile(rf"\[({_N})\](?:=\{{([^{{}}]*)\}}|([\w.+-]{{1,200}}:{_N})/)")
+_OFFER = re.compile(rf"\[({_N})\](?:=\{{([^{{}}]*)\}}|([\w.+-]{{1,200}}:{_N})[0-9:]{{0,20}}/)")
 _HCA = re.compile(rf"([\w.+-]{{1,200}}):({_N})")
 _VIRTUAL = re.compile(rf"NET/IB ?: Made virtual device \[({_N})\] name=(\S+) speed")
 _GPUDIRECT = re.compile(r"NET/\w+ ?: GPU Direct RDMA (Enabled|Disabled) for HCA")
+_OVER_TCP = re.compile(r"NET/OFI Selected [Pp]rovider is (tcp|sockets|udp)")
 _LONGEST_MESSAGE = 2048
 
 
@@ -49,7 +53,7 @@ class Rank(NamedTuple):
     host: str
     pid: int
     gpu: str | None  # PCI address.
-    network: str | None  # "IB" (RoCE and the IBext plugin too), "Socket", or another plugin's name.
+    network: str | None  # "IB" (RoCE and the verbs plugins too), "Libfabric", "Socket", or a plugin's name.
     offered: tuple[Hca, ...]
     used: tuple[Hca, ...]  # Those that its channels were connected through, maybe by way of another GPU.
     gpudirect: bool | None
@@ -75,6 +79,7 @@ class _Process:
     offered: dict[int, list[Hca]] = field(default_factory=dict)
     virtual: dict[int, list[str]] = field(default_factory=dict)
     gpudirect: bool | None = None
+    over_tcp: bool = False  # Libfabric has found no RDMA provider.
     gpus: defaultdict[int, _Gpu] = field(default_factory=lambda: defaultdict(_Gpu))
 
 
@@ -128,18 +133,27 @@ def _note(process: _Process, device: int, message: str) -> None:
     elif message.startswith("NET/IB : Using"):
         for index, merged, single in _OFFER.findall(message.partition("; OOB")[0]):
             process.offered[int(index)] = [
-                Hca(name, int(port))
+                Hca(_device(name), int(port))
                 for names, port in _HCA.findall(merged or single)
                 for name in names.split("+")
             ]
     elif found := _VIRTUAL.match(message):
-        process.virtual[int(found[1])] = found[2].split("+")
+        process.virtual[int(found[1])] = list(map(_device, found[2].split("+")))
+    elif _OVER_TCP.match(message):
+        process.over_tcp = True
     elif found := _GPUDIRECT.match(message):
         process.gpudirect = process.gpudirect or found[1] == "Enabled"
 
 
 def _family(network: str) -> str:
-    return "IB" if network.startswith("IB") else network
+    if network.startswith(("IB", "NCCL RDMA Plugin")):
+        return "IB"
+    return LIBFABRIC if network.endswith(LIBFABRIC) or network == "OFI" else network
+
+
+def _device(name: str) -> str:
+    """NCCL has a name of its own for an HCA that it uses through Data Direct."""
+    return name.removesuffix("_dma")
 
 
 def _pci_address(bus_id: int) -> str:
@@ -153,6 +167,8 @@ def _rank(host: str, pid: int, process: _Process, gpu: _Gpu) -> Rank:
     }
     networks = {channel.network for channel in gpu.channels}
     network = "Socket" if "Socket" in networks else min(networks, default=process.network)
+    if network == LIBFABRIC and process.over_tcp:
+        network = "Socket"
     if gpu.channels:  # Sending without GPUDirect while receiving with it is normal on some machines.
         gpudirect: bool | None = any(channel.gpudirect for channel in gpu.channels)
     else:

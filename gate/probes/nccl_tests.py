@@ -13,6 +13,8 @@ from gate.model.errors import GateError
 from gate.model.sweep import Status
 from gate.policy.proof import Trial
 from gate.probes import nccl_log
+from gate.probes.cuda import gpu_failure
+from gate.probes.expected import shared_marks
 from gate.probes.host import HOST_SLACK, KILL_AFTER, Finished, Launcher, Task, finished, with_deadline
 from gate.probes.records import MAX_NCCL_LOG, Invocation, RailEnd, Result, Verdict, missing, refuse_oversize
 from gate.probes.step import Assignment, Step
@@ -31,6 +33,7 @@ _WRONG = re.compile(r"# Out of bounds values : ([0-9]{1,20}) ")
 _MEAN = re.compile(rf"# Avg bus bandwidth +: ({_FIGURE.pattern})")
 _WIRE = re.compile(r"(Got (CQE|completion) (from|with)|remote process exited or there was a network).{0,160}")
 _OWN_FAULT = re.compile(r"(Test CUDA failure|Segmentation fault|Caught signal|Out Of Memory).{0,160}")
+_CUDA_FAILURE = re.compile(r"^([\w.-]{1,64}):.{0,200}?(?:CUDA|Cuda) failure.{0,200}", re.MULTILINE)
 _CAUSE = re.compile(rf"{_OWN_FAULT.pattern}|(Test NCCL failure|error while loading|failed to run).{{0,160}}")
 # A launcher kills the other task when one fails, so only these signals show a crash.
 _CRASHES = {128 + signal for signal in (4, 6, 7, 8, 11)}
@@ -119,6 +122,8 @@ def environment(member: Member) -> dict[str, str]:
         variables["NCCL_IB_GID_INDEX"] = str(indexes.pop())
     if any(end.gid_ipv6 for end in member.ends):
         variables["NCCL_IB_ADDR_FAMILY"] = "AF_INET6"
+    if any(end.efa for end in member.ends):
+        del variables["NCCL_NET"]  # The plugin's name differs by release, so the log has to show it at work.
     return variables
 
 
@@ -136,6 +141,8 @@ def judge(end: Finished, members: Sequence[Member]) -> Verdict:
         table, ranks = parse(end.output), nccl_log.parse(end.output)
     except GateError as error:
         return end.crash(str(error))
+    if end.exit_status and (failure := _gpu_failure(end, members)):
+        return failure
     # To the survivor, a rank that crashed looks like a network error.
     if end.exit_status in _CRASHES or end.saying(_OWN_FAULT):
         return end._replace(timed_out=False).breakdown(_CAUSE)
@@ -149,6 +156,17 @@ def judge(end: Finished, members: Sequence[Member]) -> Verdict:
     return _proven(table.largest, ranks, members)
 
 
+def _gpu_failure(end: Finished, members: Sequence[Member]) -> Verdict | None:
+    """A line starts with its host's name. Where that is no node's name, the run has failed for both."""
+    for line in _CUDA_FAILURE.finditer(end.output):
+        if words := gpu_failure(line[0]):
+            host = line[1].partition(".")[0]
+            if host in (member.toolkit.host.name for member in members):
+                return end._replace(node=host).gpu_failure(words)
+            return Verdict(Status.FAILED, f"{line[1]}: {words}")
+    return None
+
+
 def _proven(row: Row, ranks: list[nccl_log.Rank], members: Sequence[Member]) -> Verdict:
     count = sum(len(member.gpus) for member in members)
     if [rank.rank for rank in ranks] != list(range(count)):
@@ -158,17 +176,19 @@ def _proven(row: Row, ranks: list[nccl_log.Rank], members: Sequence[Member]) -> 
         own, ranks = ranks[: len(member.gpus)], ranks[len(member.gpus) :]
         if doubt := _doubt(member, own):
             return Verdict(Status.UNPROVEN, f"{member.toolkit.host.name}: {doubt}")
-        gpudirect &= all(rank.gpudirect for rank in own if rank.used)
+        gpudirect &= all(rank.gpudirect for rank in own if rank.used or rank.network == nccl_log.LIBFABRIC)
     figures = {"bus_gbytes": row.bus_bandwidth, "algorithm_gbytes": row.algorithm_bandwidth}
     return Verdict(Status.OK, figures={**figures, "gpudirect": float(gpudirect)})
 
 
 def _doubt(member: Member, ranks: list[nccl_log.Rank]) -> str | None:
     for rank in ranks:
-        if rank.network not in ("IB", None):
+        if rank.network not in (*nccl_log.RDMA_NETWORKS, None):
             return f"the traffic went over {rank.network}"
         if rank.gpu and rank.gpu not in member.gpus:
             return f"the test ran on GPU {rank.gpu}, not on {', '.join(member.gpus)}"
+    if all(rank.network == nccl_log.LIBFABRIC for rank in ranks):
+        return None  # That plugin takes the adapters beside each GPU, and does not log which.
     named = {nccl_log.Hca(end.device, end.port) for end in member.ends}
     used = {hca for rank in ranks for hca in rank.used}
     if named - used:  # NCCL skips a port that is down without a word.
@@ -206,7 +226,9 @@ def _run_step(work: Assignment) -> Result:
 
 
 def _judge_step(work: Assignment, result: Result) -> list[Trial]:
-    mark = NCCL_SHARE * sum(work.gpu_mark(rail) or 0 for rail in work.rails) / 8
+    alone = {rail: work.gpu_mark(rail) or 0 for rail in work.rails}
+    paths = {rail: work.nodes[0].reading.gpu_path(rail) or [] for rail in work.rails}
+    mark = NCCL_SHARE * sum(shared_marks(alone, paths).values()) / 8
     return [work.trial(result, result.figures.get("bus_gbytes"), mark or None, "GB/s")]
 
 

@@ -13,11 +13,12 @@ from gate.blame.marks import PEER_SHARE
 from gate.model.catalogue import GPU_COPY
 from gate.model.errors import GateError
 from gate.model.sweep import Status
-from gate.policy.proof import Trial
+from gate.policy.proof import Figure, Trial
+from gate.probes.cuda import gpu_failure
 from gate.probes.expected import copy_mark
 from gate.probes.host import Finished, Run
 from gate.probes.records import MAX_TOOL_OUTPUT, Invocation, Result, Verdict, refuse_oversize
-from gate.probes.step import Assignment, Step, shortfall
+from gate.probes.step import Assignment, Step
 from gate.probes.toolkit import Toolkit
 
 TOOL = "nvbandwidth"
@@ -78,6 +79,8 @@ def _watch(run: Run, meanwhile: Callable[[], object] | None) -> Finished:
 
 
 def judge(end: Finished, gpus: Sequence[str]) -> Verdict:
+    if words := gpu_failure(end.output):
+        return end.gpu_failure(words)
     if end.exit_status:
         return end.breakdown(_CAUSE)
     try:
@@ -174,20 +177,23 @@ def _judge_step(work: Assignment, measured: tuple[Result, Mapping[str, float]]) 
     """One trial for each GPU."""
     (result, speeds), reading = measured, work.nodes[0].reading
     best = {gpu.address: _to_best_peer(result.figures, str(gpu.address)) for gpu in reading.profile.gpus}
-    for gpu in reading.profile.gpus:
-        address, links = str(gpu.address), reading.links(gpu)
+    between = PEER_SHARE * median_high(best.values())
+    for number, gpu in enumerate(reading.profile.gpus):
+        address, links, place = str(gpu.address), reading.links(gpu), f"GPU {number}"
         copies = [result.figures.get(name) for name in (f"host>{address}", f"{address}>host")]
-        value = None if None in copies else min(filter(None, copies), default=0.0)
-        trial, speed = work.trial(result, value, copy_mark(links), "GB/s"), speeds.get(address, 0)
-        if not trial.why and value is None:
+        speed, found = speeds.get(address, 0), []
+        if None not in copies:
+            mark = copy_mark(reading.sound_links(gpu))
+            found.append(Figure(place, min(copy or 0 for copy in copies), mark, "GB/s"))
+        if found and best[address]:
+            found.append(Figure(place, best[address], between or None, "GB/s to its best peer"))
+        trial = work.trial_of(result, found)._replace(gpu=address)
+        if result.status is Status.OK and not found:
             trial = trial._replace(status=Status.UNPROVEN, why="nvbandwidth gave no figure for this GPU")
-        if links and speed < links[0][1]:
+        elif found and links and speed < links[0][1]:
             why = f"its link ran at {speed:g}GT/s under load, expected {links[0][1]:g}GT/s"
-        else:
-            mark = PEER_SHARE * median_high(best.values())
-            why = shortfall(best[address] or None, mark, "GB/s to its best peer")
-        body = {**trial.body, "link_speed": speeds.get(address)}
-        yield trial._replace(gpu=address, why=trial.why or why, body=body)
+            trial = trial._replace(why=why, figures=())
+        yield trial._replace(body={**trial.body, "link_speed": speeds.get(address)})
 
 
 STEPS = [

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
-from gate.model.catalogue import ALL_RAILS, BANDWIDTH, GPU_MEMORY, LATENCY
 from gate.model.errors import GateError
 from gate.model.sweep import Status
-from gate.policy.proof import Trial
-from gate.probes.expected import among_peers, together_marks
+from gate.probes.cuda import gpu_failure
 from gate.probes.host import Finished, Run
 from gate.probes.perftest_output import bandwidth_rows, latency_rows
 from gate.probes.records import Invocation, RailEnd, Result, Verdict, missing
-from gate.probes.step import Assignment, FleetLevels, Step, shortfall
 from gate.probes.toolkit import Toolkit
 
-WITH_CUDA, _DMABUF = "--use_cuda_bus_id", "--use_cuda_dmabuf"
+WITH_CUDA, DMABUF, DATA_DIRECT = "--use_cuda_bus_id", "--use_cuda_dmabuf", "--use_data_direct"
+# The long forms of the options that the gate gives too. perftest refuses an option that is repeated.
+_SHORT_FORMS = {
+    **{"--connection": "-c", "--gid-index": "-x", "--qp": "-q", "--size": "-s"},
+    **{"--iters": "-n", "--duration": "-D", "--margin": "-f", "--CPU-freq": "-F"},
+}
+_BANDWIDTH_ONLY = ("-q", "-s", "-n", "-D", "-f")
 _HEAD_START = 0.2
 _LAST_WORDS = 2.0
 _REFUSED = re.compile(r"Couldn't connect to ")
@@ -28,6 +30,7 @@ _WIRE = re.compile(
     r"Failed status \d+|Failed to modify QP \d+ to RTR|Unable to Connect the HCA's through the link"
     r"|Port number \d+ state is \w+"
 )
+_NO_ROUTE = re.compile(r"Failed to modify QP (\d+ )?to RTR")
 _CAUSE = re.compile(
     r"(Couldn't (?!read remote)|IB device |Found Incompatibility|Address family|Unsupported|DMA-BUF is"
     r"|cu\w{1,40} failed|failed to run|unrecognized option).{0,160}"
@@ -47,7 +50,7 @@ class Settings(NamedTuple):
     latency_iterations: int = 10_000
     base_port: int = 18515
     patience: float = 15  # A run's deadline is its duration plus this.
-    extra_arguments: tuple[str, ...] = ()  # A site's traffic class or service level, for both ends.
+    extra_arguments: tuple[str, ...] = ()  # A site's, for both ends. Each replaces the gate's own.
 
 
 class Side(NamedTuple):
@@ -59,7 +62,7 @@ class _Test(NamedTuple):
     probe: str
     tool: str
     message_bytes: int
-    arguments: list[str]
+    arguments: Mapping[str, int]
     seconds: int
     read: Callable[[str], Verdict]
     gpu_memory: bool = False
@@ -92,19 +95,19 @@ def bandwidth_together(rails: Sequence[tuple[Side, Side]], settings: Settings = 
 
 def latency(sender: Side, receiver: Side, settings: Settings = DEFAULTS) -> Result:
     """The figures are typical_us, p99_us, p999_us, min_us, mean_us and max_us."""
-    arguments = ["-n", str(settings.latency_iterations)]
+    arguments = {"-n": settings.latency_iterations}
     test = _Test("latency", "ib_write_lat", settings.latency_bytes, arguments, 0, _read_latency)
     return _run(test, sender, receiver, settings)
 
 
 def _bandwidth_test(probe: str, settings: Settings, seconds: int) -> _Test:
     if settings.iterations:
-        length, seconds = ["-n", str(settings.iterations)], 0
+        length, seconds = {"-n": settings.iterations}, 0
     elif seconds < 3:
         raise GateError(f"a bandwidth test of {seconds} s is too short: the least is 3 s")
     else:
-        length = ["-D", str(seconds), "-f", str(seconds * 3 // 8)]  # -f seconds at each end are not measured.
-    arguments = ["-q", str(settings.queue_pairs), *length]
+        length = {"-D": seconds, "-f": seconds * 3 // 8}  # -f seconds at each end are not measured.
+    arguments = {"-q": settings.queue_pairs, **length}
     return _Test(probe, "ib_write_bw", settings.message_bytes, arguments, seconds, _read_bandwidth)
 
 
@@ -132,9 +135,17 @@ def _run(test: _Test, sender: Side, receiver: Side, settings: Settings) -> Resul
         ends = [_invocation(side, "", None) for side in sides]
     else:
         both = _meet(test, sender, receiver, settings)
+        if all(side.end.gid_index is None for side in sides) and any(end.saying(_NO_ROUTE) for end in both):
+            # A port may demand a global route header, which sysfs does not show and perftest ignores.
+            sender, receiver = sides = _with_gid(sender), _with_gid(receiver)
+            both = _meet(test, sender, receiver, settings)
         verdict = judge(*both, test.read)
         ends = [_invocation(side, end.command, end.exit_status) for side, end in zip(sides, both)]
     return verdict.result(test.probe, ends, test.message_bytes, clock)
+
+
+def _with_gid(side: Side) -> Side:
+    return side._replace(end=side.end._replace(gid_index=0))
 
 
 def _invocation(side: Side, command: str, exit_status: int | None) -> Invocation:
@@ -152,22 +163,47 @@ def _lack(test: _Test, side: Side) -> str | None:
     return None
 
 
-def _argv(test: _Test, side: Side, server_address: str, settings: Settings) -> list[str]:
+def has_data_direct(toolkit: Toolkit) -> bool:
+    return ("ib_write_bw", DATA_DIRECT) in toolkit.options
+
+
+def _option(word: str) -> str:
+    name = word.partition("=")[0] if word.startswith("--") else word[:2]
+    return _SHORT_FORMS.get(name, name)
+
+
+def _own_options(test: _Test, side: Side, server_address: str, settings: Settings) -> list[list[str]]:
     toolkit, end = side
-    argv = [*toolkit.pinning(end), toolkit.tools[test.tool], "-d", end.device, "-i", str(end.port)]
-    if end.gid_index is not None:
-        argv += ["-x", str(end.gid_index)]
+    options = [["-d", end.device], ["-i", str(end.port)]]
+    if end.efa:
+        options += [["-c", "SRD"], ["-x", "0"]]
+    elif end.gid_index is not None:
+        options.append(["-x", str(end.gid_index)])
     if end.gid_ipv6:
-        argv.append("--ipv6")
+        options.append(["--ipv6"])
     if ":" in server_address:
-        argv.append("--ipv6-addr")
+        options.append(["--ipv6-addr"])
     # Without --report_gbits the figure is in MiB/s, whose two decimals still resolve a crawling rail.
-    argv += ["-p", str(settings.base_port), "-F", "-s", str(test.message_bytes), *test.arguments]
+    options += [["-p", str(settings.base_port)], ["-F"], ["-s", str(test.message_bytes)]]
+    options += [[name, str(value)] for name, value in test.arguments.items()]
     if test.gpu_memory:
-        argv.append(f"{WITH_CUDA}={end.gpu}")
-        if not toolkit.peer_memory and (test.tool, _DMABUF) in toolkit.options:
-            argv.append(_DMABUF)
-    return [*argv, *settings.extra_arguments]
+        options.append([f"{WITH_CUDA}={end.gpu}"])
+        if end.data_direct and has_data_direct(toolkit):
+            options += [[DMABUF], [DATA_DIRECT]]
+        elif not toolkit.peer_memory and (test.tool, DMABUF) in toolkit.options:
+            options.append([DMABUF])
+    return options
+
+
+def _argv(test: _Test, side: Side, server_address: str, settings: Settings) -> list[str]:
+    unfit = _BANDWIDTH_ONLY if test.probe == "latency" else ()
+    sites = [word for word in settings.extra_arguments if _option(word) not in unfit]
+    replaced = set(map(_option, sites))
+    if "-n" in replaced:
+        replaced |= {"-D", "-f"}
+    own = _own_options(test, side, server_address, settings)
+    kept = (word for option in own if _option(option[0]) not in replaced for word in option)
+    return [*side.toolkit.pinning(side.end), side.toolkit.tools[test.tool], *kept, *sites]
 
 
 def _meet(test: _Test, sender: Side, receiver: Side, settings: Settings) -> tuple[Finished, Finished]:
@@ -194,6 +230,9 @@ def judge(client: Finished, server: Finished, read: Callable[[str], Verdict] = _
     """One end's failure makes the other fail too, so the order here goes from causes to their effects."""
     ends = (client, server)
     for end in ends:
+        if end.exit_status and (words := gpu_failure(end.output)):
+            return end.gpu_failure(words)
+    for end in ends:
         if end.died or (end is server and end.timed_out and not client.timed_out):
             return end.breakdown(_CAUSE)
     for end in ends:
@@ -208,75 +247,3 @@ def judge(client: Finished, server: Finished, read: Callable[[str], Verdict] = _
         return read(client.output)
     except GateError as error:
         return client.crash(str(error))
-
-
-def _sides(work: Assignment, rail: str) -> tuple[Side, Side]:
-    a, b = (Side(node.toolkit, node.reading.end(rail)) for node in work.nodes)
-    return (b, a) if work.backwards else (a, b)
-
-
-def _settings(work: Assignment) -> Settings:
-    options = tuple(work.rules.perftest_options)
-    return Settings(base_port=work.base_port, patience=work.rules.patience, extra_arguments=options)
-
-
-def _on_one_rail(probe: Callable[[Side, Side, Settings], Result]) -> Callable[[Assignment], Result]:
-    return lambda work: probe(*_sides(work, work.rails[0]), _settings(work))
-
-
-def _on_all_rails(work: Assignment) -> list[Result]:
-    return bandwidth_together([_sides(work, rail) for rail in work.rails], _settings(work))
-
-
-def _judge_rail(work: Assignment, result: Result) -> list[Trial]:
-    mark = work.gpu_mark if work.step == GPU_MEMORY else work.mark
-    return [work.trial(result, result.figures.get("gbps"), mark(work.rails[0]), "Gb/s")]
-
-
-def _compare_rails(trials: Sequence[Trial], fleet: FleetLevels) -> Iterator[Trial]:
-    for trial in trials:
-        if not trial.expected:
-            why = "neither the profile nor the port gives a rate to expect"
-        else:
-            siblings = [each.value for each in trials if each.expected == trial.expected and each.value]
-            mark = among_peers(trial.expected, siblings, fleet.get((str(trial.rail), trial.expected)))
-            slow = shortfall(trial.value, mark, "Gb/s")
-            why = slow and f"{slow}, going by its siblings and the fleet"
-        yield trial._replace(why=trial.why or why)
-
-
-def _judge_latency(work: Assignment, result: Result) -> list[Trial]:
-    typical, tail = work.rules.latency_us, work.rules.latency_p99_us
-    trial = work.trial(result, result.figures.get("p99_us"), None, "us")._replace(expected=tail)
-    for name, key, limit in (("99 %", "p99_us", tail), ("typical", "typical_us", typical)):
-        if result.figures.get(key, 0) > limit:
-            return [trial._replace(why=f"{name} {result.figures[key]:g} us, expected at most {limit:g}")]
-    return [trial]
-
-
-def _judge_all_rails(work: Assignment, results: Sequence[Result]) -> Iterator[Trial]:
-    reading = work.nodes[0].reading
-    links = {rail: reading.links(reading.rails[rail]) for rail in work.rails}
-    marks = together_marks({rail: work.mark(rail) or 0 for rail in work.rails}, links)
-    for rail, result in zip(work.rails, results):
-        trial = work.trial(result, result.figures.get("gbps"), marks[rail], "Gb/s")
-        hint = "; good alone, so look at PCIe and placement" if trial.why and trial.value is not None else ""
-        yield trial._replace(rail=rail, why=trial.why + hint)
-
-
-_write_bw = partial(Step, tool="ib_write_bw", package="perftest", both_ways=True)
-STEPS = [
-    _write_bw(
-        BANDWIDTH, run=_on_one_rail(bandwidth), judge=_judge_rail, compare=_compare_rails, required=True
-    ),
-    Step(LATENCY, "ib_write_lat", "perftest", _on_one_rail(latency), _judge_latency),
-    _write_bw(ALL_RAILS, run=_on_all_rails, judge=_judge_all_rails, rails="all"),
-    _write_bw(
-        GPU_MEMORY,
-        run=_on_one_rail(gpu_bandwidth),
-        judge=_judge_rail,
-        needs_gpu=True,
-        options=(WITH_CUDA, _DMABUF),
-        needs_option=WITH_CUDA,
-    ),
-]

@@ -9,10 +9,13 @@ from gate.model.finding import Finding, Unknown
 from gate.model.ledger import Account
 from gate.model.profile import Device, Profile
 from gate.model.record import FindingJson, Snapshot, UnknownJson
+from gate.model.topology import NEAR, PATH_CLASSES
 from gate.model.window import between
-from gate.policy.proof import FaultToProve, Passive
+from gate.policy.proof import FaultToProve, Figure, Passive
 from gate.probes import expected
 from gate.probes.records import RailEnd
+
+_EFA = "1d0f:ef"
 
 
 class FaultJson(TypedDict):
@@ -32,7 +35,7 @@ class RailJson(TypedDict):
 
 
 class ReadingJson(TypedDict, total=False):
-    """The answer to the request "look". An agent of the first release sends no account and no damage."""
+    """The answer to the request "look". An agent of the first release sends no account, damage or invented."""
 
     profile: dict[str, object]
     findings: list[FindingJson]
@@ -44,6 +47,7 @@ class ReadingJson(TypedDict, total=False):
     drains: list[dict[str, object]]  # the journal's latest, in short
     rails: dict[str, RailJson]
     links: dict[str, list[expected.Link]]  # by adapter
+    invented: list[str]  # the links whose figures a hypervisor or a chip makes up, by their lower ends
     counters: Snapshot
 
 
@@ -63,8 +67,9 @@ class NodeReading:
         self.marks = {
             label: mark
             for label, rail in self.rails.items()
-            if (mark := expected.rail_mark(rail, document["rails"][label]["rate"], self.links(rail)))
+            if (mark := expected.rail_mark(rail, document["rails"][label]["rate"], self.sound_links(rail)))
         }
+        self._still = between(self.counters, self.counters)
         self.passive = Passive(
             profile,
             self.counters["boot"],
@@ -75,7 +80,7 @@ class NodeReading:
         )
 
     def _blind(self) -> dict[str, str]:
-        still = between(self.counters, self.counters)
+        still = self._still
         spots = {
             port.key: expected.blind_spots(still.before[port.key], still.moved[port.key])
             if port.key in still.moved
@@ -85,17 +90,47 @@ class NodeReading:
         }
         return {key: why for key, why in spots.items() if why}
 
+    @property
+    def full_counters(self) -> list[str]:
+        """In words, each port whose quiet counters prove nothing, since they are at their ceiling."""
+        moved = self._still.moved
+        return [
+            f"{f'rail {port.rail}' if port.rail else f'port {port.key}'} is blind to errors: {why}"
+            for port in self.profile.ports
+            if port.gates and port.key in moved and (why := expected.full_counters(moved[port.key]))
+        ]
+
+    def rail_figure(self, rail: str, gbps: float, mark: float | None) -> Figure:
+        return Figure(f"rail {rail}", gbps, mark, "Gb/s", from_site=bool(self.rails[rail].bandwidth))
+
     def links(self, device: Device) -> list[expected.Link]:
         return [(hop, speed, lanes) for hop, speed, lanes in self.document["links"].get(device.adapter, ())]
 
+    def sound_links(self, device: Device) -> list[expected.Link]:
+        """Those that a mark can rest on."""
+        return [link for link in self.links(device) if link[0] not in self.document.get("invented", ())]
+
     def gpu(self, rail: str) -> Device | None:
-        return next((gpu for gpu in self.profile.gpus if gpu.rail == rail), None)
+        return self.profile.gpu_of(self.rails[rail])
+
+    def gpu_path(self, rail: str) -> list[expected.Link] | None:
+        """The links between the rail and its GPU. None through the CPU, whose speed nothing shows."""
+        port, gpu = self.rails[rail], self.gpu(rail)
+        if not gpu or PATH_CLASSES.index(gpu.locality) > NEAR:
+            return None
+        own, other = self.sound_links(self.profile.dma_of(port) or port), self.sound_links(gpu)
+        # The traffic turns in the switch that they share, unless ACS sends it up.
+        above = {link[0] for link in own} & {link[0] for link in other} if self.profile.acs == "off" else ()
+        return [link for link in own + other if link[0] not in above]
 
     def end(self, rail: str) -> RailEnd:
-        seen, gpu = self.document["rails"][rail], self.gpu(rail)
+        seen, port, gpu = self.document["rails"][rail], self.rails[rail], self.gpu(rail)
         place = seen["numa_node"], seen["cpus"], gpu.address if gpu else None
-        return RailEnd(seen["device"], seen["port"], seen["gid_index"], seen["gid_ipv6"], *place)
+        kind = (port.id or "").startswith(_EFA), bool(port.data_direct)
+        return RailEnd(seen["device"], seen["port"], seen["gid_index"], seen["gid_ipv6"], *place, *kind)
 
     def counted(self, device: Device) -> list[str]:
         """The keys of the counters that belong to a device: its port's, and those of its PCIe path."""
-        return [*([device.key] if device.port else []), *(hop for hop, _, _ in self.links(device))]
+        dma = self.profile.dma_of(device)
+        links = self.links(device) + (self.links(dma) if dma else [])
+        return [*([device.key] if device.port else []), *(hop for hop, _, _ in links)]

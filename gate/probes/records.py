@@ -22,6 +22,8 @@ class RailEnd(NamedTuple):
     numa_node: int | None = None
     cpus: str | None = None  # As in sysfs: 0-55,112-167.
     gpu: str | None = None  # PCI address.
+    efa: bool = False
+    data_direct: bool = False  # It reaches its GPU through a Data Direct function.
 
 
 class Invocation(NamedTuple):
@@ -44,7 +46,7 @@ class Result(NamedTuple):
     message_bytes: int
     started: float  # Seconds since the epoch.
     seconds: float
-    failed_on: tuple[str, ...] = ()  # The nodes on which the tool is missing or broke down.
+    failed_on: tuple[str, ...] = ()  # The nodes on which the tool is missing or broke down, or a GPU failed.
 
     def as_dict(self) -> dict[str, object]:
         fields = {name: value for name, value in self._asdict().items() if name != "failed_on"}

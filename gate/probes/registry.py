@@ -14,7 +14,7 @@ from gate.probes.toolkit import Toolkit
 
 # The modules of this package that declare STEPS, in the ladder's order.
 _PROBES = (
-    "perftest",
+    "perftest_steps",
     "nvbandwidth",
     "nccl_tests",
 )

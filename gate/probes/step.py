@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from gate.model.sweep import Status, SweepSettings
-from gate.model.topology import NEAR, PATH_CLASSES
-from gate.policy.proof import Trial
-from gate.probes.expected import gpu_memory_mark
+from gate.model.text import name_order
+from gate.policy.proof import Figure, Trial
+from gate.probes.expected import gpu_memory_mark, wire_mark
 from gate.probes.host import Launcher
 from gate.probes.reading import NodeReading
 from gate.probes.records import Result
@@ -25,11 +25,6 @@ class Participant(Protocol):
 
     def link_speeds(self) -> Mapping[str, float | None]:
         """GT/s of each PCI function's link at this moment."""
-
-
-def shortfall(value: float | None, mark: float | None, unit: str | None) -> str:
-    """Says that the value is under the mark; empty if it is not, or if either is unknown."""
-    return f"{value:.4g} {unit}, expected {mark:.4g}" if value is not None and mark and value < mark else ""
 
 
 class Assignment(NamedTuple):
@@ -49,14 +44,20 @@ class Assignment(NamedTuple):
         return own and min(node.reading.marks.get(rail, own) for node in self.nodes)
 
     def gpu_mark(self, rail: str) -> float | None:
-        """The same from a GPU's memory. None through the CPU, where the speed depends on the processor."""
-        reading, mark = self.nodes[0].reading, self.mark(rail)
-        gpu = reading.gpu(rail)
-        near = gpu and PATH_CLASSES.index(gpu.locality) <= NEAR
-        return gpu_memory_mark(mark, reading.links(gpu)) if mark and gpu and near else None
+        """The same from a GPU's memory. None where the path gives none."""
+        reading = self.nodes[0].reading
+        mark = wire_mark(reading.rails[rail], reading.document["rails"][rail]["rate"])
+        path = reading.gpu_path(rail)
+        return gpu_memory_mark(mark, path) if mark and path is not None else None
 
     def trial(self, result: Result, value: float | None, mark: float | None, unit: str) -> Trial:
         """A trial that is bad if the run gave no figure, or if the value is under the mark."""
+        place = f"rail{'s' * (len(self.rails) != 1)} {' '.join(sorted(self.rails, key=name_order))}"
+        trial = self.trial_of(result, [] if value is None else [Figure(place, value, mark, unit)])
+        return trial._replace(expected=mark, unit=unit)
+
+    def trial_of(self, result: Result, figures: Sequence[Figure]) -> Trial:
+        """The same with any number of figures, of which the first is on record."""
         a, *partners = dict.fromkeys(end.node for end in result.ends)
         failure = "" if result.status is Status.OK else f"{result.status.value}: {result.detail}"
         return Trial(
@@ -64,15 +65,16 @@ class Assignment(NamedTuple):
             a,
             partners[0] if partners else None,
             result.status,
-            failure or shortfall(value, mark, unit),
+            failure or next(filter(None, map(Figure.shortfall, figures)), ""),
             rail=self.rails[0] if len(self.rails) == 1 else None,
-            value=value,
-            expected=mark,
-            unit=unit,
+            value=figures[0].value if figures else None,
+            expected=figures[0].mark if figures else None,
+            unit=figures[0].unit if figures else None,
             time=result.started,
             body=result.as_dict(),
             others=tuple(partners[1:]),
             failed_on=result.failed_on,
+            figures=() if failure else tuple(figures),
         )
 
 

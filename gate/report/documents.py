@@ -181,6 +181,15 @@ class SlowFabric(TypedDict):
     why: str
 
 
+class StepNotice(TypedDict):
+    kind: str  # mark or tool
+    profile: str
+    step: str
+    nodes: str
+    why: str
+    action: str
+
+
 class View(TypedDict):
     view: str
     time: str
@@ -195,6 +204,7 @@ class Overview(View):
     pauses: list[Pause]
     fences: list[Fence]
     fabric: list[SlowFabric]
+    steps: list[StepNotice]
     events: list[Event]
     nodes: list[Entry]
     spared: list[Fault]

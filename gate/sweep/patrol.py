@@ -4,29 +4,25 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
 from statistics import median_low
 from typing import Literal
 
-from gate import actions, keep_old_names
 from gate.blame import Accusation, Assessment, Measurement, assess
 from gate.blame.rounds import Pairing, next_round
-from gate.inspection import grade
 from gate.model.catalogue import BANDWIDTH
 from gate.model.errors import GateError
-from gate.model.finding import DRAINING, Finding
-from gate.model.reason import Reason, encode, reason_for
-from gate.model.record import Record
-from gate.model.settings import Settings
+from gate.model.finding import Finding
 from gate.model.sweep import FabricJson, NodeResult, RailResult
 from gate.policy import proof
-from gate.policy.proof import Case, Trial
+from gate.policy.proof import Case, Figure, Trial
+from gate.probes.notices import steps_without_result
 from gate.store.fleet.outcomes import Conclusion, RailVerdict
-from gate.store.journal import new_id
-from gate.sweep import ladder
+from gate.sweep.blamed import drain_blamed
 from gate.sweep.context import ProfileContext
+from gate.testbed import ladder
 from gate.testbed.protocol import Lease, Unavailable
 from gate.testbed.remote import AgentError
 from gate.testbed.threads import each
@@ -37,37 +33,10 @@ _MOST_WITNESSES = 16
 _RETEST_SHARE = 0.2
 
 
-def _drain_record(
-    node: str, settings: Settings, boot: str | None, finding: Finding, reason: Reason
-) -> Record:
-    """A drain by the patrol in the form of a hook's record, for the site's on_drain program."""
-    now, graded = time.time(), grade([finding], settings)[0][0]
-    return {
-        "id": reason.fields["id"],
-        "node": node,
-        "time": now,
-        "hook": "sweep",
-        "job": None,
-        "restart": None,
-        "boot": boot,
-        "profile": settings.profile.name if settings.profile else None,
-        "mode": "enforce",
-        "verdict": "fail",
-        "action": "drained",
-        "why": None,
-        "reason": encode(reason),
-        "first_seen": now,
-        "findings": [graded.as_json()],
-        "unknown": [],
-        "window": None,
-        "log_sequence": None,
-    }
-
-
 class Patroller:
     def __init__(self, context: ProfileContext, width: int, seed: int) -> None:
         self.context, self.testbed, self.width, self.seed = context, context.testbed, width, seed
-        self.rails: list[str | None] = [rail.rail for rail in context.profile.rails]
+        self.rails: list[str | None] = [rail.rail for rail in context.profile.rdma_rails]
         self.admitted: dict[str, None] = {}
         self.measurements: list[Measurement] = []
         self.marks: dict[str | None, float] = {}
@@ -79,11 +48,17 @@ class Patroller:
         self._boots: dict[str, str | None] = {}
         self._met: dict[tuple[str, str], int] = {}  # by node and fault: how many trials the node had by then
         self._may_reserve = False
+        self._rail_figures: dict[str, Figure] = {}  # each rail's place and mark
+        self._blind: dict[str, list[str]] = {}  # by node
+        self._examined: set[str] = set()
+        self._first_trial = len(context.trials)
+        self._earlier_failures = [trial for trial in context.trials if trial.failing_gpus]
 
     def _is_over(self, deadline: float) -> bool:
         return time.monotonic() >= deadline or self.testbed.stopping.is_set()
 
-    def _note(self, trials: Iterable[Trial]) -> None:
+    def _note(self, trials: Sequence[Trial]) -> None:
+        self.context.note(trials)
         for trial in trials:
             for node in trial.nodes:
                 self.trials[node].append(trial._replace(body={}))
@@ -117,7 +92,17 @@ class Patroller:
             self._findings[node, label] = rail.finding(CHECK, lease.reading.end(label).device, "", "")
         for label, mark in lease.reading.marks.items():
             self.marks[label] = max(mark, self.marks.get(label, 0))
+            self._rail_figures[label] = lease.reading.rail_figure(label, 0, self.marks[label])
+        self._blind[node] = lease.reading.full_counters
         return None if node in self.dropped else lease
+
+    def _expected(self) -> dict[str | None, float]:
+        """The marks for blame. One that no rail reaches says nothing; one that its siblings reach holds."""
+        peers, figures = self.context.peers, dict(self._rail_figures)
+        missed = {rail for rail, figure in figures.items() if peers.is_out_of_reach(BANDWIDTH, figure)}
+        reached = {figure.mark for rail, figure in figures.items() if rail not in missed}
+        lowered = (rail for rail in missed if figures[rail].mark not in reached)
+        return {**self.marks, **{rail: peers.mark(BANDWIDTH, figures[rail]) or 0 for rail in lowered}}
 
     def _lacks(self, nodes: Sequence[str], step: str, rail: str) -> bool:
         passed = ({(t.step, t.rail) for t in self.trials[node] if t.passed} for node in nodes)
@@ -176,7 +161,7 @@ class Patroller:
 
     def _next_round(self) -> list[Pairing]:
         at_hand = self.testbed.idle([node for node in self.admitted if node not in self.dropped])
-        return next_round(at_hand, self.rails, self.measurements, self.marks, self.seed)
+        return next_round(at_hand, self.rails, self.measurements, self._expected(), self.seed)
 
     def _rounds(self, deadline: float, newcomers: Sequence[str] = (), last_call: float = 0) -> None:
         """Until last_call, newcomers fill the room that retests leave in a round."""
@@ -192,7 +177,7 @@ class Patroller:
             each(lambda pairing: self._test(pairing, deadline), pairings, self.width // 2)
 
     def _undecided(self, nodes: Sequence[str]) -> bool:
-        seen = assess(self.measurements, self.marks)
+        seen = assess(self.measurements, self._expected())
         settled = seen.proven | {(node, rail) for node, rail, _ in seen.blamed}
         at_hand = self.testbed.idle([node for node in nodes if node not in self.dropped])
         return any((node, rail) not in settled for node in at_hand for rail in self.rails)
@@ -200,6 +185,7 @@ class Patroller:
     def examine(self, nodes: Sequence[str], witnesses: Sequence[str], deadline: float) -> None:
         """Tests these nodes, and of the witnesses only as many as it takes to decide about them."""
         self._may_reserve = True
+        self._examined.update(nodes)
         self.admitted.update(dict.fromkeys(nodes))
         self._rounds(deadline)
         for witness in witnesses[:_MOST_WITNESSES]:
@@ -214,6 +200,31 @@ class Patroller:
         last_call = deadline - _RETEST_SHARE * max(deadline - time.monotonic(), 0)
         self._rounds(deadline, [node for node in nodes if node not in self.admitted], last_call)
 
+    def second_opinions(self, deadline: float) -> None:
+        """A bad result of a higher step does not say which end is bad, so each meets a node that is clean."""
+        self._learn()
+        at_hand = self.testbed.idle([node for node in self.admitted if node not in self.dropped])
+        doubts = {node: self._higher_doubts(node) for node in at_hand}
+        clean = [node for node in at_hand if not doubts[node] and self._has_passed(node)]
+        waiting = [node for node in at_hand if doubts[node] and all(g.rail is not None for g in doubts[node])]
+        while waiting and clean and not self._is_over(deadline):
+            pairings = []
+            for node, partner in zip(waiting, clean):
+                rails = {gap.rail for gap in doubts[node]}
+                pairings.append(Pairing(node, partner, tuple(r for r in self.rails if {r, ""} & rails)))
+            each(lambda pairing: self._test(pairing, deadline), pairings, self.width // 2)
+            del waiting[: len(pairings)]
+
+    def _has_passed(self, node: str) -> bool:
+        return any(trial.b for trial in self.trials[node]) and all(
+            trial.passed for trial in self.trials[node]
+        )
+
+    def _higher_doubts(self, node: str) -> list[proof.Gap]:
+        """Blame judges the bandwidth, and a failed GPU needs no second opinion."""
+        trials = [t for t in self.trials[node] if (t.step != BANDWIDTH or not t.why) and not t.failing_gpus]
+        return proof.doubts(node, trials, {})
+
     def _usual_figure(self, node: str, rail: str | None) -> float:
         """The median over its partners, each in the slower direction."""
         by_pair = defaultdict(list)
@@ -223,28 +234,18 @@ class Patroller:
         return median_low(map(min, by_pair.values()))
 
     def _drain(self, node: str, charges: Sequence[Accusation]) -> Conclusion:
-        settings, rail = self.context.config.settings_for(node), charges[0].rail
-        why = "; ".join(f"rail {charge.rail} is {charge.why}" for charge in charges)
-        if not settings.enforcing or settings.level(CHECK) not in DRAINING:
-            cause = f"{CHECK} is set to {settings.level(CHECK)}" if settings.enforcing else "observe mode"
-            return Conclusion(node, "suspect", f"{why}; not drained: {cause}")
-        usual = self._usual_figure(node, rail)
+        rail = charges[0].rail
+        usual, mark = self._usual_figure(node, rail), self._expected().get(rail, 0)
         finding = self._findings[node, rail]._replace(
-            observed=f"{usual:.4g}Gb/s" if usual else "failed", expected=f"{self.marks.get(rail, 0):.4g}Gb/s"
+            observed=f"{usual:.4g}Gb/s" if usual else "failed", expected=f"{mark:.4g}Gb/s"
         )
-        reason = reason_for(finding, "sweep", None, len(charges) - 1, self._boots[node], new_id())
-        outcome = actions.drain(self.testbed.slurm, node, settings, reason)
-        if outcome.action == "drained":
-            record = _drain_record(node, settings, self._boots[node], finding, reason)
-            self.testbed.problems += actions.tell_site(settings, record)
-            return Conclusion(node, "drained", why)
-        cause = outcome.why or "the gate holds it already"
-        return Conclusion(node, "suspect", f"{why}; not drained: {cause}")
+        return drain_blamed(self.context, node, charges, finding, self._boots[node])
 
     def _conclusion(self, node: str, seen: Assessment, accused: Sequence[Accusation]) -> Conclusion:
-        others = [trial for trial in self.trials.get(node, ()) if trial.step != BANDWIDTH or not trial.why]
+        trials = self.trials[node]
         doubts = [f"rail {each.rail} is {each.why}" for each in accused]
-        doubts += [gap.why for gap in proof.doubts(node, others, {})]
+        doubts += [gap.why for gap in self._higher_doubts(node)]
+        doubts += self._blind.get(node, [])
         unproven = [str(rail) for rail in self.rails if (node, rail) not in seen.proven]
         dropped = self.dropped.get(node)
         if dropped and (dropped.result == "failed" or (unproven and not doubts)):
@@ -252,15 +253,35 @@ class Patroller:
         if doubts:
             return Conclusion(node, "suspect", "; ".join(doubts))
         if not unproven:
-            return Conclusion(node, "passed")
+            return Conclusion(node, "passed", "; ".join(steps_without_result(node, trials)) or None)
         if any((node, rail) in seen.undecided for rail in self.rails):
             why = f"rail {', '.join(unproven)} is not proven; its partners or the fabric explain the slow figures"
             return Conclusion(node, "undecided", why)
         return Conclusion(node, "untested", "it had no partner in time")
 
+    def _gpus_first(self, conclusion: Conclusion) -> Conclusion:
+        """A GPU that has failed in this sweep makes at least a suspect, and is named before all else."""
+        node, result, why, _ = conclusion
+        failures = [
+            gap.why for gap in proof.gpu_failures(node, [*self._earlier_failures, *self.trials[node]])
+        ]
+        if not failures:
+            return conclusion
+        result = result if result in ("drained", "failed") else "suspect"
+        return Conclusion(node, result, "; ".join(filter(None, [*failures, why])))
+
+    def _learn(self) -> None:
+        """Suspects are no measure of the others, unless they are most of the profile."""
+        doubtful = self._examined if 2 * len(self._examined) <= len(self.context.in_service) else set()
+        trials = self.context.trials[self._first_trial :]
+        self.context.learn(trial for trial in trials if doubtful.isdisjoint(trial.nodes))
+        for own in self.trials.values():
+            own[:] = map(self.context.peers.judge, own)
+
     def conclude(self) -> dict[Literal["groups", "slow_rails"], list[FabricJson]]:
         """Judges all figures together. Returns what is wrong with the fabric, for which nobody is drained."""
-        seen, conclusions, rails = assess(self.measurements, self.marks), [], []
+        self._learn()
+        seen, conclusions, rails = assess(self.measurements, self._expected()), [], []
         blamed: dict[str, list[Accusation]] = defaultdict(list)
         suspects: dict[str, list[Accusation]] = defaultdict(list)
         verdicts: dict[tuple[str, str | None], RailResult] = dict.fromkeys(seen.proven, "proven")
@@ -276,7 +297,7 @@ class Patroller:
                 conclusion = self._drain(node, blamed[node])
             else:
                 conclusion = self._conclusion(node, seen, blamed.get(node) or suspects.get(node, []))
-            conclusions.append(conclusion._replace(time=self._last_seen.get(node)))
+            conclusions.append(self._gpus_first(conclusion)._replace(time=self._last_seen.get(node)))
             rails += [
                 RailVerdict(node, rail, verdicts.get((node, rail), "undecided"), value, self.marks.get(rail))
                 for rail, value in best.items()
@@ -287,6 +308,3 @@ class Patroller:
             "groups": [FabricJson(profile=name, nodes=g.nodes, rail=g.rail, why=g.why) for g in seen.groups],
             "slow_rails": [FabricJson(profile=name, rail=rail, why=why) for rail, why in seen.slow_rails],
         }
-
-
-keep_old_names(__name__)

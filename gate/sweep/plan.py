@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from gate.blame.rounds import next_round
 from gate.config.cluster import Config
 from gate.model.cluster import NodeState, Reservation
 from gate.model.job import FENCE_PREFIX
-from gate.model.reason import Reason, decode, without_additions
+from gate.model.reason import Reason, without_additions
 from gate.model.sweep import SweepKind, SweepSettings
 from gate.model.text import iso_time, name_order
 from gate.policy import markers
-from gate.policy.ownership import failed_hook, in_slurms_words, our_reason, reason_replaced
+from gate.policy.ownership import failed_hook, hook_failure, in_slurms_words, our_reason, reason_replaced
 from gate.policy.proof import LIFTING_DOWN
 from gate.store.fleet import Database, drains, holds, outcomes
 from gate.store.fleet.nodes import Status, status
@@ -27,9 +27,6 @@ PATROL: Final = "patrol"
 DRAINED: Final = "drained"
 NODES: Final = "nodes"
 _LONGEST_BACK_OFF = 86400
-# How soon after a hook's record Slurm drains for its failure. A controller that did not answer the hook is late.
-_FAILURE_FOLLOWS = {"failed-hook": 3600, "drained": 120}
-_CLOCK_SKEW = 60
 # After the end of one of our drains, a "Prolog error" within this time is worth asking the node about.
 _REPEAT_SECONDS = 3600
 
@@ -87,25 +84,6 @@ def width(share: int | str, idle: int, rules: SweepSettings) -> int:
     """How many nodes in service may be in a test at one time."""
     count = share if isinstance(share, int) else int(idle * float(share.rstrip("%")) / 100)
     return max(2, min(count // 2, rules.max_pairs) * 2)
-
-
-def hook_failure(
-    state: NodeState, records: Sequence[Mapping[str, Any]], resumed: float, claimed: bool = False
-) -> str | None:
-    """The reason that the gate meant, if its journal shows that Slurm's "Prolog error" is the gate's doing.
-
-    claimed says that the hook's claim is still there.
-    """
-    if not (hook := failed_hook(state)) or state.since is None:
-        return None
-    added = claimed and state.reason != without_additions(state.reason)
-    for record in reversed(records):
-        follows = -_CLOCK_SKEW <= state.since - record["time"] <= _FAILURE_FOLLOWS.get(record["action"], -1e9)
-        # An addition resets the time of the reason, and then only the node's last drain can be the one.
-        follows |= added and record is records[-1] and record["action"] == "failed-hook"
-        if follows and record["hook"] == hook and record["time"] > resumed and decode(record["reason"]):
-            return str(record["reason"])
-    return None
 
 
 def back_off(failed: Failures | None, said: Status | None, rules: SweepSettings) -> float:
@@ -227,7 +205,7 @@ class _Planner:
         why = not_idle(state) or in_reservation(self.reservation_of.get(node))
         if why and first:
             self.plan.waiting.append(Conclusion(node, "untested", why))
-        elif first or (not why and profile.rails):
+        elif first or (not why and profile.rdma_rails):
             (part.first if first else part.idle).append(node)
 
 

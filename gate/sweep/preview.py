@@ -23,7 +23,7 @@ from gate.testbed.terms import Obstacle
 
 def _describe(config: Config, name: str, part: ProfilePlan, kind: SweepKind, night: int) -> ProfilePlanJson:
     """The pairs are those of the first round; later ones depend on its results."""
-    rules, rails = config.sweep_settings, [rail.rail for rail in config.profiles[name].rails]
+    rules, rails = config.sweep_settings, [rail.rail for rail in config.profiles[name].rdma_rails]
     width = plan.width(rules.share, len(part.first) + len(part.idle), rules)
     patrol = part.idle if kind == PATROL and rules.budget else []
     drained = sorted(target.state.name for target in part.drained) if rails else []

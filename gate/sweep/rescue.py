@@ -86,6 +86,7 @@ def _joined(first: SweepJson, second: SweepJson) -> SweepJson:
         "nodes": list(nodes.values()),
         "groups": first["groups"] + second["groups"],
         "slow_rails": first["slow_rails"] + second["slow_rails"],
+        "notices": first.get("notices", []) + second.get("notices", []),
         "cleared": first["cleared"] + second["cleared"],
         "notes": first["notes"] + second["notes"],
     }

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 
-from gate import actions, keep_old_names
+from gate import actions
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet.collect import fetch
@@ -25,6 +25,7 @@ from gate.model.sweep import SweepJson, SweepKind
 from gate.model.text import name_order
 from gate.policy import markers
 from gate.policy.ownership import failed_hook, hands_off, in_slurms_words, our_reason
+from gate.probes.notices import notices
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
 from gate.store.fleet import holds, open_database
@@ -74,7 +75,7 @@ class Sweep:
         self.testbed, self.slurm, self.history = testbed, testbed.slurm, testbed.history
         self.rules = testbed.rules
         self.conclusions: dict[str, Conclusion] = {}
-        self.fabric: SweepJson = {"groups": [], "slow_rails": []}
+        self.fabric: SweepJson = {"groups": [], "slow_rails": [], "notices": []}
         self.night = 0
 
     def _concluded(self, conclusion: Conclusion) -> None:
@@ -171,9 +172,14 @@ class Sweep:
     def _test(self, kind: SweepKind, name: str, part: ProfilePlan) -> None:
         if not (part.drained or part.first or kind == PATROL):
             return
-        context, first = ProfileContext(self.testbed, self.config, name, self._concluded), part.first
-        targets = list(part.drained)
-        if kind == NODES and (len(first) + len(part.idle) < 2 or not context.profile.rails):
+        context = ProfileContext(self.testbed, self.config, name, self._concluded)
+        self._verify_and_patrol(kind, context, part)
+        slow = [each["rail"] for each in self.fabric["slow_rails"] if each["profile"] == name]
+        self.fabric["notices"] += notices(name, context.peers, context.trials, slow)
+
+    def _verify_and_patrol(self, kind: SweepKind, context: ProfileContext, part: ProfilePlan) -> None:
+        targets, first = list(part.drained), part.first
+        if kind == NODES and (len(first) + len(part.idle) < 2 or not context.profile.rdma_rails):
             # Without an idle partner there is nothing to compare, but a partner's job can queue.
             states = self.testbed.nodes()
             targets, first = targets + [NodeToProve(states[node], None) for node in first], []
@@ -182,16 +188,18 @@ class Sweep:
             node for node in dict.fromkeys([*part.idle[::-1], *context.members]) if node not in part.first
         ]
         Verifier(context, partners + first * (kind == NODES), self.request).run(targets)
-        if not context.profile.rails or not (first or kind == PATROL):
+        if not context.profile.rdma_rails or not (first or kind == PATROL):
             return
         width = plan.width(self.rules.share, len(first) + len(part.idle), self.rules)
         patrol = Patroller(context, width, self.night)
         deadline = time.monotonic() + self.rules.budget
+        # A budget of nothing switches off the patrol alone.
+        for_suspects = deadline if self.rules.budget and kind != NODES else math.inf
         if first:
-            # A budget of nothing switches off the patrol alone.
-            patrol.examine(first, part.idle, deadline if self.rules.budget and kind != NODES else math.inf)
+            patrol.examine(first, part.idle, for_suspects)
         if kind == PATROL:
             patrol.patrol(part.idle, deadline)
+        patrol.second_opinions(for_suspects)
         for key, found in patrol.conclude().items():
             self.fabric[key] += found
 
@@ -276,6 +284,3 @@ def release(setup: Setup, nodes: Sequence[str]) -> None:
                     holds.hold(database, node, why, now)
             if free := [node for node in nodes if not holds.release(database, node, now)]:
                 raise GateError(f"{fold(free)} is not held")
-
-
-keep_old_names(__name__)

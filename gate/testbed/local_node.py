@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Iterator
 
 from gate import files
+from gate.checks.pcie import capability_counts
 from gate.checks.xid import check_xids
 from gate.config.setup import Setup
 from gate.examine import Examination, Scope, examine
@@ -43,6 +44,14 @@ def _links(facts: Facts, device: Device) -> list[Link]:
     return [(hop.address, hop.speed or 0, hop.width or 0) for hop in seen]
 
 
+def _invented(facts: Facts, device: Device) -> Iterator[str]:
+    """The links above the device whose figures say nothing about what they carry."""
+    endpoint, functions = facts.endpoint(device), facts.functions
+    for above, hop in real_links(endpoint.chain) if endpoint else ():
+        if hop in functions and not capability_counts(facts, functions.get(above or ""), functions[hop]):
+            yield hop
+
+
 def _rail(source: Source, facts: Facts, rail: Device) -> RailJson:
     port, endpoint = facts.ports[rail.key], facts.endpoint(rail)
     gid, index = None, None
@@ -75,8 +84,8 @@ class LocalNode:
         self._judged = seen.profile
         return seen
 
-    def _read(self, counters: bool) -> Facts:
-        request = Request(self._judged or self._examine().profile, counters)
+    def _read(self, counters: bool, capabilities: bool = False) -> Facts:
+        request = Request(self._judged or self._examine().profile, counters, capabilities=capabilities)
         return read_node(self.setup.root, request, self.settings.deadline)
 
     def _boot_of(self, fault: Fault, ledger: Ledger) -> str | None:
@@ -108,6 +117,7 @@ class LocalNode:
         """The checks of all three hooks, the open faults, and what the probes must know of each device."""
         seen, ledger = self._examine(everything=True), self.ledger_file.read()
         facts, profile, source = seen.facts, seen.profile, Source(self.setup.root)
+        bridges = self._read(counters=False, capabilities=True)
         return {
             "profile": profile.as_json(),
             "findings": [finding.as_json() for finding in seen.findings],
@@ -124,6 +134,7 @@ class LocalNode:
                 device.adapter: _links(facts, device)
                 for device in (*profile.gpus, *profile.rails, *profile.data_direct)
             },
+            "invented": sorted({hop for device in profile.devices for hop in _invented(bridges, device)}),
             "counters": snapshot(facts),
         }
 

@@ -40,12 +40,22 @@ def spine(seed):
     return fabric
 
 
+def half_spine(seed):
+    """Pairs read 385 Gb/s within leaves of 32 and 190 across, on every rail. Only 6 % of pairs share a leaf."""
+    fabric = Fabric(seed, 512, bad=0)
+    fabric.uplink = 190 / 385
+    for rail in fabric.rails:
+        fabric.slow_spine(rail)
+    return fabric
+
+
 # The fabric, the most tests for each node and rail, and the most rounds.
 SCENARIOS = {
     "plain": (Fabric, 1.6, 12),
     "leaf": (leaf, 1.8, 22),
     "scattered-leaf": (scattered_leaf, 1.8, 24),  # names give the planner no hint
     "spine": (spine, 1.8, 22),
+    "half-spine": (half_spine, 8, 30),  # a rail that is slow everywhere has several partners
 }
 
 
@@ -56,7 +66,7 @@ class Night(NamedTuple):
     wronged: int
     tests: float  # a test counts for both of its ends
     rounds: int
-    fabric_reported: bool
+    fabric_reported: bool  # also from the same figures as a file, which has no pass mark
 
 
 def night(scenario, seed):
@@ -64,14 +74,16 @@ def night(scenario, seed):
     measurements, rounds = fabric.sweep()
     result = assess(measurements, fabric.expected)
     blamed = {(node, rail) for node, rail, _ in result.blamed}
+    both = [result, assess(measurements)] if fabric.behind else [result]
+    accused = {(node, rail) for each in both for node, rail, _ in each.blamed}
     return Night(
         seed=seed,
         bad=len(fabric.bad),
         found=len(blamed & fabric.bad.keys()),
-        wronged=len(blamed - fabric.bad.keys()),
+        wronged=len(accused - fabric.bad.keys()),
         tests=2 * len(measurements) / (len(fabric.nodes) * len(fabric.rails)),
         rounds=len(rounds),
-        fabric_reported=bool(result.groups or result.slow_rails),
+        fabric_reported=all(each.groups or each.slow_rails for each in both),
     )
 
 

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gate.blame import Measurement, assess
+from gate.blame.marks import Marks, pair_figures
 from gate.blame.odds import Tally, chance
 from gate.probes import nccl_tests
 from tests.lab.captures import unpack
@@ -174,6 +175,43 @@ def test_a_rail_that_is_slow_everywhere_is_reported_and_proves_nobody(value, exp
     assert [rail.rail for rail in result.slow_rails] == ["r1"]
     assert not result.blamed and not result.suspects
     assert {rail for _, rail in result.proven} == {"r0", "r2"}
+
+
+def test_a_hair_under_the_mark_is_no_fault_where_the_peers_are_a_hair_over():
+    result = assess(table(12, lambda a, b: 359 if a == 0 else 362), {None: 360})
+    assert (len(result.proven), result.slow_rails) == (12, [])
+
+
+@pytest.mark.parametrize(("value", "verdict"), [(355, "suspects"), (340, "blamed")])
+def test_blame_needs_a_clear_gap_to_the_pairs_that_pass(value, verdict):
+    result = assess(table(12, lambda a, b: value if a == 0 else 385), {None: 360})
+    assert (names(getattr(result, verdict)), len(result.proven)) == (["n0"], 11)
+
+
+def test_a_fleet_that_straddles_its_mark_blames_nobody():
+    assert not assess(table(20, with_slow(*range(9), value=99.5)), {None: 99.8}).blamed
+    assert not assess(table(20, with_slow(*range(11), value=99.5)), {None: 99.8}).blamed
+
+
+@pytest.mark.parametrize(("nodes", "rounds"), [(512, 1), (512, 8), (2048, 1)])
+def test_a_slow_spine_is_reported_though_few_pairs_lie_within_a_leaf(nodes, rounds):
+    fabric = Fabric(0, nodes, rails=1, bad=0)
+    fabric.uplink = 190 / 385
+    fabric.slow_spine()
+    result = assess(fabric.random_rounds(rounds))
+    assert "check the links between the leaves" in result.slow_rails[0].why
+    assert not result.blamed and len(result.proven) < nodes / 10
+
+
+def test_a_few_faster_nodes_do_not_hide_a_slow_one():
+    runs = table(40, lambda a, b: 60 if b == 39 else 200 if b < 4 else 100)
+    assert names(assess(runs).blamed) == ["n39"]
+
+
+@pytest.mark.parametrize("noise", [0.03, 0.15])
+def test_the_tail_of_the_noise_is_no_second_level(noise):
+    runs = Fabric(0, 512, rails=1, bad=0, unlucky=0, noise=noise).random_rounds(4)
+    assert not Marks(pair_figures(runs), {}).fast_few["rail0"]
 
 
 def test_a_dead_node_is_found_on_a_slow_rail():

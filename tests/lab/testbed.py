@@ -89,8 +89,9 @@ class FakeTestbed(Testbed):
 
 
 class FakeCluster(WithStandins):
-    def __init__(self, folder, monkeypatch, size=4, gpus=2):
-        self.fleet, self.work = HookedFleet(folder, monkeypatch, size, partial(gpu_node, gpus=gpus)), folder
+    def __init__(self, folder, monkeypatch, size=4, gpus=2, machine=None):
+        machine = machine or partial(gpu_node, gpus=gpus)
+        self.fleet, self.work = HookedFleet(folder, monkeypatch, size, machine), folder
         self.model, self.nodes = self.fleet.slurm, list(self.fleet.slurm.nodes)
         self.drained, self.resume = self.model.drained, self.model.resume
         self.tools, self.database = folder / "tools", folder / HEAD / "fleet.db"
@@ -114,11 +115,12 @@ class FakeCluster(WithStandins):
             self.model.drain(node, reason)
 
     def sweep(self, kind, *nodes):
-        """Each node's result, and the words for it."""
+        """Each node's result, and the words for it. The whole of it is then in `document`."""
         config, path = self.setup.load(), str(self.database)
         with closing(Locks(path)) as locks:
             testbed = FakeTestbed(self, config.sweep_settings, History(path, kind), locks)
             document = run.Sweep(self.setup, config, SweepRequest(kind, nodes), testbed, run.Progress()).run()
+        self.document = document
         return {row["node"]: (row["result"], row["why"]) for row in document["nodes"]}
 
     def writes(self):

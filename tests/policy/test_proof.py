@@ -118,6 +118,49 @@ def test_a_gpu_fault_needs_its_bandwidth_only_where_the_tool_is_installed():
     }
 
 
+def test_a_fatal_pcie_error_is_unproven_without_a_test_of_the_gpu():
+    aer, copy = fault("pcie.aer", GPU), Trial("gpu-copy", "n1", None, "ok", gpu=GPU)
+    assert "unproven, since no GPU test ran; install nvbandwidth" in whys(case(aer))[0]
+    assert gaps(case(aer, copy, steps=ALL_TOOLS)) == gaps(case(fault("pcie.aer"), run())) == []
+
+
+def with_devices(target, **devices):
+    return target._replace(passive=target.passive._replace(profile=PROFILE._replace(**devices)))
+
+
+@pytest.mark.parametrize("check", ["pcie.aer", "pcie.width", "pcie.speed"])
+def test_nvbandwidth_is_not_asked_to_prove_another_makers_gpu(check):
+    idle = fault(check, GPU)._replace(severity="info")
+    target = case(fault(check, GPU), findings=[idle], steps=ALL_TOOLS)
+    (why,) = whys(with_devices(target, gpus=(Device("gpu", GPU, "1002:74a1"),)))
+    assert why.endswith("resume the node by hand")
+
+
+def test_a_rail_without_rdma_needs_no_perftest():
+    ports = (Device("rail", RAIL, rail="0", port=1, rdma=False),)
+    assert gaps(with_devices(case(fault("link.state"), steps=()), ports=ports)) == []
+
+
+def test_a_data_direct_function_is_proven_from_the_gpus_memory():
+    dma = "0009:03:00.0"
+    devices = {"ports": (PROFILE.ports[0]._replace(data_direct=dma),), "data_direct": (Device("dma", dma),)}
+    target = with_devices(case(fault("pcie.aer", dma), steps=ALL_TOOLS), **devices)
+    assert needs(target) == {("gpu-memory", "0"): 1}
+    assert "install perftest 25.01 or later" in whys(target)[0]
+    proven = target._replace(steps={*ALL_TOOLS, "data-direct"}, trials=[run(step="gpu-memory")])
+    assert gaps(proven) == []
+
+
+def test_a_gpus_failure_comes_first_and_stands_against_its_own_node_alone():
+    def ecc(node):
+        return run(step="nccl", status="failed", why=f"failed: {node}: ECC", failed_on=(node,))
+
+    trials, failing = (run(), run("n3", step="nccl")), [fault("link.rate")]
+    assert whys(case(fault("link.state"), ecc("n1"), *trials))[0].startswith("a GPU failed in nccl: n1: ECC")
+    assert whys(case(fault("link.state"), ecc("n1"), findings=failing))[0].startswith("a GPU failed")
+    assert gaps(case(fault("link.state"), ecc("n2"), run())) == []
+
+
 def test_an_idle_gpus_low_speed_has_to_be_read_under_load():
     idle = fault("pcie.speed", GPU)._replace(severity="info")
     assert "nvbandwidth is not installed" in whys(case(fault("pcie.speed", GPU), findings=[idle]))[0]

@@ -126,3 +126,21 @@ def test_a_gid_index_is_given_only_if_all_rails_share_it(toolkit):
     both = nccl_tests.environment(Member(node, ends))
     assert "NCCL_IB_GID_INDEX" not in both
     assert both["NCCL_IB_ADDR_FAMILY"] == "AF_INET6"
+
+
+def test_libfabric_is_rdma_unless_it_runs_over_tcp(toolkit):
+    members = pair(toolkit, [RAILS[0]._replace(efa=True)], network="AWS Libfabric", fault="efa")
+    outputs = []
+
+    def recording(tasks, seconds):
+        outputs.append(launch(tasks, seconds))
+        return outputs[0]
+
+    assert all_reduce(members, recording).figures["gpudirect"] == 1
+    over_tcp = Outcome(0, outputs[0].output.replace("provider is efa", "provider is tcp"))
+    assert all_reduce(members, lambda *_: over_tcp).detail == "b: the traffic went over Socket"
+
+
+def test_the_verbs_plugin_and_data_directs_names_are_rdma(toolkit):
+    members = pair(toolkit, RAILS, network="NCCL RDMA Plugin v10", hca_suffix="_dma")
+    assert all_reduce(members, launch).status is Status.OK

@@ -172,3 +172,21 @@ def test_a_pinned_run(toolkit):
 def test_too_short_a_run_is_refused(toolkit):
     with pytest.raises(GateError, match="too short"):
         bandwidth(*sides(toolkit("a"), toolkit("b")), Settings(seconds=2))
+
+
+def test_a_port_that_needs_a_global_route_header_gets_one(toolkit):
+    result = bandwidth(*sides(toolkit("a"), toolkit("b", fault="grh")))
+    assert (result.status, [end.gid_index for end in result.ends]) == (Status.OK, [0, 0])
+
+
+def test_efa_connects_with_srd(toolkit):
+    pair = toolkit("a", fault="efa"), toolkit("b", fault="efa")
+    assert latency(*sides(*pair, end=END._replace(efa=True))).status is Status.OK
+
+
+def test_data_direct_is_used_where_perftest_has_it(toolkit):
+    a, b, early = toolkit("a")._replace(peer_memory=True), toolkit("b"), toolkit("c", cuda="early")
+    end = END._replace(data_direct=True)
+    result = gpu_bandwidth(*sides(a, b, end=end))
+    assert (result.status, "--use_data_direct" in words(result.ends[0])) == (Status.OK, True)
+    assert gpu_bandwidth(*sides(a, early, end=end)).status is Status.OK

@@ -3,6 +3,7 @@
 import threading
 from types import SimpleNamespace
 
+from gate.blame.peers import Peers
 from gate.config.cluster import parse
 from gate.model.finding import Finding
 from gate.policy.proof import Trial
@@ -26,7 +27,15 @@ class SimulatedPatrol(Patroller):
         self.slurm, config = ModelCommands(self.nodes), config_for(size, rails, **settings)
         testbed = SimpleNamespace(slurm=Slurm(self.slurm), idle=list, stopping=threading.Event(), problems=[])
         context = SimpleNamespace(
-            testbed=testbed, config=config, profile=config.profiles["p"], conclude=self._keep
+            testbed=testbed,
+            config=config,
+            profile=config.profiles["p"],
+            conclude=self._keep,
+            in_service=self.nodes,
+            trials=[],
+            peers=Peers(),
+            note=list,
+            learn=list,
         )
         super().__init__(context, width, seed=0)
         self.marks = dict.fromkeys(self.rails, MARK)

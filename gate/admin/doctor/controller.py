@@ -87,7 +87,7 @@ def check_flags(host: Host) -> Iterator[Advice]:
         return
     yield from _release(slurm)
     yield from _prolog_flags(slurm)
-    if any(profile.rails for profile in host.config.profiles.values()):
+    if any(profile.rdma_rails for profile in host.config.profiles.values()):
         yield from _locked_memory(slurm)
     yield from power.power_settings(host, slurm)
     present = slurm.words("SchedulerParameters")

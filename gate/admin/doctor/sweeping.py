@@ -58,7 +58,7 @@ def check_tools(host: Host) -> Iterator[Advice]:
         yield Advice(UNKNOWN, "sweep.tools", str(error), "run ib_write_bw --help, and see whether it ends")
         return
     for tool, step in FIRST_USE.items():
-        devices = profile.gpus if step.needs_gpu else profile.rails
+        devices = profile.gpus if step.needs_gpu else profile.rdma_rails
         if tool in toolkit.tools or step.name in sweep.skip or not devices:
             continue
         where = f'in {host.setup.config}, under [sweep.tools]: {tool} = "/PATH/{tool}"'
@@ -69,7 +69,7 @@ def check_tools(host: Host) -> Iterator[Advice]:
         yield Advice(level, "sweep.tools", f"without {tool} the sweep {loss}", fix)
     perftest = toolkit.tools.get("ib_write_bw")
     has_cuda = ("ib_write_bw", WITH_CUDA) in toolkit.options
-    if perftest and not has_cuda and profile.gpus and profile.rails and "gpu-memory" not in sweep.skip:
+    if perftest and not has_cuda and profile.gpus and profile.rdma_rails and "gpu-memory" not in sweep.skip:
         what = f"{perftest} was built without CUDA, so the path from a GPU's memory to its rail goes untested"
         fix = "build perftest with: ./configure CUDA_H_PATH=/usr/local/cuda/include/cuda.h"
         yield Advice(WARN, "sweep.cuda", what, fix)
@@ -77,7 +77,7 @@ def check_tools(host: Host) -> Iterator[Advice]:
 
 def check_memlock(host: Host) -> Iterator[Advice]:
     profile = host.settings.profile
-    if not (host.is_compute_node and profile and profile.rails):
+    if not (host.is_compute_node and profile and profile.rdma_rails):
         return
     limit = host.processes.memlock if host.processes else None
     if limit is None:

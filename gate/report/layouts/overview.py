@@ -49,6 +49,8 @@ def notices(document: Overview) -> Iterator[Block]:
             nodes = fold(fence["nodes"] for fence in fences if fence["nodes"])
             yield Words(text.format(nodes=nodes or "no node", names=", ".join(names)), tone)
     yield from slow_fabric(document)
+    for each in document["steps"]:
+        yield Words(f"The sweep's {each['step']} on {each['nodes']}: {each['why']}. {each['action']}", "warn")
 
 
 def _summary(document: Overview) -> Words:

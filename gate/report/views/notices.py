@@ -13,7 +13,7 @@ from gate.model.text import iso_time
 from gate.policy import markers
 from gate.policy.cap import ahead_of, cap_for, pool_size
 from gate.policy.ownership import our_reason
-from gate.report.documents import Cap, Fault, Fence, Pause, SlowFabric
+from gate.report.documents import Cap, Fault, Fence, Pause, SlowFabric, StepNotice
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.store.fleet import sweeps
@@ -71,6 +71,15 @@ def fences(sources: Sources, selection: Selection) -> list[Fence]:
             found = [{**fence, "leftover": fence["name"] in names} for fence in found]
             found += [Fence(kind="job", name=job.id, nodes=job.nodes, leftover=True) for job in left.jobs]
     return [fence for fence in found if _touches(selection, fence["nodes"])]
+
+
+def steps(sources: Sources, selection: Selection) -> list[StepNotice]:
+    """The marks that no node in service reaches, and the tools that broke down, since the last patrol began."""
+    return [
+        {**each, "nodes": fold(each["nodes"])}
+        for each in sources.ask(sweeps.notices, sources.recent) or ()
+        if any(map(selection.has_node, each["nodes"]))
+    ]
 
 
 def fabric(sources: Sources, selection: Selection) -> list[SlowFabric]:

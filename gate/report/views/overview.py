@@ -43,6 +43,7 @@ def overview(sources: Sources, selection: Selection) -> Overview:
         pauses=notices.pauses(sources, selection),
         fences=notices.fences(sources, selection),
         fabric=notices.fabric(sources, selection),
+        steps=notices.steps(sources, selection),
         events=[{"id": id, **event} for id, event in enumerate(events) if id in met],
         **chosen,
     )

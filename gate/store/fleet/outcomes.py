@@ -13,7 +13,7 @@ from gate.model.finding import DRAINING
 from gate.model.sweep import NodeJson, NodeResult, RailResult
 from gate.store.fleet.rows import Database, column, horizon, select, value
 
-OBSTACLE, REPEAT = "obstacle", "repeat"
+OBSTACLE, REPEAT, BLIND = "obstacle", "repeat", "blind"
 _FLEET_DAYS = 7
 # Fewer rails than this say nothing about a fleet's level.
 _FLEET_RAILS = 4
@@ -81,9 +81,10 @@ def last_time(database: Database, node: str, result: str, after: float, until: f
 
 
 def suspects(database: Database) -> list[OutcomeRow]:
-    """The outcomes of the suspects that no later sweep has tested."""
+    """The outcomes of the suspects, and of the nodes with blind counters, that no later sweep has tested."""
     later = "SELECT 1 FROM outcomes WHERE node = o.node AND sweep > o.sweep AND result != 'untested'"
-    return select(database, OutcomeRow, f"outcomes o WHERE result = 'suspect' AND NOT EXISTS ({later})")
+    doubted = "result = 'suspect' OR (node, sweep) IN (SELECT node, sweep FROM remarks WHERE kind = ?)"
+    return select(database, OutcomeRow, f"outcomes o WHERE ({doubted}) AND NOT EXISTS ({later})", BLIND)
 
 
 def obstacle(database: Database, node: str) -> str | None:

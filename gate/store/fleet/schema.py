@@ -67,8 +67,11 @@ MIGRATIONS = {
     # The last reason that a drained node showed, other than in Slurm's own words. Those words themselves stand
     # here once the node has said that the drain is not the gate's.
     "sightings": "node TEXT PRIMARY KEY, reason TEXT NOT NULL",
-    # More on an outcome. kind is obstacle (the site keeps the sweep from testing the node) or repeat (it was
-    # resumed a second time for one drain).
+    # The figures that a node last reached in a step while it was in service. layout is a checksum of its profile.
+    "samples": "node TEXT NOT NULL, step TEXT NOT NULL, layout TEXT NOT NULL, time REAL NOT NULL,"
+    " body TEXT NOT NULL, PRIMARY KEY (node, step)",
+    # More on an outcome. kind is obstacle (the site keeps the sweep from testing the node), repeat (it was
+    # resumed a second time for one drain) or blind (it was resumed with error counters at their ceiling).
     "remarks": "node TEXT NOT NULL, sweep INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT,"
     " PRIMARY KEY (node, sweep, kind)",
     # A far end that another has replaced: when it was last seen, and when the other was first.

@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, TypedDict
 
-from gate.model.sweep import FabricJson
+from gate.model.sweep import FabricJson, NoticeJson
 from gate.policy.proof import Trial
 from gate.store.fleet.connection import open_database
 from gate.store.fleet.outcomes import OBSTACLE, Conclusion, RailVerdict
-from gate.store.fleet.rows import Database, first, horizon, insert, select, value
+from gate.store.fleet.rows import Database, column, first, horizon, insert, select, value
 
 _TRIAL_COLUMNS = ("time", "step", "a", "b", "rail", "gpu", "status", "passed", "value", "expected", "unit")
 _MEASURED = "EXISTS (SELECT 1 FROM rails WHERE sweep = id)"
@@ -56,6 +56,14 @@ def last_patrol(database: Database) -> Patrol | None:
         body = json.loads(text)
         return Patrol(started, body.get("night", 0), [*body.get("groups", ()), *body.get("slow_rails", ())])
     return None
+
+
+def notices(database: Database, since: float) -> list[NoticeJson]:
+    """Those of the last patrol and of the sweeps after it, the latest of each kind for each profile and step."""
+    query = """SELECT body FROM sweeps WHERE started >= ? AND body IS NOT NULL AND id >=
+        (SELECT coalesce(max(id), 0) FROM sweeps WHERE kind = 'patrol' AND body IS NOT NULL) ORDER BY id"""
+    found = (each for body in column(database, query, since) for each in json.loads(body).get("notices", ()))
+    return list({(each["kind"], each["profile"], each["step"]): each for each in found}.values())
 
 
 def next_night(database: Database) -> int:

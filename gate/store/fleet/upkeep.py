@@ -19,6 +19,7 @@ _EXPIRED = (
     "outcomes WHERE time < :oldest AND sweep < (SELECT max(sweep) FROM outcomes o WHERE o.node = outcomes.node)",
     "sweeps WHERE started < :oldest AND id NOT IN (SELECT sweep FROM outcomes)",
     "remarks WHERE sweep NOT IN (SELECT id FROM sweeps)",
+    "samples WHERE time < :oldest",
     "holds WHERE released < :oldest",
 )
 

@@ -7,10 +7,13 @@ node is a healthy 400G one without GPUs. A run takes no time unless `overhead` i
     long_run_gbps              in place of gbps in runs of 5 s or more, such as all rails at once
     gpu_gbps                   in place of gbps with GPU memory
     overhead                   makes perftest take the duration that it is asked for, and these seconds more
-    cuda                       False for a perftest built without CUDA
+    cuda                       False for a perftest built without CUDA, "early" for one without Data Direct
     gpus                       the node's GPUs, by PCI address; nvbandwidth and all_reduce_perf need them
     copy_gbytes, peer_gbytes   nvbandwidth's figures
     fault                      hang, deaf (hangs and ignores SIGTERM), crash, wire, down, socket (NCCL only)
+                               ecc (a GPU's memory), pattern (nvbandwidth's data arrive wrong), and two that are
+                               none: efa (the port refuses RC), grh (it needs a global route header)
+    network, hca_suffix        NCCL's name for its plugin, and what it adds to an HCA's name
     devices, tools             {RDMA device, GPU address or tool: {any of the above}}
 
 The two ends meet over loopback TCP, on a free port that the server files under its node and the port it was

@@ -26,23 +26,29 @@ def meet():
     return peer
 
 
-def print_log(gpus, hcas, first_rank, ranks):
+def print_log(gpus, hcas, first_rank, ranks, network):
     def info(device, words):
         if ENV.get("NCCL_DEBUG") == "INFO":
             print(f"{NODE}:{os.getpid()}:{os.getpid() + 1} [{device}] NCCL INFO {words}", flush=True)
 
-    offers = "".join(f" [{n}]{hca}/IB" for n, hca in enumerate(hcas))
-    info(0, f"NET/IB : Using{offers} [RO]; OOB lo:127.0.0.1<0>" if hcas else "NET/IB : No device found.")
+    suffix = behaviour("all_reduce_perf").get("hca_suffix", "") + ":"
+    offers = "".join(f" [{n}]{hca.replace(':', suffix)}/IB" for n, hca in enumerate(hcas))
+    if "Libfabric" in network:
+        info(0, f"NET/OFI Selected provider is efa, fabric is efa-direct (found {len(hcas)} nics)")
+    else:
+        info(0, f"NET/IB : Using{offers} [RO]; OOB lo:127.0.0.1<0>" if hcas else "NET/IB : No device found.")
     for device, gpu in enumerate(gpus):
         rank, bus_id = first_rank + device, int(gpu.replace(":", "").replace(".", ""), 16)
-        info(device, f"Using network {'IB' if hcas else 'Socket'}")
+        info(device, f"Using network {network if hcas else 'Socket'}")
         info(
             device,
             f"ncclCommInitRank comm 0x55d0c0de0000 rank {rank} nranks {ranks} cudaDev {device} "
             f"nvmlDev {device} busId {bus_id:x} commId 0x1f2e3d4c5b6a7988 - Init START",
         )
         other = (rank + len(gpus)) % ranks
-        ways = [f"IB/{n}/GDRDMA" for n in range(len(hcas))][device :: len(gpus)] if hcas else ["Socket/0"]
+        ways = (
+            [f"{network}/{n}/GDRDMA" for n in range(len(hcas))][device :: len(gpus)] if hcas else ["Socket/0"]
+        )
         for channel, way in enumerate(ways if TASKS > 1 else []):
             info(
                 device, f"Channel {channel:02}/0 : {rank}[{device}] -> {other}[{device}] [send] via NET/{way}"
@@ -74,10 +80,15 @@ def main(tool):
     peer = meet() if TASKS > 1 else None
     if len(gpus) < args.g:
         fail("CUDA failure common.cu:1030 'no CUDA-capable device is detected'", 2)
+    network = node.get("network", "IB")
+    if node["fault"] == "efa" and ENV.get("NCCL_NET", network) != network:
+        fail("NCCL failure common.cu:1102 'invalid usage (run with NCCL_DEBUG=WARN for details) / '", 3)
     if peer:
         ends.append(exchange(peer, ends[0]) or {**ends[0], "wire": True})
     ranks = sum(end["gpus"] for end in ends)
-    print_log(gpus, hcas, ranks - len(gpus) if TASK else 0, ranks)
+    print_log(gpus, hcas, ranks - len(gpus) if TASK else 0, ranks, network)
+    if node["fault"] == "ecc":
+        fail("CUDA failure common.cu:297 'uncorrectable ECC error encountered'", 2)
     for fault in faults:
         misbehave(fault)
     if peer and (any(end["wire"] for end in ends) or not exchange(peer, "done")):

@@ -28,6 +28,11 @@ def case(name, gpus):
     }
 
 
+def fail(words):
+    print(json.dumps({"nvbandwidth": {"error": f"{words} in doMemcpy() : memcpy.cpp:1\n"}}, indent="\t"))
+    sys.exit(1)
+
+
 def main(tool):
     parser = argparse.ArgumentParser(tool, description="A stand-in: it copies nothing.")
     parser.add_argument("-j", "--json", action="store_true", required=True)
@@ -40,6 +45,13 @@ def main(tool):
     addresses = sorted(node["gpus"])
     if not addresses:
         sys.exit("[CUDA_ERROR_NO_DEVICE] no CUDA-capable device is detected in expression cuInit(0)")
+    if node["fault"] == "pattern":
+        print(" Invalid value when checking the pattern at 0x7f3a40000000\n Current offset : 4096 ")
+        fail("ASSERT in expression h_errorFlag == 0")
+    elif node["fault"] == "ecc":
+        fail(
+            "[CUDA_ERROR_ECC_UNCORRECTABLE] uncorrectable ECC error encountered in expression cuCtxSynchronize()"
+        )
     devices = [f"{n}: NVIDIA H100 80GB HBM3 ({gpu[:-2]:0>14}): ({NODE})" for n, gpu in enumerate(addresses)]
     cases = [case(name, [behaviour(tool, gpu) for gpu in addresses]) for name in args.t]
     report = {"GPU Device list": devices, "testcases": cases, "version": "v0.8"}

@@ -22,13 +22,27 @@ def arguments(tool, cuda, words=None):
     numbers = {"-i": 1, "-x": None, "-p": 18515, "-s": 65536, "-n": 5000, "-D": 0, "-f": 0, "-q": 1, "-u": 14}
     for flag, default in {**numbers, "--tclass": 0, "--sl": 0}.items():
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("-c", default="RC")
     for flag in ("-F", "--ipv6", "--ipv6-addr"):
         parser.add_argument(flag, action="store_true")
-    parser.set_defaults(use_cuda_bus_id=None)
+    parser.set_defaults(use_cuda_bus_id=None, use_data_direct=False)
     if cuda:
         parser.add_argument("--use_cuda_bus_id")
         parser.add_argument("--use_cuda_dmabuf", action="store_true")
-    return parser.parse_args(words)
+        if cuda != "early":
+            parser.add_argument("--use_data_direct", action="store_true")
+    args = parser.parse_args(words)
+    given = [
+        word.partition("=")[0] if word[1] == "-" else word[:2] for word in words or sys.argv if word[0] == "-"
+    ]
+    for option in given:
+        if given.count(option) > 1:
+            sys.exit(f" Duplicated argument: {option} ")
+    if args.use_data_direct and not args.use_cuda_dmabuf:
+        sys.exit(" DMABUF must be enabled in order to use Data Direct ")
+    if tool == "ib_write_lat" and args.q > 1:
+        sys.exit(" Multiple QPs only available on bw tests")
+    return args
 
 
 def meet(args):
@@ -88,7 +102,13 @@ def main(tool):
     if mine["fault"] == "down":
         sys.exit(f" Port number {args.i} state is Down\n Couldn't set the link layer")
     peer = meet(args)
+    if mine["fault"] == "ecc" and args.use_cuda_bus_id:
+        sys.exit("cuMemAlloc error=214\nFailed to create MR")
+    if mine["fault"] == "efa" and args.c != "SRD":
+        sys.exit("Unable to create QP.\nFailed to create QP.")
     ends = (mine, exchange(peer, mine) or sys.exit(PEER_LEFT))
+    if mine["fault"] in ("efa", "grh") and args.x is None:
+        sys.exit("Failed to modify QP 301 to RTR\n Unable to Connect the HCA's through the link")
     before, after = report(tool, args, ends)
     print(before)
     misbehave(mine["fault"])

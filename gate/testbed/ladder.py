@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from gate import keep_old_names
+from gate.blame.peers import Peers
 from gate.model.catalogue import BANDWIDTH, PASSIVE
 from gate.model.profile import Device
 from gate.model.record import Snapshot
 from gate.model.sweep import Status, SweepSettings
 from gate.model.window import Window, between
-from gate.policy.proof import Trial
+from gate.policy.proof import DATA_DIRECT, Trial
 from gate.probes import expected
 from gate.probes.host import Launcher
+from gate.probes.perftest import has_data_direct
 from gate.probes.registry import STEPS
 from gate.probes.step import Assignment, FleetLevels, Step
 from gate.testbed.protocol import Lease, Refused, Testbed, Unavailable
@@ -26,7 +27,7 @@ _MOST_BREAKDOWNS = 2
 
 def runnable_steps(lease: Lease, rules: SweepSettings) -> set[str]:
     """The steps that the node has the tools and devices for, less those that the config skips."""
-    return {
+    steps = {
         step.name
         for step in STEPS
         if step.tool in lease.toolkit.tools
@@ -34,6 +35,7 @@ def runnable_steps(lease: Lease, rules: SweepSettings) -> set[str]:
         and (not step.needs_option or (step.tool, step.needs_option) in lease.toolkit.options)
         and (not step.needs_gpu or lease.reading.profile.gpus)
     }
+    return steps | {DATA_DIRECT} if has_data_direct(lease.toolkit) else steps
 
 
 def _deltas(window: Window, keys: Iterable[str]) -> dict[str, int]:
@@ -71,10 +73,17 @@ class LadderRun:
     """One test of some nodes, with the steps that take that many."""
 
     def __init__(
-        self, testbed: Testbed, leases: Sequence[Lease], most_retries: int, fleet: FleetLevels
+        self,
+        testbed: Testbed,
+        leases: Sequence[Lease],
+        most_retries: int,
+        fleet: FleetLevels,
+        peers: Peers | None = None,
+        rules: SweepSettings | None = None,
     ) -> None:
         self.testbed, self.leases, self.most_retries, self.fleet = testbed, leases, most_retries, fleet
-        runnable = set.intersection(*(runnable_steps(lease, testbed.rules) for lease in leases))
+        self.peers, self.rules = peers or Peers(), rules or testbed.rules
+        runnable = set.intersection(*(runnable_steps(lease, self.rules) for lease in leases))
         self._steps = [s for s in STEPS if s.nodes == len(leases) and (s.required or s.name in runnable)]
         self.trials: list[Trial] = []
         self._counters: list[Snapshot] = []
@@ -118,12 +127,11 @@ class LadderRun:
                 dead = backwards and len(rails) == 1 and self.trials[-1].status is not Status.OK
                 if not dead and not self._is_broken(step):
                     port = self.testbed.base_port(self.leases[0 if backwards else -1].node)
-                    work = Assignment(
-                        step.name, self.leases, rails, backwards, self.testbed.rules, port, launch
-                    )
+                    work = Assignment(step.name, self.leases, rails, backwards, self.rules, port, launch)
                     self._run_once(step, work)
         if step.compare:
             self.trials[first:] = step.compare(self.trials[first:], self.fleet)
+        self.trials[first:] = map(self.peers.judge, self.trials[first:])
 
     def _groups(
         self, step: Step[Any], rails: Iterable[str], wanted: Wanted = lambda *_: True
@@ -162,9 +170,11 @@ class LadderRun:
         wanted: Wanted,
         staying: Collection[Lease] = (),
         before_leaving: Callable[[], None] = lambda: None,
+        slow_too: bool = False,
     ) -> None:
         """Runs and records the required steps, and then the wanted ones on the rails that have passed.
 
+        With slow_too, any rail that gave a figure goes on.
         before_leaving is called ahead of the steps in one job, which end the jobs of nodes that are not staying.
         Where a job is lost, all runs so far are on record, and half a test is not among the trials.
         """
@@ -173,7 +183,8 @@ class LadderRun:
         try:
             for step in (step for step in self._steps if step.required):
                 self._run(step, self._groups(step, good))
-                passed = {t.rail for t in self.trials} - {t.rail for t in self.trials if t.why}
+                bad = {t.rail for t in self.trials if t.why and not (slow_too and t.figures)}
+                passed = {t.rail for t in self.trials} - bad
                 good = [rail for rail in good if rail in passed]
             complete = len(self.trials)
             for step in (step for step in self._steps if not step.required and not step.one_job):
@@ -201,6 +212,3 @@ def best_figures(trials: Iterable[Trial]) -> dict[str, dict[str, float | None]]:
         so_far = best.setdefault(node, {}).get(rail) or 0
         best[node][rail] = max(so_far, min(value or 0 for value in values)) or None
     return best
-
-
-keep_old_names(__name__)

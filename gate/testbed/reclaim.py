@@ -5,10 +5,9 @@ from __future__ import annotations
 from gate.model.cluster import NodeState
 from gate.model.reason import Reason, decode
 from gate.policy import markers
-from gate.policy.ownership import failed_hook, in_slurms_words, repeated_reason
+from gate.policy.ownership import failed_hook, hook_failure, in_slurms_words, repeated_reason
 from gate.probes.reading import NodeReading
 from gate.store.fleet import drains, outcomes
-from gate.sweep import plan
 from gate.testbed.fence import Fence, forgotten_reason
 
 
@@ -24,7 +23,7 @@ def reclaim(fence: Fence, state: NodeState, reading: NodeReading) -> Reason | No
         meant = repeat or drains.gates_reason(database, state, reading.account)
         resumed = max(outcomes.resumes(database, node), default=0)
     claims = [claim for claim in markers.claims(fence.slurm.reservations()) if claim.node == node]
-    meant = meant or plan.hook_failure(state, records, resumed, bool(claims))
+    meant = meant or hook_failure(state, records, resumed, bool(claims))
     if not meant and claims and not records and failed_hook(state) == "epilog":
         meant = forgotten_reason(claims[0].check)  # a diskless node, after its repair
     if meant:

@@ -1,0 +1,152 @@
+"""What the nodes of a profile reach while they are in service, and the marks that follow from that."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from statistics import median_high
+from typing import NamedTuple
+
+from gate.blame.marks import ALIKE, APART, FLEET, PASS_SHARE, PEER_SHARE
+from gate.policy.proof import Figure, Trial
+
+Key = tuple[str, str, str]  # a step, and its figure's place and name
+
+
+class Sample(NamedTuple):
+    """One figure of a node in service: with its best partner, in the worse direction."""
+
+    node: str
+    key: Key
+    value: float
+    partners: tuple[str, ...] = ()
+
+
+class Level(NamedTuple):
+    """One figure over all peers. Higher is better here, so a latency is inverted."""
+
+    nodes: frozenset[str]
+    usual: float
+    best: float
+    broad: bool  # so many nodes and pairs that no single bad one explains it
+
+
+class OutOfReach(NamedTuple):
+    """A figure whose mark no node in service reaches."""
+
+    step: str
+    figure: Figure  # its value is what they usually reach
+    nodes: frozenset[str]
+
+
+def _key(trial: Trial, figure: Figure) -> Key:
+    return trial.step, figure.place, figure.name
+
+
+def _merit(figure: Figure, value: float) -> float:
+    """The value on a scale on which higher is better. It is its own inverse."""
+    return 1 / max(value, 1e-9) if figure.at_most else value
+
+
+def samples_of(trials: Iterable[Trial]) -> list[Sample]:
+    worst: dict[tuple[Key, frozenset[str]], float] = {}
+    for trial in trials:
+        for figure in trial.figures:
+            run, merit = (_key(trial, figure), frozenset(trial.nodes)), _merit(figure, figure.value)
+            worst[run] = min(merit, worst.get(run, merit))
+    found: dict[tuple[str, Key], Sample] = {}
+    for (key, nodes), merit in worst.items():
+        for node in nodes:
+            so_far = found.get((node, key), Sample(node, key, merit))
+            partners = (*so_far.partners, *sorted(nodes - {node}))
+            found[node, key] = Sample(node, key, max(merit, so_far.value), partners)
+    return list(found.values())
+
+
+def _level(samples: list[Sample], in_service: int) -> Level:
+    values = [sample.value for sample in samples]
+    groups = [{sample.node, partner} for sample in samples for partner in sample.partners or [sample.node]]
+    one_explains_it = bool(set.intersection(*groups)) and in_service > len(groups[0])
+    broad = len(samples) >= min(FLEET, in_service) and not one_explains_it
+    return Level(frozenset(sample.node for sample in samples), median_high(values), max(values), broad)
+
+
+class Peers:
+    """in_service counts the profile's nodes that could have given a sample. Later samples replace earlier."""
+
+    def __init__(self, samples: Iterable[Sample] = (), in_service: int = 0) -> None:
+        self.in_service = in_service
+        self._samples = {(sample.node, sample.key): sample for sample in samples}
+        by_key = defaultdict(list)
+        for sample in self._samples.values():
+            by_key[sample.key].append(sample)
+        self._levels: Mapping[Key, Level] = {key: _level(own, in_service) for key, own in by_key.items()}
+
+    def including(self, samples: Iterable[Sample]) -> Peers:
+        return Peers([*self._samples.values(), *samples], self.in_service)
+
+    def is_out_of_reach(self, step: str, figure: Figure, tested: Collection[str] = ()) -> bool:
+        """Whether all nodes in service miss a mark that the gate has computed."""
+        level = self._levels.get((step, figure.place, figure.name))
+        if not level or not level.broad or not figure.mark or figure.from_site:
+            return False
+        # One or two nodes cannot vouch for themselves.
+        own_word = len(level.nodes) <= 2 and level.nodes.issuperset(tested)
+        return level.best < _merit(figure, figure.mark) and not own_word
+
+    def mark(self, step: str, figure: Figure, tested: Collection[str] = ()) -> float | None:
+        """The mark that holds for this figure of the tested nodes."""
+        key = step, figure.place, figure.name
+        level, mark = self._levels.get(key), _merit(figure, figure.mark) if figure.mark else 0
+        if not level:
+            return figure.mark
+        if self.is_out_of_reach(step, figure, tested):
+            mark = PASS_SHARE * (level.usual if APART * level.usual >= level.best else level.best)
+        elif mark and not figure.from_site and level.best >= mark:
+            mark = min(mark, ALIKE * level.best)
+        if not figure.at_most:
+            mark = max(mark, PEER_SHARE * level.usual)
+        return _merit(figure, mark) if mark else None
+
+    def _shortfall(self, trial: Trial, figure: Figure) -> str:
+        mark = self.mark(trial.step, figure, trial.nodes)
+        if not mark or not figure.misses(mark):
+            return ""
+        if figure.misses(figure.mark) and not self.is_out_of_reach(trial.step, figure, trial.nodes):
+            return figure.shortfall()
+        return figure._replace(mark=mark, note=", going by the profile's nodes in service").shortfall()
+
+    def judge(self, trial: Trial) -> Trial:
+        """The trial with what is wrong with its figures, by the marks that hold."""
+        if not trial.figures:
+            return trial
+        shortfalls = (self._shortfall(trial, figure) for figure in trial.figures)
+        return trial._replace(why=next(filter(None, shortfalls), ""))
+
+    def lacks_mark(self, trial: Trial) -> bool:
+        return any(not self.mark(trial.step, figure) for figure in trial.figures)
+
+    def open_figures(self, trial: Trial) -> Iterator[Figure]:
+        """Those that more peers could put in another light: they have no mark, or it may be out of reach."""
+        for figure in trial.figures:
+            level = self._levels.get(_key(trial, figure))
+            if not figure.mark:
+                settled = bool(level)
+            elif figure.from_site or not figure.misses(figure.mark):
+                settled = True
+            else:
+                settled = bool(level and (level.broad or level.best >= _merit(figure, figure.mark)))
+            if not settled:
+                yield figure
+
+    def out_of_reach(self, trials: Iterable[Trial]) -> list[OutOfReach]:
+        """Each figure once, of those that these trials have missed."""
+        found = {}
+        for trial in trials:
+            for figure in trial.figures:
+                key = _key(trial, figure)
+                if figure.misses(figure.mark) and self.is_out_of_reach(trial.step, figure, trial.nodes):
+                    level = self._levels[key]
+                    usual = figure._replace(value=_merit(figure, level.usual))
+                    found[key] = OutOfReach(trial.step, usual, level.nodes)
+        return list(found.values())

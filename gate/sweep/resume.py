@@ -1,0 +1,120 @@
+"""Concludes from a drained node's tests, and resumes it if they are its proof."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+from gate.model.errors import GateError
+from gate.model.sweep import RailResult
+from gate.policy import markers, proof
+from gate.probes.notices import steps_without_result
+from gate.scheduler.commands import SlurmError
+from gate.store.fleet import holds
+from gate.store.fleet.outcomes import BLIND, OBSTACLE, REPEAT, Conclusion, RailVerdict
+from gate.sweep.candidate import NodeUnderTest
+from gate.sweep.context import ProfileContext
+from gate.testbed import ladder
+from gate.testbed.fence import Overruled
+from gate.testbed.protocol import Lease, Refused, Unavailable
+
+_GAPS_SHOWN = 4
+
+
+def _close_or_fail(lease: Lease) -> Conclusion | None:
+    """Closes the proven faults, or else gives the failure for one that has come since."""
+    fresh = lease.close_faults()
+    return Conclusion(lease.node, "failed", f"a new fault: {fresh[0].finding.line()}") if fresh else None
+
+
+class Resumer:
+    def __init__(self, context: ProfileContext) -> None:
+        self.context, self.testbed, self.rules = context, context.testbed, context.testbed.rules
+
+    def mishap(self, node: str, error: GateError) -> Conclusion:
+        """Concludes from an error: failed, which makes the timer back off, only if it would come again."""
+        if isinstance(error, Refused):
+            self.testbed.history.remark(node, OBSTACLE, str(error))
+        passing = isinstance(error, (Unavailable, Overruled, SlurmError)) or self.testbed.stopping.is_set()
+        return Conclusion(node, "untested" if passing else "failed", str(error))
+
+    def _hold(self, candidate: NodeUnderTest) -> str | None:
+        with self.testbed.history.database() as database:
+            why = candidate.reason and holds.why_held(database, candidate.state, candidate.reason, self.rules)
+            if why:
+                holds.hold(database, candidate.node, why, time.time())
+        return why or None
+
+    def _resume(self, candidate: NodeUnderTest) -> Conclusion:
+        """Undrains inside the fence first: a hook that meets a fault from then on keeps it pending."""
+        lease, node = candidate.lease, candidate.node
+        assert lease.fence and candidate.reason
+        lease.fence.open()
+        if failure := _close_or_fail(lease):
+            return failure
+        lease.fence.leave_open()
+        reservations = self.testbed.slurm.reservations()
+        for marker in (*markers.claims(reservations), *markers.receipts(reservations)):
+            if marker.node == node:
+                with suppress(SlurmError):  # it runs out by itself
+                    self.testbed.slurm.delete_reservation(marker.name)
+        if candidate.reason.is_repeat:
+            self.testbed.history.remark(node, REPEAT)
+            return Conclusion(node, "resumed", "Slurm had drained it again for a job that the gate refused")
+        checks = dict.fromkeys(fault.finding.check for fault in proof.open_faults(candidate.case))
+        partners = dict.fromkeys(str(trial.partner(node)) for trial in candidate.paired)
+        tested = f", tested with {', '.join(partners)}" if partners else ""
+        proven = f"{', '.join(checks)} proven gone{tested}"
+        return Conclusion(node, "resumed", "; ".join([proven, *candidate.remarks, *self._caveats(candidate)]))
+
+    def _caveats(self, candidate: NodeUnderTest) -> list[str]:
+        """What its pass does not cover. Blind counters stay in the report until a later test finds none."""
+        node, trials, blind = candidate.node, candidate.trials, candidate.lease.reading.full_counters
+        if blind:
+            self.testbed.history.remark(node, BLIND)
+        unjudged = {trial.step: None for trial in trials if self.context.peers.lacks_mark(trial)}
+        alone = [f"{step} was not judged, for want of a mark and of peers" for step in unjudged]
+        return [*blind, *steps_without_result(node, trials), *alone]
+
+    def _pass(self, candidate: NodeUnderTest) -> Conclusion:
+        """Of a node that the gate has not drained."""
+        lease = candidate.lease
+        stays = ["it stays drained, since the drain is not the gate's"] * bool(lease.fence)
+        why = "; ".join([*stays, *self._caveats(candidate)]) or None
+        return Conclusion(
+            lease.node, "suspect" if lease.reading.full_counters and not stays else "passed", why
+        )
+
+    def verdict(self, candidate: NodeUnderTest) -> Conclusion:
+        lease, node = candidate.lease, candidate.node
+        if not candidate.case.passive.failing:
+            lease.examine()
+            candidate.trials.append(ladder.passive_trial(lease, candidate.baseline))
+            self.testbed.history.add_trials(candidate.trials[-1:])
+        if gaps := [gap.why for gap in proof.gaps(candidate.case)]:
+            more = [f"and {len(gaps) - _GAPS_SHOWN} more"] * (len(gaps) > _GAPS_SHOWN)
+            unblemished = candidate.lonely and not any(trial.complaint(node) for trial in candidate.trials)
+            why = "; ".join([*gaps[:_GAPS_SHOWN], *more, *candidate.remarks])
+            if unblemished and candidate.obstacle:
+                self.testbed.history.remark(node, OBSTACLE, candidate.obstacle)
+            if missing := proof.missing_tools(candidate.case):
+                self.testbed.history.remark(node, OBSTACLE, missing[0])
+            if not lease.fence and proof.gpu_failures(node, candidate.trials):
+                return Conclusion(node, "suspect", why)
+            return Conclusion(node, "untested" if unblemished else "failed", why)
+        if not candidate.reason:
+            return _close_or_fail(lease) or self._pass(candidate)
+        if why_held := self._hold(candidate):
+            return Conclusion(node, "held", f"passed, but {why_held}")
+        return self._resume(candidate)
+
+    def rail_verdicts(self, candidate: NodeUnderTest) -> list[RailVerdict]:
+        node, verdicts = candidate.node, []
+        doubted = {gap.rail for gap in proof.doubts(node, candidate.trials, proof.needs(candidate.case))}
+        # A tool that crashed, or too few partners, says nothing against a rail.
+        accused = {trial.rail for trial in candidate.paired if trial.is_evidence and trial.complaint(node)}
+        for rail, best in ladder.best_figures(candidate.trials).get(node, {}).items():
+            doubt: RailResult = "suspect" if rail in accused else "undecided"
+            verdict: RailResult = "undecided" if best is None else doubt if rail in doubted else "proven"
+            verdicts.append(RailVerdict(node, rail, verdict, best, candidate.lease.reading.marks.get(rail)))
+        return verdicts
