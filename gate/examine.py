@@ -7,11 +7,13 @@ from collections.abc import Collection, Sequence
 from gate.config.setup import Setup
 from gate.inspection import grade, inspect, worst_first
 from gate.model.facts import Facts
-from gate.model.finding import Finding, Unknown
+from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.ledger import PATH
 from gate.model.profile import Profile
 from gate.model.settings import Settings
+from gate.node.kmsg import read_log
 from gate.node.reader import Request
+from gate.node.source import Source
 from gate.typed import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -42,6 +44,22 @@ class Examination(NamedTuple):
         return worst_first(finding for findings in self.found.values() for finding in findings)
 
 
+def with_causes(root: str, seen: Examination, findings: list[Finding], events: bool = False) -> list[Finding]:
+    """Adds what the kernel has said of each device. For events, a state that has since ended counts too."""
+    from gate.checks.causes import explain, in_force, of_profile
+    from gate.model.causes import EXPLAINED
+
+    facts, profile = seen.facts, seen.profile
+    # The cause may be long past the place where the last hook stopped reading.
+    wanted = any(finding.check in EXPLAINED for finding in findings)
+    log = read_log(Source(root), -1) if wanted else None
+    if not log:
+        return findings
+    causes = in_force(of_profile(log.causes, facts, profile), facts.uptime)
+    lately = of_profile(facts.log.causes, facts, profile) if events and facts.log else []
+    return explain(findings, causes + lately)
+
+
 def examine(setup: Setup, settings: Settings, scope: Scope) -> Examination:
     request = Request(None, scope.counters, scope.log_after, firmware=scope.health)
     path = inspect(setup.root, settings, request)
@@ -58,4 +76,10 @@ def examine(setup: Setup, settings: Settings, scope: Scope) -> Examination:
             unknown += unread
     if scope.log_after and path.profile.gpus and not facts.failure and not (facts.log and facts.boot):
         unknown += grade([Unknown("gpu.xid", None, "the kernel log could not be read")], settings)[1]
-    return Examination(facts, path.profile, found, unknown, read_once)
+    seen = Examination(facts, path.profile, found, unknown, read_once)
+    # A standing warning must not make each job's hooks read the whole log.
+    explained = DRAINING if scope.log_after and not scope.health else (*DRAINING, "warn")
+    for origin, findings in found.items():
+        if any(finding.severity in explained for finding in findings):
+            found[origin] = with_causes(setup.root, seen, findings)
+    return seen

@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterable
 
 from gate.capture.tree import FILE, FOLDER, HUNG, LINK, Entry, Tree, misleads, stays_inside
+from gate.node.gids import ROUTES_LIMIT
 from gate.node.isolation import in_child, side_by_side
-from gate.node.kmsg import KMSG, parse_message
+from gate.node.kmsg import KMSG, recognize
 from gate.node.source import READ_LIMIT
 
 _READERS = 16
@@ -40,7 +41,7 @@ def _config_space(descriptor: int) -> bytes:
 
 def judged_as(record: bytes) -> object:
     """None for a record of the kernel log that no check follows."""
-    return parse_message(record.partition(b";")[2].decode(errors="replace"))
+    return recognize(record.partition(b";")[2])
 
 
 def _kernel_log(descriptor: int) -> bytes:
@@ -73,6 +74,9 @@ def _content(root: str, path: str) -> bytes:
     try:
         if path == KMSG:
             return _kernel_log(descriptor)
+        if path.endswith("/net/route"):  # each read gives one page
+            with open(descriptor, "rb", closefd=False) as table:
+                return table.read(ROUTES_LIMIT)
         data = _config_space(descriptor) if path.endswith("/config") else os.read(descriptor, READ_LIMIT)
     finally:
         os.close(descriptor)

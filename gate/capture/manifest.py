@@ -65,7 +65,9 @@ def _table(fields: dict[str, object], keys: Iterable[object]) -> dict[str, objec
 def _device(device: Device) -> dict[str, object]:
     fields = {**device._asdict(), "links": [format_link(link) for link in device.links] or None}
     # The first release does not know these keys.
-    fields.update(rdma=None if device.rdma else False, virtual=device.virtual or None)
+    fields.update(
+        rdma=None if device.rdma else False, virtual=device.virtual or None, ipv6=device.ipv6 or None
+    )
     return _table(fields, {"gpu": GPU, "dma": DATA_DIRECT}.get(device.role, PORT))
 
 
@@ -119,6 +121,7 @@ _HEALTH = {
     **dict.fromkeys(("lost", "busy"), maybe(bool)),
     **dict.fromkeys(("fabric", "serial"), maybe(str)),
     "pids": [int],
+    "unread": [str],
 }
 _RECORDINGS = {
     "nvml": Schema({str: _HEALTH}),

@@ -11,12 +11,14 @@ from gate.capture import extras
 from gate.capture.copying import copy_paths
 from gate.capture.manifest import MANIFEST, Manifest, portable
 from gate.capture.tree import FILE, FOLDER, Entry, Tree, build
+from gate.checks.gpu import DRIVER_ERRORS
 from gate.config.setup import Setup
 from gate.health import NVML_SECONDS, read_host
 from gate.inspection import Inspection, inspect
 from gate.model.errors import GateError
 from gate.model.facts import Facts
 from gate.model.finding import verdict
+from gate.model.health import GpuHealth, NotStarted
 from gate.model.topology import is_gpu
 from gate.node import net
 from gate.node.ethtool import read_ethtool
@@ -47,8 +49,10 @@ def _not_files(root: str, survey: Facts, counted: Facts, seconds: float) -> Iter
     nvidia = [f for f in survey.functions.values() if f.id and f.id.startswith("10de")]
     addresses = {f.address for f in nvidia if is_gpu("10de", f.class_code or 0)}
     gpus = read_gpus(root, sorted(addresses), NVML_SECONDS) if addresses else ""
+    if isinstance(gpus, NotStarted) and gpus.error in DRIVER_ERRORS:
+        gpus = dict.fromkeys(sorted(addresses), GpuHealth(lost=None, error=gpus.error))
     if not isinstance(gpus, str):
-        yield f"{RECORDED}/nvml.json", _json({address: gpu._asdict() for address, gpu in gpus.items()})
+        yield f"{RECORDED}/nvml.json", _json({address: gpu.as_json() for address, gpu in gpus.items()})
     if processes := read_host(root)[0]:
         yield f"{RECORDED}/processes.json", _json(processes._asdict())
     try:

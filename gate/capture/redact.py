@@ -14,7 +14,7 @@ from gate.capture.copying import judged_as
 from gate.capture.manifest import MANIFEST, read_manifest
 from gate.capture.tree import FILE, Entry, Tree, build
 from gate.config.learn import LEARNED_SERVICES
-from gate.node.gids import IPV4_MAPPED
+from gate.node.gids import IPV4_MAPPED, shared_subnets
 
 REDACTED = "redacted"
 _SWITCH_MANAGEMENT = "SW_MNG"
@@ -26,6 +26,11 @@ _TUNING = re.compile(
     r"(\w*iommu|pci|intel_|amd_|processor|idle|\w*hugepage|numa|isolcpus|nohz|rcu_|mitigations|nvidia|mlx|ib_)"
 )
 _LAYOUT_KEYS = ("version", "numaid", "busid", "class", "link_speed", "link_width")
+
+
+def _without_process(record: str) -> str:
+    record = re.sub(r"pid=\d+, name=.{0,15}?, ", f"pid=0, name={REDACTED}, ", record)
+    return re.sub(r"the client '.{0,15}' \(pid \d+\)", f"the client '{REDACTED}' (pid 0)", record)
 
 
 class _Redactor:
@@ -40,6 +45,7 @@ class _Redactor:
             r".*/vpd": self.vpd,
             rf".*/({'|'.join(extras.SERIALS)})": lambda _: "",
             r"dev/kmsg": self.kernel_log,
+            r"proc/(\d+/)?net/route": self.routes,
             extras.COMMAND_LINE: self.command_line,
             r"proc/driver/nvidia/version": lambda text: re.sub(r"\S+@\S+", f"({REDACTED})", text),
             extras.NVIDIA_PARAMETERS: lambda text: re.sub(r'".+"', f'"{REDACTED}"', text),
@@ -82,13 +88,21 @@ class _Redactor:
     def kernel_log(self, text: str) -> str:
         records = text.split("\n")[:-1]
         kept = [
-            re.sub(r"pid=\d+, name=.{0,15}?, ", f"pid=0, name={REDACTED}, ", record)
+            _without_process(record)
             if judged_as(record.encode("latin-1"))
             else record.partition(";")[0] + ";"
             for record in records
         ]
         return "".join(
             f"{record}\n" for record in kept if record[-1:] != ";" or record in (kept[0], kept[-1])
+        )
+
+    def routes(self, text: str) -> str:
+        """Keeps only which netdevs share a subnet, which becomes 10.0.N.0/24."""
+        return "".join(
+            f"{netdev}\t00{number % 256:02X}000A\t00000000\t0001\t0\t0\t0\t00FFFFFF\t0\t0\t0\n"
+            for number, netdevs in enumerate(shared_subnets(text).values())
+            for netdev in netdevs
         )
 
     def command_line(self, text: str) -> str:

@@ -39,8 +39,9 @@ def _window_lines(window: WindowJson, in_full: bool) -> Iterator[str]:
             yield f"  {port['name']}{' rail ' + port['rail'] if port['rail'] else ''}: {', '.join([traffic, *words])}"
     yield from (f"  {function['device']}: {', '.join(_movement(function))}" for function in window["pcie"])
     for event in window["log"]:
-        xids = {"xid": f"Xid {event['code']}", "sxid": f"SXid {event['code']}"}
-        yield f"  {event['device']}: {xids.get(event['kind'], 'fatal AER')} x{event['count']}"
+        names = {"xid": f"Xid {event['code']}", "sxid": f"SXid {event['code']}", "aer": "fatal AER"}
+        what = names.get(event["kind"], f'"{event.get("words")}"')
+        yield f"  {event['device'] or 'nvidia'}: {what} x{event['count']}"
 
 
 def _lines(record: Record, in_full: bool) -> Iterator[str]:

@@ -10,13 +10,13 @@ from gate.config.link_figures import by_capability, learn_links
 from gate.config.pairing import data_direct_functions, with_data_direct, with_rails
 from gate.config.remarks import describe
 from gate.config.roles import assign_roles, gpus_of, with_unbound
-from gate.model.facts import Facts, Function, Port
+from gate.model.facts import IPV4_MAPPED, Facts, Function, Port
 from gate.model.health import Drivers, GpuHealth, Processes
 from gate.model.profile import Device, Profile
 from gate.model.topology import place
 
 T = TypeVar("T")
-LEARNED_SERVICES = ("nv-fabricmanager",)
+LEARNED_SERVICES = ("nv-fabricmanager", "nvidia-imex", "nvlsm")
 # A card that no process has open can rest at full speed, and slow down once a job holds it idle.
 # Only modules, which have this many NVLinks or more, are trusted to stay as they were seen.
 _MODULE_NVLINKS = 6
@@ -71,6 +71,8 @@ def _port(survey: Facts, port: Port, role: str, alike: list[Port]) -> Device:
         lanes=_commonest(other.lanes for other in alike if other.rate == rate),
         mtu=max(other.mtu or 0 for other in configured) or None,
         gid=gid,
+        gid_index=port.gid_index if role == "rail" else None,
+        ipv6=role == "rail" and not (port.gid or IPV4_MAPPED).startswith(IPV4_MAPPED),
         virtual=bool(function and function.virtual),
         legs=max(len(other.legs or ()) for other in alike),
         firmware=_commonest(other.firmware for other in alike) if role == "rail" else None,
@@ -145,7 +147,8 @@ def self_evident(survey: Facts) -> Profile:
         if device.links and not halved:
             links = by_capability(survey, survey.functions[str(device.address)], device.links)
             device = device._replace(links=links)
-        return device._replace(firmware=None, gid=device.gid or (device.role == "rail" and addressed))
+        gid = device.gid or (device.role == "rail" and addressed)
+        return device._replace(firmware=None, gid=gid, gid_index=None)
 
     return profile._replace(gpus=tuple(map(plain, profile.gpus)), ports=tuple(map(plain, profile.ports)))
 

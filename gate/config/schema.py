@@ -68,6 +68,8 @@ PORT: dict[Any, Any] = {
     "lanes": number(1, 16, whole=True),
     "mtu": number(68, 65536, whole=True),
     "gid": bool,
+    "gid_index": number(0, 65535, whole=True),
+    "ipv6": bool,
     "legs": number(whole=True),
     "firmware": str,
     "bandwidth": number(),

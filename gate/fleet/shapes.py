@@ -38,6 +38,8 @@ _FINDING = shape(
         "expected": str,
         "port": maybe(int),
         "suspect": bool,
+        Optional("cause"): _TEXT,
+        Optional("logged"): _TEXT,
     }
 )
 _JUDGED = {
@@ -66,7 +68,7 @@ _WINDOW = {
     "seconds": _FIGURE,
     "ports": [shape({**_MOVED, **_TRAFFIC})],
     "pcie": [shape(_MOVED)],
-    "log": [shape({"kind": str, "device": str, "code": int, "count": int})],
+    "log": [shape({"kind": str, "device": str, "code": int, "count": int, Optional("words"): str})],
 }
 _HOP = {
     "address": str,

@@ -56,6 +56,10 @@ def _of_window(
     ]
     if whole_node and multi_node and not testing:
         results += check_idle_rails(window, facts, profile, settings)
+    if log and log.causes:
+        from gate.checks.causes import since
+
+        during += since(after or 0, facts, profile)
     described = describe(window, facts, profile, during)
     described.update({"shared": start["shared"], "multi_node": multi_node, "whole_node": whole_node})
     described["log_wrapped"] = bool(log and log.first > (after or 0) + 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from gate.examine import Examination, Scope, examine
+from gate.examine import Examination, Scope, examine, with_causes
 from gate.hooks.steps import HookRun, Judgement
 from gate.inspection import grade
 from gate.model.catalogue import needs_reset
@@ -60,10 +60,14 @@ def _judge_log(run: HookRun, seen: Examination, ledger: Ledger) -> Iterator[list
     wrapped = facts.log and 0 <= min(last_seen, ledger.sequence) < facts.log.first - 1
     if wrapped and facts.boot and seen.profile.gpus:
         yield [Unknown("gpu.xid", None, "the kernel log has wrapped, and messages were lost")]
+    start = 0 if watched else (facts.uptime or 0) - _UNWATCHED_SECONDS
+    if facts.log and facts.log.causes:
+        from gate.checks.causes import check_causes, since
+
+        yield check_causes(since(ledger.sequence, facts, seen.profile), facts, seen.profile, start)
     if events := memory.new_events(ledger, facts):
         from gate.checks.xid import check_xids
 
-        start = 0 if watched else (facts.uptime or 0) - _UNWATCHED_SECONDS
         old = [event for event in events if event.uptime < start]
         yield [each._replace(severity="warn") for each in check_xids(old, facts, seen.profile, run.settings)]
         recent = [event for event in events if event.uptime >= start]
@@ -81,7 +85,12 @@ def _with_grace(run: HookRun, seen: Examination, ledger: Ledger) -> dict[str, li
             return finding._replace(severity="warn")
         return finding
 
-    return {origin: list(map(graced, findings)) for origin, findings in seen.found.items()}
+    found = dict(seen.found)
+    if HEALTH in found:
+        from gate.policy.lasting import with_lasting
+
+        found[HEALTH] = with_lasting(ledger, found[HEALTH], seen.facts, run.settings)
+    return {origin: list(map(graced, findings)) for origin, findings in found.items()}
 
 
 def _due(run: HookRun, found: dict[str, list[Finding]], across_drain: bool, ledger: Ledger) -> list[Fault]:
@@ -118,6 +127,7 @@ def judge(run: HookRun, seen: Examination, of_job: Callable[[Ledger], JobEvents 
         found, job = _with_grace(run, seen, ledger), of_job(ledger) or JobEvents()
         graded.append(grade(job.results, run.settings))
         events = [finding for findings, _ in graded for finding in findings]
+        events = events and with_causes(run.setup.root, seen, events, events=True)
         unknown = [*seen.unknown, *(each for _, unread in graded for each in unread)]
         due = _due(run, {EVENT: events, **found}, job.across_drain, ledger)
         standing = [finding for findings in found.values() for finding in findings]

@@ -98,7 +98,11 @@ CHECKS = {
         grace=BOOT,
     ),
     "gpu.recovery": Check(
-        "fail", "The driver asks for a reset of the GPU or a reboot.", _RESET, reads=NVML, proof=(NVML,)
+        "fail",
+        "The driver asks for a reset of the GPU, a reboot or another recovery.",
+        _RESET,
+        reads=NVML,
+        proof=(NVML,),
     ),
     "gpu.remap": Check(
         "drain",
@@ -230,6 +234,27 @@ CHECKS = {
         proof=(BANDWIDTH,),
         grace=BOOT,
     ),
+    "roce.index": Check(
+        "warn",
+        "A RoCE rail's routable GID is no longer at the index that the profile has learnt.",
+        (
+            "Unset NCCL_IB_GID_INDEX, or reboot the node",
+            "A job that names the old index cannot connect. NCCL 2.21 and later find the index themselves.",
+            "If the new index is to stay, correct gid_index in the profile.",
+        ),
+        proof=(BANDWIDTH,),
+        grace=BOOT,
+    ),
+    "roce.arp": Check(
+        "warn",
+        "Rails share an IPv4 subnet, and the kernel may answer ARP for one rail's address on another rail.",
+        (
+            "Set arp_ignore=1 and arp_announce=2 in net.ipv4.conf.all",
+            "Make it permanent in /etc/sysctl.d, or give each rail a subnet of its own.",
+        ),
+        proof=(BANDWIDTH,),
+        grace=BOOT,
+    ),
     "host.service": Check(
         "fail",
         "A process that the profile requires, such as the fabric manager, is not running.",
@@ -249,6 +274,45 @@ CHECKS = {
         "A rail carried far less than its siblings in a multi-node job that had the whole node.",
         ("Wait for the sweep", "Check the job's NCCL_IB_HCA."),
         reads=WINDOW,
+        proof=(BANDWIDTH,),
+    ),
+    "gpu.driver": Check(
+        "warn",
+        "The NVIDIA driver is not loaded, does not match its library, or cannot open a GPU.",
+        (
+            "Reboot the node",
+            "For a mismatch, install a driver and libraries of one version; a job's container can bring its own.",
+            "If one GPU stays closed, check its power cables, and then reseat or replace it.",
+        ),
+        reads=NVML,
+        proof=(NVML,),
+        grace=BOOT,
+    ),
+    "device.firmware": Check(
+        "warn",
+        "The kernel logged that an adapter's firmware has failed or stopped answering.",
+        (
+            "Power-cycle the node",
+            "Update the adapter's firmware; replace the adapter if the fault comes back.",
+        ),
+        reads=KERNEL_LOG,
+        proof=(BANDWIDTH,),
+    ),
+    "device.iommu": Check(
+        "warn",
+        "The IOMMU refused an access by a GPU or adapter. A faulty job can cause that too.",
+        (
+            "Compare the IOMMU and ACS settings with a good node",
+            "On bare metal, GPUDirect usually needs iommu=pt on the kernel's command line.",
+        ),
+        reads=KERNEL_LOG,
+        proof=(BANDWIDTH, GPU_MEMORY, GPU_COPY),
+    ),
+    "link.module": Check(
+        "warn",
+        "The kernel logged that an adapter or its module is too hot, or that a module lacks power or is faulty.",
+        ("Read the module with mlxlink -m", "The finding's own steps follow what the kernel logged."),
+        reads=KERNEL_LOG,
         proof=(BANDWIDTH,),
     ),
     "gpu.stray": Check(

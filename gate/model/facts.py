@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from gate.model.profile import Device, Profile
 from gate.typed import NamedTuple
 
@@ -44,6 +46,9 @@ NO_ACS = -1
 ACS_REDIRECT = 0x2C
 # The Xid in which the driver says what a GPU needs.
 RECOVERY_ACTION = 154
+# Its actions that take a reset or a reboot. 3 can clear itself, and 5 concerns the whole NVLink domain.
+RESETS = (1, 2, 4, 6, 7)
+IPV4_MAPPED = "0000:0000:0000:0000:0000:ffff:"
 
 
 class Port(NamedTuple):
@@ -69,6 +74,7 @@ class Port(NamedTuple):
     rdma: bool = True  # if false, the name is the netdev's
     fabric: bool = False  # without RDMA, yet made for jobs' traffic, as Slingshot is
     bond: str | None = None  # the bond or bridge of which a port without RDMA is a member
+    gid_netdev: str | None = None  # the netdev that has the address of the routable GID
 
     @property
     def key(self) -> str:
@@ -82,16 +88,18 @@ class Port(NamedTuple):
 class LogEvent(NamedTuple):
     sequence: int
     uptime: float
-    kind: str  # xid, sxid or aer
+    kind: str  # xid, sxid or aer, or a key of gate/model/causes.py
     address: str
     code: int
     fatal: bool  # the line itself says so
+    words: str = ""  # those of the line that name a cause
 
 
 class KernelLog(NamedTuple):
     first: int  # the oldest and newest sequence numbers that the kernel still holds
     last: int
     events: list[LogEvent]
+    causes: Sequence[LogEvent] = ()
 
 
 class Facts:
@@ -111,6 +119,8 @@ class Facts:
         self.late: dict[str, str] = {}  # adapter or GPU: another file that held its reader up
         self.counters: dict[str, dict[str, int | None]] = {}  # by port key or PCI address
         self.instances: dict[str, str] = {}  # by port key: changes when the driver is loaded again
+        self.subnets: dict[str, list[str]] = {}  # those that several netdevs share, with the netdevs
+        self.arp: dict[str, dict[str, int | None]] = {}  # the settings of those netdevs
         self.log: KernelLog | None = None
         self.paths: list[str] = []  # every path that was read, where the caller asked for that
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gate.model.record import FindingJson, Severity, UnknownJson, Verdict
 
 DRAINING = ("fail", "drain")
+CAUSE_KEYS = ("cause", "logged")
 
 
 class Finding(NamedTuple):
@@ -25,6 +26,8 @@ class Finding(NamedTuple):
     port: int | None = None
     rail: str | None = None
     suspect: bool = False  # stays in service, and the sweep tests it first
+    cause: str | None = None  # a key of gate/model/causes.py, where the kernel has named one
+    logged: str | None = None  # the kernel's words
 
     @property
     def key(self) -> str:
@@ -41,13 +44,26 @@ class Finding(NamedTuple):
         return " ".join(part for part in parts if isinstance(part, str))
 
     def line(self) -> str:
-        return f"{self.check} {self.place}".strip() + f": {self.observed}, expected {self.expected}"
+        logged = f'; the kernel logged "{self.logged}"' if self.logged else ""
+        return f"{self.check} {self.place}".strip() + f": {self.observed}, expected {self.expected}{logged}"
 
     def seen_once(self) -> Unknown:
         return Unknown(self.check, self.device, f"{self.observed} was read once, and not again")
 
+    @property
+    def repair(self) -> tuple[str, ...]:
+        if not self.cause:
+            return describe(self.check).repair
+        from gate.model.causes import repair_for
+
+        return repair_for(self.check, self.cause)
+
+    def stored(self) -> dict[str, object]:
+        """Its fields, with those of a cause only where there is one."""
+        return {key: value for key, value in self._asdict().items() if value or key not in CAUSE_KEYS}
+
     def as_json(self) -> FindingJson:
-        return cast("FindingJson", {**self._asdict(), "action": describe(self.check).action})
+        return cast("FindingJson", {**self.stored(), "action": self.repair[0]})
 
     @staticmethod
     def from_json(fields: Mapping[str, Any]) -> Finding:

@@ -20,6 +20,24 @@ class GpuHealth(NamedTuple):
     busy: bool | None = None
     pids: Sequence[int] = ()
     serial: str | None = None
+    error: int | None = None  # NVML's code, where it could not open the GPU
+    fabric_mask: int | None = None  # the fabric's own account of the GPU's health, in NVML's bit fields
+    fabric_summary: int | None = None  # 1 healthy, 2 unhealthy, 3 limited; only from newer drivers
+    unread: Sequence[str] = ()  # the fields whose query failed, as against those that the model lacks
+
+    def as_json(self) -> dict[str, object]:
+        """Leaves out the last four fields where they are empty, since the first release refuses them."""
+        return {key: value for key, value in self._asdict().items() if value or key not in self._fields[-4:]}
+
+
+# What gpu.recovery observes on a GPU that waits for peer traffic to end, while no process is on any GPU.
+P2P_WAIT_IDLE = "drain-P2P"
+
+
+class NotStarted(str):
+    """Why NVML did not start, with its code."""
+
+    error: int | None = None
 
 
 class Processes(NamedTuple):

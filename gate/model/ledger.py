@@ -112,6 +112,8 @@ class Ledger:
         self.losses_read = _pairs(stored.get("losses_read", {}))
         # By finding: the uptime and the time at which a link was first seen down.
         self.down_since = _pairs(stored.get("down_since", {}))
+        # By boot and finding: the uptime since which an idle GPU waits for peer traffic to end.
+        self.waiting_since = {key: float(at) for key, at in stored.get("waiting_since", {}).items()}
         # The slow faults that the last health check read, for one that has no time for a second reading.
         self.read_once = [str(key) for key in stored.get("read_once", [])]
         # By check: when Slurm last showed the cap reached or a pause, and which of the two.
@@ -129,5 +131,5 @@ class Ledger:
         return Account(None, refusal, self.lifted)
 
     def as_json(self) -> dict[str, Any]:
-        faults = [{**fault._asdict(), "finding": fault.finding._asdict()} for fault in self.faults]
+        faults = [{**fault._asdict(), "finding": fault.finding.stored()} for fault in self.faults]
         return {"version": LEDGER_VERSION, **vars(self), "faults": faults}

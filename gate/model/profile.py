@@ -36,6 +36,8 @@ class Device(NamedTuple):
     data_direct: str | None = None  # the address of the function through which a rail reaches its GPU
     bound_to: str | None = None  # the kernel driver of a GPU or Data Direct function
     virtual: bool = False  # a VF, which its host makes some time after a boot
+    gid_index: int | None = None  # of a RoCE rail's routable GID
+    ipv6: bool = False  # whether that GID is an IPv6 address
 
     @property
     def adapter(self) -> str:

@@ -40,7 +40,7 @@ class Reason(NamedTuple):
         get = self.fields.get
         port = int(get("port", "")) if get("port", "").isdecimal() else None
         found = Finding(self.check, get("at"), self.name, get("got", ""), get("want", ""), "fail")
-        return found._replace(hop=get("hop"), port=port, rail=get("rail"))
+        return found._replace(hop=get("hop"), port=port, rail=get("rail"), cause=get("cause"))
 
 
 def reason_for(finding: Finding, by: str, job: str | None, more: int, boot: str | None, id: str) -> Reason:
@@ -51,6 +51,7 @@ def reason_for(finding: Finding, by: str, job: str | None, more: int, boot: str 
         "rail": finding.rail,
         "got": finding.observed,
         "want": finding.expected,
+        "cause": finding.cause if finding.cause != finding.observed else None,
         "by": by,
         "job": job,
         "more": more,

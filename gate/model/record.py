@@ -16,7 +16,12 @@ Mode = Literal["observe", "enforce"]
 Action = Literal["none", "observed", "drained", "held", "taken", "capped", "paused", "pending", "failed-hook"]
 
 
-class FindingJson(TypedDict):
+class CauseJson(TypedDict, total=False):
+    cause: str
+    logged: str
+
+
+class FindingJson(CauseJson):
     check: str
     device: str | None
     name: str | None
@@ -53,7 +58,11 @@ class PortJson(MovedJson):
     received: int | None
 
 
-class LoggedJson(TypedDict):
+class _Words(TypedDict, total=False):
+    words: str
+
+
+class LoggedJson(_Words):
     kind: str
     device: str
     code: int

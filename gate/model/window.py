@@ -123,14 +123,12 @@ def describe(window: Window, facts: Facts, profile: Profile, events: list[LogEve
         for address, moved in window.moved.items()
         if "/" not in address and any(moved)
     ]
-    counts: dict[tuple[str, str, int], int] = {}
+    log: dict[tuple[str, str, int], LoggedJson] = {}
     for event in events:
-        key = (event.kind, event.address, event.code)
-        counts[key] = counts.get(key, 0) + 1
-    log: list[LoggedJson] = [
-        {"kind": kind, "device": at, "code": code, "count": count}
-        for (kind, at, code), count in counts.items()
-    ]
+        entry: LoggedJson = {"kind": event.kind, "device": event.address, "code": event.code, "count": 0}
+        if event.words:
+            entry["words"] = event.words
+        log.setdefault((event.kind, event.address, event.code), entry)["count"] += 1
     seconds = round(window.seconds, 2)
     return {
         "missing": None,
@@ -138,5 +136,5 @@ def describe(window: Window, facts: Facts, profile: Profile, events: list[LogEve
         "seconds": seconds,
         "ports": ports,
         "pcie": pcie,
-        "log": log,
+        "log": list(log.values()),
     }

@@ -1,13 +1,17 @@
-"""Finds a RoCE port's routable GID. Its index depends on addresses, VLANs and history."""
+"""The addresses of RoCE ports: each one's routable GID, and the subnets that their netdevs share."""
 
 from __future__ import annotations
 
+from gate.model.facts import IPV4_MAPPED as IPV4_MAPPED
 from gate.node.source import Source
 
-IPV4_MAPPED = "0000:0000:0000:0000:0000:ffff:"
 _EMPTY = ":".join(["0000"] * 8)
 # IPv6 and IPv4 link-local.
 _UNROUTABLE = (_EMPTY, "fe8", "fe9", "fea", "feb", IPV4_MAPPED + "a9fe")
+ROUTES = "proc/net/route"
+ROUTES_LIMIT = 1 << 16  # 511 routes; the rest of a longer table is left unread
+_ARP_KEYS = ("arp_ignore", "arp_announce", "arp_filter")
+_ONE_HOST, _LINK_LOCAL, _FIRST_MULTICAST = 0xFFFFFFFF, 0xA9FE, 0xE0000000
 
 
 def _well_formed(gid: str) -> bool:
@@ -37,3 +41,52 @@ def routable_gid(source: Source, folder: str, prefer_ipv4: bool) -> tuple[str | 
         return ipv6
     typed = source.names(f"{folder}/gid_attrs/types") or []
     return ("" if certain and set(typed) <= set(map(str, indexes)) else None), None
+
+
+def shared_subnets(table: str) -> dict[str, list[str]]:
+    """From the kernel's main routing table, each IPv4 subnet that is on the link of several netdevs, with those."""
+    routes = []
+    for fields in map(str.split, table.splitlines()):
+        if (
+            len(fields) > 7 and fields[2] == "00000000" and len(fields[1]) == len(fields[7]) == 8
+        ):  # no gateway
+            try:
+                network, mask = (int.from_bytes(bytes.fromhex(fields[n]), "little") for n in (1, 7))
+            except ValueError:
+                continue
+            if 0 < mask < _ONE_HOST and network >> 16 != _LINK_LOCAL and network < _FIRST_MULTICAST:
+                routes.append((mask, network, fields[0]))
+    netdevs: dict[tuple[int, int], set[str]] = {}
+    masks = sorted({mask for mask, _, _ in routes})
+    for mask, network, netdev in sorted(routes):  # a subnet inside a wider one counts as that
+        wider = (key for each in masks if (key := (network & each, each)) in netdevs)
+        netdevs.setdefault(next(wider, (network, mask)), set()).add(netdev)
+    return {
+        f"{'.'.join(map(str, network.to_bytes(4, 'big')))}/{bin(mask).count('1')}": sorted(names)
+        for (network, mask), names in netdevs.items()
+        if len(names) > 1
+    }
+
+
+def read_subnets(source: Source) -> dict[str, list[str]]:
+    try:
+        with open(source.locate(ROUTES), "rb") as file:  # each read gives one page
+            return shared_subnets(file.read(ROUTES_LIMIT).decode(errors="replace"))
+    except OSError:
+        return {}
+
+
+def read_arp(source: Source, netdevs: set[str]) -> dict[str, dict[str, int | None]]:
+    """Each netdev's ARP settings. The kernel goes by the greater of its own and that for all."""
+    values = {
+        (name, key): source.number(f"proc/sys/net/ipv4/conf/{name}/{key}")
+        for name in (["all", *sorted(netdevs)] if netdevs else [])
+        for key in _ARP_KEYS
+    }
+
+    def in_force(*both: int | None) -> int | None:
+        return max(filter(None, both), default=None if None in both else 0)
+
+    return {
+        name: {key: in_force(values["all", key], values[name, key]) for key in _ARP_KEYS} for name in netdevs
+    }

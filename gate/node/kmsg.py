@@ -1,4 +1,4 @@
-"""Xid, SXid and fatal PCIe messages from the kernel log."""
+"""The kernel log: Xids, SXids and fatal PCIe errors, and the lines that name the cause of another fault."""
 
 from __future__ import annotations
 
@@ -7,44 +7,97 @@ import re
 import stat
 from functools import partial
 
-from gate.model.facts import RECOVERY_ACTION, KernelLog, LogEvent
+from gate.model.facts import RECOVERY_ACTION, RESETS, KernelLog, LogEvent
 from gate.node.source import Source
 
 KMSG = "dev/kmsg"
 _RECORD_LIMIT = 8192
 # A flood of application errors must not cost memory without end, nor hide another message.
 MOST_OF_A_KIND = 1000
-_SLOT = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(\.[0-7])?"
-# A process's name is its owner's choice. It has 15 characters, too few to forge any of these from the start.
-_XID = rf"NVRM: Xid \((?:PCI:)?{_SLOT}(?: GPU-[A-Z]+:\d+)*\): (\d{{1,4}}),"
-_LOST = rf"NVRM: GPU (?:at )?{_SLOT}:? (?:GPU )?has fallen off the bus"
-_SXID = rf"nvidia-nvswitch\d+: SXid \(PCI:{_SLOT}\): (\d{{1,6}}), (Fatal|Non-fatal)"
-_AER = rf"\S+ {_SLOT}: (?:AER: )?PCIe Bus Error: severity=Uncorrect(?:ed|able) \(Fatal\)"
 _FALLEN_OFF_BUS = 79
-# Reset, reboot, drain peer traffic, drain and reset.
-_SERIOUS_ACTIONS = ("1", "2", "3", "4")
+_WARNING = 4
+
+# Intel's IOMMU names no domain, and for a few releases wrote 0x before the numbers.
+_AT = r"(?P<at>(?:[0-9a-fA-F]{4,8}:)?(?:0x)?[0-9a-fA-F]{2}:(?:0x)?[0-9a-fA-F]{2}(?:\.[0-7])?)"
+_MLX5 = rf"mlx5_core {_AT}: (?:\S+: )?(?:\S+:\(pid \d+\): )?"
+_MODULE = rf"{_MLX5}Port module event(?:\[error\])?: module \d+, "
+_HEALTH = rf"{_MLX5}(?:Health issue observed, |synd 0x\w+: )"
+_DMAR = r"(?:dmar: )?DMAR: ?\[[^]]+\]"
+# Every message that the gate follows: its kind, a part that selects the record, and its pattern. The first
+# that fits counts. Compiling a pattern is slow, so only a record that has the part gets to it.
+# A process's name is its owner's choice. It has 15 characters, too few to forge any of these from the start.
+MESSAGES = (
+    ("xid", "Xid", rf"NVRM: Xid \((?:PCI:)?{_AT}(?: GPU-[A-Z]+:\d+)*\): (?P<code>\d{{1,4}}),"),
+    ("xid", "off the bus", rf"NVRM: GPU (?:at )?{_AT}:? (?:GPU )?has fallen off the bus"),
+    # Three lines in one record, in which /dev/kmsg writes each newline as \x0a.
+    ("xid", "off the bus", rf"NVRM: The NVIDIA GPU {_AT}.{{0,200}}fallen off the bus"),
+    (
+        "sxid",
+        "SXid",
+        rf"nvidia-nvswitch\d+: SXid \(PCI:{_AT}\): (?P<code>\d{{1,6}}), (?P<words>Fatal|Non-fatal)",
+    ),
+    ("aer", "(Fatal)", rf"\S+ {_AT}: (?:AER: )?PCIe Bus Error: severity=Uncorrect(?:ed|able) \(Fatal\)"),
+    ("library-mismatch", "API mismatch", r"NVRM: (?P<words>API mismatch)"),
+    ("hot-module", "Cable error", rf"{_MODULE}(?P<words>Cable error, High Temperature)"),
+    (
+        "no-power",
+        "Cable error",
+        rf"{_MODULE}(?P<words>Cable error, (?:Power budget|One or more network)[^.]*)",
+    ),
+    ("bad-module", "Cable error", rf"{_MODULE}(?P<words>Cable error.*)"),
+    ("unplugged", "Cable unplugged", rf"{_MODULE}(?P<words>Cable unplugged)"),
+    ("plugged", "Cable plugged", rf"{_MODULE}(?P<words>Cable plugged)"),
+    ("overheated", "High temperature", rf"{_MLX5}(?P<words>High temperature on sensors)"),
+    ("overheated", "High temperature", rf"{_HEALTH}(?P<words>High temperature)"),
+    ("firmware", "health compromised", rf"{_MLX5}(?P<words>device's health compromised)"),
+    ("firmware", "Health issue", rf"{_HEALTH}(?P<words>[^,]+)(?:, severity\([0-4]\)|$)"),
+    ("firmware", "synd 0x", rf"{_MLX5}synd 0x\w+: (?P<words>.+)"),
+    ("firmware", "Fatal error", rf"{_MLX5}(?P<words>Fatal error \d+ detected)"),
+    (
+        "firmware",
+        "Will cause a leak",
+        rf"{_MLX5}(?:cmd\[\d+\]: )?(?P<words>\w+\(0x\w+\) (?:Async, )?timeout)\.",
+    ),
+    ("firmware", "Fatal firmware", rf"bnxt_en {_AT}[^:]*: (?P<words>Fatal firmware reset event)"),
+    ("firmware", "heartbeat stalled", rf"ionic {_AT}: (?P<words>FW heartbeat stalled)"),
+    ("iommu", "Request device", rf"{_DMAR} Request device \[{_AT}\].*\[fault reason \w+\] (?P<words>.+)"),
+    ("iommu", "Event logged", rf"(?:\S+ \S+: )?AMD-Vi: Event logged \[(?P<words>[A-Z_]+) device={_AT}"),
+    ("iommu", "Event logged", rf"\S+ {_AT}: AMD-Vi: Event logged \[(?P<words>[A-Z_]+) (?:domain|vmg_tag)="),
+    ("iommu", " client: ", rf"arm-smmu-v3 \S+: event: (?P<words>\w+) client: {_AT} "),
+)
+_EVENTS = ("xid", "sxid", "aer")  # the other kinds are causes
+_LONGEST_WORDS = 120
 
 
-def _says_fatal(code: int, text: str) -> bool:
-    """The driver's words follow the process's name, so the last match is the driver's."""
+def _xid_verdict(code: int, text: str) -> tuple[bool, str]:
+    """Whether it is fatal, and any recovery action. The driver's words follow the process's name."""
     if code == RECOVERY_ACTION:
-        return "".join(re.findall(r" to 0x(\w+) \(", text)[-1:]) in _SERIOUS_ACTIONS
-    return re.findall(r"(Fatal|Nonfatal) +XC\d", text)[-1:] == ["Fatal"]
+        action = int("".join(re.findall(r" to 0x([0-9a-fA-F]{1,8}) \(", text)[-1:]) or "0", 16)
+        return action in RESETS, f"action {action}" if action else ""
+    return re.findall(r"(Fatal|Nonfatal) +XC\d", text)[-1:] == ["Fatal"], ""
+
+
+def recognize(message: bytes) -> tuple[str, str, int, bool, str] | None:
+    """The last five fields of a LogEvent, if the gate follows this message."""
+    text = message.decode(errors="replace")
+    for kind, part, pattern in MESSAGES:
+        if part in text and (match := re.match(pattern, text)):
+            found = match.groupdict()
+            address, words = found.get("at", "").lower().replace("0x", ""), found.get("words", "")
+            if address and "." not in address:
+                address += ".0"
+            if kind == "xid" and "code" in found:
+                return kind, address, int(found["code"]), *_xid_verdict(int(found["code"]), text)
+            if kind == "sxid":
+                return kind, address, int(found["code"]), words == "Fatal", ""
+            return kind, address, _FALLEN_OFF_BUS * (kind == "xid"), kind in _EVENTS, words[:_LONGEST_WORDS]
+    return None
 
 
 def parse_message(text: str) -> tuple[str, str, int, bool] | None:
-    """The kind, PCI address, code and fatality of a kernel message, if it is one that the gate follows."""
-    if match := re.match(_XID, text):
-        kind, code, fatal = "xid", int(match[3]), _says_fatal(int(match[3]), text)
-    elif match := re.match(_LOST, text):
-        kind, code, fatal = "xid", _FALLEN_OFF_BUS, True
-    elif match := re.match(_SXID, text):
-        kind, code, fatal = "sxid", int(match[3]), match[4] == "Fatal"
-    elif match := re.match(_AER, text):
-        kind, code, fatal = "aer", 0, True
-    else:
-        return None
-    return kind, (match[1] + (match[2] or ".0")).lower(), code, fatal
+    """The kind, PCI address, code and fatality of an Xid, an SXid or a fatal PCIe error."""
+    message = recognize(text.encode(errors="replace"))
+    return message[:4] if message and message[0] in _EVENTS else None
 
 
 def _header(record: bytes) -> tuple[int, int, int] | None:
@@ -62,22 +115,22 @@ def parse_records(records: list[bytes], after: int) -> KernelLog | None:
     if not first or not last:
         return None
     events: list[LogEvent] = []
+    causes: list[LogEvent] = []
     counts: dict[object, int] = {}
     for record in reversed(records):
         header = _header(record)
         if header and header[1] <= after:
             break
         # Only the kernel itself can write facility 0.
-        if (
-            header
-            and header[0] < 8
-            and (b"Xid" in record or b"off the bus" in record or b"(Fatal)" in record)
-        ):
-            message = parse_message(record.partition(b";")[2].partition(b"\n")[0].decode(errors="replace"))
+        if not header or header[0] >= 8:
+            continue
+        if message := recognize(record.partition(b";")[2].partition(b"\n")[0]):
             counts[message] = counts.get(message, 0) + 1
-            if message and counts[message] <= MOST_OF_A_KIND:
-                events.append(LogEvent(header[1], header[2] / 1e6, *message))
-    return KernelLog(first[1], last[1], events[::-1])
+            # mlx5 logs a syndrome at the severity that the firmware gives it, and some are mere notices.
+            if counts[message] <= MOST_OF_A_KIND and (header[0] <= _WARNING or b"synd 0x" not in record):
+                found = events if message[0] in _EVENTS else causes
+                found.append(LogEvent(header[1], header[2] / 1e6, *message))
+    return KernelLog(first[1], last[1], events[::-1], causes[::-1])
 
 
 def _device_records(descriptor: int) -> list[bytes]:

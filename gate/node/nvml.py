@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
 import time
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 from gate import files
-from gate.model.health import GpuHealth
+from gate.model.health import GpuHealth, NotStarted
 from gate.node.isolation import NoAnswer, in_child
+from gate.node.nvml_structs import Fabric, FabricWithHealth, Process, fabric_requests
 from gate.node.recorded import recorded
 from gate.node.source import Source
 
+T = TypeVar("T")
 _RECOVERY_ACTION_FIELD = 230
 _MAX_NVLINKS = 36
-_NOT_FOUND, _GPU_LOST, _RESET_REQUIRED = 6, 15, 16
-_NO_SUCH_LINK = {2, 3}  # invalid argument, not supported
+_NOT_SUPPORTED, _NOT_FOUND, _TOO_SMALL, _NO_FUNCTION, _GPU_LOST, _RESET_REQUIRED = 3, 6, 7, 13, 15, 16
+# The GPU or driver lacks it. A link or field that does not exist is an invalid argument (2), a later
+# struct a version mismatch (25), and a retired call deprecated (26).
+_LACKING = {2, _NOT_SUPPORTED, _NO_FUNCTION, 25, 26}
 _RESET_ACTION = 1
 _BUSY_PERCENT = 20
 # Throttle bits and link speed flicker, so each is sampled twice, this far apart.
@@ -24,93 +29,130 @@ _FABRIC_COMPLETE = 3
 _FABRIC_STATES = {1: "not started", 2: "in progress"}
 
 
-class _Library:
-    """nvidia-ml-py, where a call that this GPU, driver or binding lacks gives None."""
+class _Gpu:
+    """One GPU through nvidia-ml-py. A call that fails gives None, and leaves its code in errors."""
 
-    def __init__(self) -> None:
-        import pynvml
+    def __init__(self, nvml: Any, address: str) -> None:
+        self.nvml = nvml
+        self.errors: list[int] = []
+        self.unread: set[str] = set()
+        self.handle = self._call("HandleByPciBusId", address.encode())
 
-        self.nvml = pynvml
-        self.errors: set[int] = set()
-        pynvml.nvmlInit()
+    def _call(self, name: str, *arguments: Any) -> Any:
+        try:
+            function = getattr(self.nvml, f"nvmlDeviceGet{name}", None)
+            return function(*arguments) if function else None
+        except self.nvml.NVMLError as error:
+            self.errors.append(error.value)
+            return None
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            try:
-                function = getattr(self.nvml, f"nvmlDeviceGet{name}", None)
-                return function(*arguments) if function else None
-            except self.nvml.NVMLError as error:
-                self.errors.add(error.value)
-                return None
+    def get(self, name: str, *arguments: Any) -> Any:
+        return self._call(name, self.handle, *arguments)
 
-        return call
+    def fill(self, name: str, *arguments: Any) -> int:
+        """Calls the C library itself, with a struct of ours, and returns its code."""
+        function = getattr(self.nvml.nvmlLib, f"nvmlDeviceGet{name}", None)
+        return int(function(self.handle, *arguments)) if function else _NO_FUNCTION
 
-    def recovery(self, gpu: Any) -> int | None:
-        fields = self.FieldValues(gpu, [_RECOVERY_ACTION_FIELD])
-        return int(fields[0].value.uiVal) if fields and fields[0].nvmlReturn == 0 else None
+    def failed_since(self, count: int) -> bool:
+        return not _LACKING.issuperset(self.errors[count:])
 
-    def nvlinks(self, gpu: Any) -> int | None:
+    def ask(self, field: str, query: Callable[[], T]) -> T:
+        """The query's answer. The field is unread if a call failed on the way."""
+        before = len(self.errors)
+        answer = query()
+        if self.failed_since(before):
+            self.unread.add(field)
+        return answer
+
+    def recovery(self) -> int | None:
+        fields = self.get("FieldValues", [_RECOVERY_ACTION_FIELD])
+        if fields and fields[0].nvmlReturn:
+            self.errors.append(fields[0].nvmlReturn)
+            return None
+        return int(fields[0].value.uiVal) if fields else None
+
+    def nvlinks(self) -> int | None:
         """None where a link could not be read, or is down under MIG, which switches an A100's off."""
-        earlier, self.errors = self.errors, set()
-        known = [state for link in range(_MAX_NVLINKS) if (state := self.NvLinkState(gpu, link)) is not None]
-        unread = self.errors - _NO_SUCH_LINK
-        self.errors |= earlier
-        if not known or unread or (not all(known) and (self.MigMode(gpu) or [0])[0]):
-            return None
-        return sum(map(bool, known))
+        before = len(self.errors)
+        known = [up for link in range(_MAX_NVLINKS) if (up := self.get("NvLinkState", link)) is not None]
+        under_mig = not all(known) and (self.get("MigMode") or [0])[0]
+        return None if not known or under_mig or self.failed_since(before) else sum(map(bool, known))
 
-    def fabric(self, gpu: Any) -> str | None:
-        """Uses the first form of the call: the later ones have crashed older drivers' clients."""
-        import ctypes
+    def fabric(self) -> Fabric | FabricWithHealth | None:
+        """The answer to the newest form of the call that this driver has."""
+        for name, info in fabric_requests():
+            code = self.fill(name, ctypes.byref(info))
+            if not code:
+                return info
+            self.errors.append(code)
+        return None
 
-        if not hasattr(self.nvml, "c_nvmlGpuFabricInfo_t"):
-            return None
-        info = self.nvml.c_nvmlGpuFabricInfo_t()
-        self.GpuFabricInfo(gpu, ctypes.byref(info))
-        if info.state == _FABRIC_COMPLETE:
-            return f"failed with status {info.status}" if info.status else "ok"
-        return _FABRIC_STATES.get(info.state)
+    def pids(self) -> list[int]:
+        count = ctypes.c_uint(0)
+        code = self.fill("ComputeRunningProcesses_v3", ctypes.byref(count), None)
+        if code == _TOO_SMALL:
+            count.value += 16  # more may start meanwhile
+            # Some builds of driver 535 write longer entries.
+            table = (Process * (2 * count.value))()
+            code = self.fill("ComputeRunningProcesses_v3", ctypes.byref(count), table)
+            if not code:
+                return [process.pid for process in table[: count.value]]
+        if code:
+            self.errors.append(code)
+        return []
 
-    def sample(self, gpu: Any) -> tuple[int | None, int | None, bool | None]:
+    def throttle(self) -> int | None:
+        bits: int | None = self.get("CurrentClocksEventReasons")
+        return self.get("CurrentClocksThrottleReasons") if bits is None else bits
+
+    def busy(self) -> bool | None:
+        usage = self.get("UtilizationRates")
+        return None if usage is None else usage.gpu >= _BUSY_PERCENT and self.get("PerformanceState") == 0
+
+    def sample(self) -> tuple[int | None, int | None, bool | None]:
         """Throttle bits, PCIe generation, and whether the GPU is at work."""
-        throttle = self.CurrentClocksEventReasons(gpu)
-        if throttle is None:
-            throttle = self.CurrentClocksThrottleReasons(gpu)
-        usage = self.UtilizationRates(gpu)
-        busy = None if usage is None else usage.gpu >= _BUSY_PERCENT and self.PerformanceState(gpu) == 0
-        return throttle, self.CurrPcieLinkGeneration(gpu), busy
+        generation = self.ask("generation", lambda: self.get("CurrPcieLinkGeneration"))
+        return self.ask("throttle", self.throttle), generation, self.ask("busy", self.busy)
 
-    def health(self, address: str) -> tuple[Any, GpuHealth]:
-        self.errors.clear()
-        gpu = self.HandleByPciBusId(address.encode())
-        if gpu is None:
-            lost = True if self.errors & {_NOT_FOUND, _GPU_LOST} else None
-            return None, GpuHealth(lost, recovery=_RESET_ACTION if _RESET_REQUIRED in self.errors else None)
-        _, _, pending, failed = self.RemappedRows(gpu) or (None,) * 4
-        uncorrected = self.nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+    def unopened(self) -> GpuHealth:
+        error = self.errors[0] if self.errors else None
+        lost = True if error in (_NOT_FOUND, _GPU_LOST) else None
+        return GpuHealth(lost, recovery=_RESET_ACTION if error == _RESET_REQUIRED else None, error=error)
+
+    def health(self, first: tuple[Any, ...]) -> GpuHealth:
+        """first is an earlier sample."""
+        throttles, generations, busy = zip(first, self.sample())
+        _, _, pending, failed = self.ask("remap_failed", lambda: self.get("RemappedRows")) or (None,) * 4
+        counter = self.nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, self.nvml.NVML_VOLATILE_ECC
+        fabric = self.ask("fabric", self.fabric)
         health = GpuHealth(
-            recovery=self.recovery(gpu),
+            recovery=self.ask("recovery", self.recovery),
             remap_pending=pending,
             remap_failed=failed,
-            uncorrectable=self.TotalEccErrors(gpu, uncorrected, self.nvml.NVML_VOLATILE_ECC),
-            nvlinks=self.nvlinks(gpu),
-            fabric=self.fabric(gpu),
-            max_generation=self.MaxPcieLinkGeneration(gpu),
-            pids=[process.pid for process in self.ComputeRunningProcesses(gpu) or []],
-            serial=self.Serial(gpu),
+            uncorrectable=self.ask("uncorrectable", lambda: self.get("TotalEccErrors", *counter)),
+            nvlinks=self.nvlinks(),
+            fabric=_fabric_state(fabric) if fabric else None,
+            fabric_mask=getattr(fabric, "health_mask", None) or None,
+            fabric_summary=getattr(fabric, "health_summary", None) or None,
+            throttle=None if None in throttles else throttles[0] & throttles[1],
+            generation=None if None in generations else max(generations),
+            max_generation=self.ask("generation", lambda: self.get("MaxPcieLinkGeneration")),
+            busy=None if None in busy else all(busy),
+            pids=self.ask("pids", self.pids),
+            serial=self.get("Serial"),
         )
         if _RESET_REQUIRED in self.errors:
             health = health._replace(recovery=health.recovery or _RESET_ACTION)
-        return gpu, health._replace(lost=_GPU_LOST in self.errors)
+        return health._replace(lost=_GPU_LOST in self.errors, unread=tuple(sorted(self.unread)))
 
 
-def _merge(health: GpuHealth, first: tuple[Any, ...], second: tuple[Any, ...]) -> GpuHealth:
-    throttles, generations, busy = zip(first, second)
-    return health._replace(
-        throttle=None if None in throttles else throttles[0] & throttles[1],
-        generation=None if None in generations else max(generations),
-        busy=None if None in busy else all(busy),
-    )
+def _fabric_state(info: Fabric | FabricWithHealth) -> str | None:
+    if info.state != _FABRIC_COMPLETE:
+        return _FABRIC_STATES.get(info.state)
+    if info.status == _NOT_SUPPORTED:
+        return None
+    return f"failed with status {info.status}" if info.status else "ok"
 
 
 def _query(addresses: list[str], lock_path: str | None) -> dict[str, GpuHealth] | str:
@@ -122,18 +164,19 @@ def _query(addresses: list[str], lock_path: str | None) -> dict[str, GpuHealth] 
     except OSError:
         pass
     try:
-        library = _Library()
+        import pynvml
+
+        pynvml.nvmlInit()
     except ImportError:
         return "nvidia-ml-py is not installed"
     except Exception as error:
-        return f"NVML did not start: {error}"
-    found = {address: library.health(address) for address in addresses}
-    first = {address: library.sample(gpu) for address, (gpu, _) in found.items() if gpu is not None}
+        why = NotStarted(f"NVML did not start: {error}")
+        why.error = getattr(error, "value", None)
+        return why
+    gpus = {address: _Gpu(pynvml, address) for address in addresses}
+    first = {address: gpu.sample() for address, gpu in gpus.items() if gpu.handle is not None}
     time.sleep(_SAMPLE_SECONDS)
-    return {
-        address: _merge(health, first[address], library.sample(gpu)) if address in first else health
-        for address, (gpu, health) in found.items()
-    }
+    return {at: gpu.health(first[at]) if at in first else gpu.unopened() for at, gpu in gpus.items()}
 
 
 def read_gpus(

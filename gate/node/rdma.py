@@ -104,6 +104,7 @@ def read_link_layer(source: Source, port: Port) -> str | None:
 
 
 def read_port(source: Source, port: Port, survey: bool) -> Port:
+    """With survey it looks for an IPv4 GID past any IPv6 one, as NCCL does."""
     folder = folder_of(port)
     port = port._replace(
         state=_named(source.text(f"{folder}/state"), _STATES),
@@ -118,7 +119,8 @@ def read_port(source: Source, port: Port, survey: bool) -> Port:
         return port
     gid, index = routable_gid(source, folder, prefer_ipv4=survey)
     # The first entry is the port's own netdev or its bond, whose MTU sets the packet size. A VLAN's does not.
-    return port._replace(gid=gid, gid_index=index, netdev=gid_netdev(source, port, 0))
+    port = port._replace(gid=gid, gid_index=index, netdev=gid_netdev(source, port, 0))
+    return port._replace(gid_netdev=gid_netdev(source, port, index)) if index else port
 
 
 def gid_netdev(source: Source, port: Port, index: int) -> str | None:

@@ -10,6 +10,7 @@ from gate.model.profile import Device, Profile
 from gate.model.topology import DATA_DIRECT, NVIDIA
 from gate.node import net, pci, rdma
 from gate.node.ethtool import read_ethtool
+from gate.node.gids import read_arp, read_subnets
 from gate.node.isolation import NoAnswer, in_child, side_by_side
 from gate.node.kmsg import read_log
 from gate.node.source import Source
@@ -50,6 +51,9 @@ def _read_host(source: Source, facts: Facts, request: Request) -> None:
         from gate.node.guest import is_guest
 
         facts.guest = is_guest(source)
+    if not request.profile or sum(rail.link_layer == "Ethernet" for rail in request.profile.rdma_rails) > 1:
+        facts.subnets = read_subnets(source)
+        facts.arp = read_arp(source, {netdev for netdevs in facts.subnets.values() for netdev in netdevs})
 
 
 def _asks_its_netdev(port: Port, adapter: Function | None) -> bool:
@@ -72,6 +76,7 @@ class _Reading:
         self.gating = {device.adapter for device in devices if device.gates}
         self.without_ports = {device.adapter: device for device in devices if not device.port}
         self.without_rdma = [device for device in devices if not device.rdma]
+        self.on_ipv4 = {device.key for device in devices if device.gid_index is not None and not device.ipv6}
         self.survey: Survey | None = None
 
     def targets(self) -> dict[str, tuple[str | None, list[Port]]]:
@@ -122,7 +127,7 @@ class _Reading:
         key, survey = port.key, not self.request.profile
         self.facts.ports[key] = port
         source.own = not _asks_its_netdev(port, self.facts.functions.get(port.address or ""))
-        port = rdma.read_port(source, port, survey)
+        port = rdma.read_port(source, port, survey or key in self.on_ipv4)
         if survey or self.request.firmware:
             port = port._replace(firmware=rdma.read_firmware(source, port))
         if survey:
@@ -142,7 +147,7 @@ class _Reading:
                 self.facts.instances[key] += "".join(f" {leg}" for leg, _, _ in port.legs or ())
                 self.facts.counters[key] = {**self.facts.counters[key], **_wire_counters(source, port)}
         if survey:  # people know a port by the netdev that has its address
-            netdev = rdma.gid_netdev(source, port, port.gid_index) if port.gid_index else port.netdev
+            netdev = port.gid_netdev if port.gid_index else port.netdev
             self.facts.ports[key] = port._replace(netdev=netdev or net.own_netdev(source, port))
 
     def read_plain_ports(self, source: Source, address: str) -> None:

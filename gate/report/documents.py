@@ -48,6 +48,7 @@ class Fault(Cabled, Dated, total=False):
     rail: str | None
     observed: str | None
     expected: str | None
+    cause: str
     job: str | None
     more: int
     event: int | None

@@ -100,13 +100,13 @@ class LocalNode:
         facts = seen.facts
         for fault in ledger.faults:
             boot = self._boot_of(fault, ledger) if fault.origin == EVENT else ledger.boot
-            yield {"finding": fault.finding._asdict(), "boot": boot, "mark": fault.occurrence}
+            yield {"finding": fault.finding.stored(), "boot": boot, "mark": fault.occurrence}
         judged = ledger.sequence if ledger.boot == facts.boot else -1
         events = [event for event in facts.log.events if event.sequence > judged] if facts.log else []
         for finding in grade(check_xids(events, facts, seen.profile, self.settings), self.settings)[0]:
             if finding.severity in DRAINING:
                 last = max(event.sequence for event in events if event.address == finding.device)
-                yield {"finding": finding._asdict(), "boot": facts.boot, "mark": f"{finding.key}#{last}"}
+                yield {"finding": finding.stored(), "boot": facts.boot, "mark": f"{finding.key}#{last}"}
 
     def _drains(self) -> list[dict[str, object]]:
         paths = [path for path in self.journal.paths() if os.path.dirname(path).endswith("/drains")]

@@ -54,6 +54,8 @@ def test_init_learns_from_the_driver(node):
     [
         ({"lost": True}, "gpu.count"),
         ({"recovery": 1}, "gpu.recovery"),
+        ({"recovery": 7}, "gpu.recovery"),
+        ({"fabric_summary": 2}, "gpu.fabric"),
         ({"remap_failed": 1}, "gpu.remap"),
         ({"remap_pending": 1}, "gpu.remap"),
         ({"uncorrectable": 2}, "gpu.ecc"),
@@ -77,6 +79,63 @@ def test_an_idle_link_a_power_cap_and_unsupported_calls_are_no_faults(node, heal
     record(node, **health)
     node.healthcheck()
     assert node.records == []
+
+
+@pytest.mark.parametrize(
+    ("health", "check"),
+    [
+        ({"recovery": 5}, "gpu.recovery"),
+        ({"recovery": 8}, "gpu.recovery"),
+        ({"fabric_mask": 0x46}, "gpu.fabric"),
+    ],
+)
+def test_what_a_reset_does_not_answer_only_warns(node, health, check):
+    record(node, **health)
+    node.healthcheck()
+    assert (node.found, node.reason) == ([(check, GPU, "warn")], None)
+
+
+def test_an_unhealthy_fabric_only_warns_where_the_profile_knows_no_nvlink(fleet):
+    record(fleet[1], fabric_summary=2)
+    fleet[1].healthcheck()
+    assert fleet[1].found == [("gpu.fabric", GPU, "warn")]
+
+
+def test_a_wait_for_peer_traffic_drains_only_once_it_has_lasted_with_no_process_left(node):
+    for health in (
+        {"recovery": 3, "pids": [7]},
+        {"recovery": 3, "pids": [7]},
+        {"recovery": 3},
+        {},
+        {"recovery": 3},
+    ):
+        node.wait(601)
+        record(node, **health)
+        node.healthcheck()
+        assert node.reason is None
+    assert node.found == [("gpu.recovery", GPU, "warn")]
+    assert [each["check"] for each in node.last["unknown"]] == ["gpu.recovery"]  # so that no sweep resumes it
+    node.wait(601)
+    node.healthcheck()
+    assert (node.reason.check, node.reason.fields["got"]) == ("gpu.recovery", "drain-P2P")
+
+
+def test_a_site_may_drain_for_the_driver_but_not_while_it_loads(node):
+    record(node, lost=None, error=9)
+    node.healthcheck()
+    assert node.found == [("gpu.driver", None, "warn")]
+    node.fleet.configure('[levels]\n"gpu.driver" = "fail"')
+    faults.reboot(node, seconds_ago=30)
+    node.healthcheck()
+    assert (node.prolog(), node.reason) == (False, None)
+    node.wait(600)
+    node.healthcheck()
+    assert node.reason.fields["got"] == "not-loaded"
+
+
+def test_init_learns_the_services_of_a_multi_node_nvlink_domain(node):
+    record(node, {"services": ["nvidia-imex", "nvlsm", "sshd"]})
+    assert 'services = ["nvidia-imex", "nvlsm"]' in node.gate("init").out
 
 
 def test_without_nvml_its_checks_are_unknown_and_said_once(node):

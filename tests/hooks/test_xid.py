@@ -56,6 +56,15 @@ def test_what_a_job_can_cause_or_forge_and_what_is_harmless_does_nothing(node, t
     ("text", "got"),
     [
         ("NVRM: GPU 0000:13:00.0: GPU has fallen off the bus.", "Xid79"),
+        (
+            r"NVRM: The NVIDIA GPU 0000:13:00.0\x0aNVRM: (PCI ID: 10de:2330) installed in this system has"
+            r"\x0aNVRM: fallen off the bus and is not responding to commands.",
+            "Xid79",
+        ),
+        (
+            "NVRM: Xid (PCI:0000:13:00): 154, GPU recovery action changed from 0x0 (None) to 0x6 (Bus Reset)",
+            "Xid154",
+        ),
         ("NVRM: Xid (0000:13:00): 62, 0a76(2b54)", "Xid62"),
         ("NVRM: Xid (PCI:0000:13:00 GPU-I:01 GPU-CI:00): 95, Uncontained", "Xid95"),
         ("NVRM: Xid (PCI:0000:13:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x004505c6)", "Xid149"),
@@ -70,6 +79,21 @@ def test_each_form_of_a_hardware_message_drains(node, text, got):
     faults.kmsg(node, text)
     node.healthcheck()
     assert node.reason.fields["got"] == got
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [
+        *((code, "a") for code in (78, 109, 142, 151, 159, 199)),
+        *(
+            (154, f"GPU recovery action changed from 0x0 (None) to {action} (A)")
+            for action in ("0x3", "0x5", "0xa")
+        ),
+    ],
+)
+def test_a_doubtful_or_new_xid_and_an_action_that_is_no_reset_warn(node, code, text):
+    faults.xid(node, GPU, code, text)
+    assert (node.prolog(), node.found) == (False, [("gpu.xid", GPU, "warn")])
 
 
 def test_the_config_can_add_and_remove_xids(node):

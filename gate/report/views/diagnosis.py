@@ -8,12 +8,15 @@ from statistics import median_low
 from gate.checks.window import idle_among, passes
 from gate.model import counters
 from gate.model.catalogue import BANDWIDTH, DATA_PATH, describe
+from gate.model.causes import CAUSES
 from gate.model.finding import Finding
 from gate.model.nodeset import fold
+from gate.model.record import LoggedJson
 from gate.model.settings import Settings
 from gate.report.documents import Conclusion, Measure, NodeFinding, PortCell
 from gate.report.page import compact, counted
 
+Logged = Sequence[tuple[str, LoggedJson]]  # the windows' kernel messages, each with its node
 CONGESTION = counters.CONGESTION
 MEASURES: tuple[Measure, ...] = ("traffic", "errors", "retries", "congestion")
 _SHORTEST_SECONDS = 60
@@ -89,13 +92,39 @@ def _where(cells: list[PortCell]) -> str:
     return "; ".join(places) if len(places) <= _NAMED else counted(len(cells), "port")
 
 
-def _links(cells: list[PortCell], findings: list[NodeFinding]) -> Iterator[Conclusion]:
+def _named_port(cell: PortCell) -> str:
+    return f"{cell['node']} {_port(cell)}" + f" ({cell['name']})" * bool(cell["rail"])
+
+
+def _from_the_kernel(cells: list[PortCell], logged: Logged) -> Iterator[Conclusion]:
+    """The causes that the kernel has named, the likeliest first. Those on no port have no place."""
+    ports = {(cell["node"], cell["device"]): cell for cell in reversed(cells)}
+    for kind, cause in CAUSES.items():
+        for node, message in (each for each in logged if each[1]["kind"] == kind):
+            cell = ports.get((node, message["device"]))
+            where = _named_port(cell) if cell else f"{node} ({message['device'] or 'nvidia'})"
+            times = f" ({counted(message['count'], 'message')})" * (message["count"] > 1)
+            step = f" {cause.repair[0]}." if cause.repair else ""
+            text = f'The kernel logged: {where}, "{message.get("words")}"{times}.{step}'
+            yield _conclusion("kernel", [cell] if cell else [], text)
+
+
+def _links(cells: list[PortCell], findings: list[NodeFinding], logged: Logged) -> Iterator[Conclusion]:
+    steps = {kind for kind, cause in CAUSES.items() if cause.repair}
+    # A cause that was logged before the job is known only from the findings.
+    earlier = {(each["node"], each["device"]): each for each in findings if each.get("cause") in steps}
+    told = {(node, message["device"]) for node, message in logged if message["kind"] in steps}
     for cell in sorted((cell for cell in cells if "errors" in cell["marks"]), key=lambda c: -c["errors"]):
         seen = [_largest(cell, counters.PHYSICAL)] if cell["errors"] > cell["links_lost"] else []
         seen += [f"went down {counted(cell['links_lost'], 'time')}"] * bool(cell["links_lost"])
         far = f" to {cell['cable']['switch']} port {cell['cable']['port']}" if cell["cable"] else ""
-        where = f"{cell['node']} {_port(cell)}" + f" ({cell['name']})" * bool(cell["rail"])
-        text = f"This link: {where}, {', '.join(seen)}. Reseat or replace its cable{far}."
+        at, step = (cell["node"], cell["device"]), f" Reseat or replace its cable{far}."
+        if at in told:
+            step = ""
+        elif at in earlier:
+            cause = Finding.from_json(earlier[at])
+            step = f' The kernel had logged "{cause.logged}". {cause.repair[0]}.'
+        text = f"This link: {_named_port(cell)}, {', '.join(seen)}.{step}"
         yield _conclusion("link", [cell], text)
     for finding in findings:
         # A fault of the link that lasts slows it down, and leaves its counters quiet.
@@ -104,8 +133,10 @@ def _links(cells: list[PortCell], findings: list[NodeFinding]) -> Iterator[Concl
             yield _conclusion("link", [finding], text)
 
 
-def _in_the_network(cells: list[PortCell], findings: list[NodeFinding]) -> Iterator[Conclusion]:
-    links = list(_links(cells, findings))
+def _in_the_network(
+    cells: list[PortCell], findings: list[NodeFinding], logged: Logged
+) -> Iterator[Conclusion]:
+    links = list(_links(cells, findings, logged))
     yield from links
     # A bad link makes every node on its rail resend and wait.
     explained = {_port(place) for link in links for place in link["at"]}
@@ -130,18 +161,21 @@ def _in_the_network(cells: list[PortCell], findings: list[NodeFinding]) -> Itera
 
 
 def conclusions(
-    cells: list[PortCell], findings: list[NodeFinding], seen: bool, partly: bool
+    cells: list[PortCell], findings: list[NodeFinding], seen: bool, partly: bool, logged: Logged = ()
 ) -> list[Conclusion]:
     """Says where the job's trouble lies, the likeliest cause first."""
-    found = list(_in_the_network(cells, findings))
+    named = list(_from_the_kernel(cells, logged))
+    found = [*(each for each in named if each["at"]), *_in_the_network(cells, findings, logged)]
     if not found and not seen:
         found = [_conclusion("unknown", [], "No conclusion: there is no window of this job to read.")]
     elif not found:
         limit = ", as far as it could be seen" if partly else ""
         text = f"Nothing in the network{limit}: no errors, retries or congestion over the thresholds."
         found = [_conclusion("nothing", [], text)]
+    found += [each for each in named if not each["at"]]
     for finding in findings:
-        if finding["check"].startswith(("pcie.", "gpu.", "device.", "topo.")):
+        told = finding["observed"] == finding.get("cause") and named  # it is the message itself
+        if finding["check"].startswith(("pcie.", "gpu.", "device.", "topo.")) and not told:
             text = f"Inside the node: {finding['node']} {Finding.from_json(finding).line()}."
             found.append(_conclusion("node", [finding], text))
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from gate.checks.link import AWAITS_SUBNET_MANAGER
-from gate.model.catalogue import describe
+from gate.model.causes import repair_for
 from gate.model.cluster import NodeState
 from gate.model.finding import Finding
 from gate.model.reason import Reason, decode, without_additions
@@ -23,6 +23,8 @@ _OUT = ("down", "fail")
 
 def fault_fields(sources: Sources, node: str, finding: Finding | None) -> Fault:
     fields = cast(Fault, {key: (finding and getattr(finding, key)) or None for key in FAULT_KEYS})
+    if finding and finding.cause:
+        fields["cause"] = finding.cause
     on_the_wire = finding and finding.check.startswith("link.")
     return {**fields, "cable": sources.cable(node, fields["rail"]) if on_the_wire else None}
 
@@ -34,7 +36,7 @@ def waits_for_subnet_manager(fault: Fault | NodeFinding) -> bool:
 def repair_steps(fault: Fault | NodeFinding) -> list[str]:
     if waits_for_subnet_manager(fault):
         return ["Check the subnet manager: the cable is up, and the port waits to be configured"]
-    return [step.rstrip(".") for step in describe(fault["check"] or "").repair]
+    return [step.rstrip(".") for step in repair_for(fault["check"] or "", fault.get("cause"))]
 
 
 def _drain(sources: Sources, state: NodeState, listed: list[Drain]) -> tuple[Reason | None, float | None]:

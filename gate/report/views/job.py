@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import cast
 
 from gate.model.counters import PHYSICAL, RETRIES
+from gate.model.finding import CAUSE_KEYS
 from gate.model.nodeset import fold, unfold
-from gate.model.record import PortJson, Record, WindowJson
+from gate.model.record import FindingJson, PortJson, Record, WindowJson
 from gate.model.text import iso_time, name_order
 from gate.model.window import Movement
 from gate.report.documents import JobView, NodeFinding, PortCell, Refusal
@@ -93,6 +94,11 @@ def _note_gaps(sources: Sources, run: list[Record], nodes: list[str], cells: lis
     return bool(gaps)
 
 
+def _node_finding(node: str, finding: FindingJson) -> NodeFinding:
+    keys = (*FAULT_KEYS, "severity", *(key for key in CAUSE_KEYS if key in finding))
+    return cast(NodeFinding, {"node": node, **{key: finding.get(key) for key in keys}})
+
+
 def job_view(sources: Sources, id: str, state: lookup.JobState | None, restart: int | None = None) -> JobView:
     records = sources.ask(of_job, id) or []
     run = _run(records, restart)
@@ -105,13 +111,13 @@ def job_view(sources: Sources, id: str, state: lookup.JobState | None, restart: 
     whole = {node for node, each in windows.items() if each.get("whole_node") and each.get("multi_node")}
     diagnosis.flag_idle([cell for cell in cells if cell["node"] in whole], sources.config.defaults)
     diagnosis.flag_odd(cells)
-    keys = (*FAULT_KEYS, "severity")
     findings = [
-        cast(NodeFinding, {"node": record["node"], **{key: finding.get(key) for key in keys}})
+        _node_finding(record["node"], finding)
         for record in run
         for finding in record["findings"]
         if finding["severity"] != "info"
     ]
+    logged = [(node, each) for node, window in windows.items() for each in window["log"]]
     partly = _note_gaps(sources, run, nodes, cells)
     start = min((window["start"] for window in windows.values() if window["start"]), default=None)
     document = sources.document(
@@ -129,7 +135,7 @@ def job_view(sources: Sources, id: str, state: lookup.JobState | None, restart: 
             for each in records
             if each["hook"] == "prolog" and each["action"] in ("drained", "held") and each["findings"]
         ],
-        conclusions=diagnosis.conclusions(cells, findings, bool(windows), partly),
+        conclusions=diagnosis.conclusions(cells, findings, bool(windows), partly, logged),
         cells=cells,
         findings=findings,
     )

@@ -28,7 +28,7 @@ LATEST = 5
 
 
 def _as_finding(fault: Fault) -> Finding:
-    return Finding.from_json({key: dict(fault)[key] for key in FAULT_KEYS})
+    return Finding.from_json({key: dict(fault).get(key) for key in (*FAULT_KEYS, "cause")})
 
 
 def _accounts(sources: Sources, entry: Entry, status: NodeStatus) -> Iterator[tuple[Finding, Row]]:
