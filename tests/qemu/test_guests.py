@@ -5,4 +5,5 @@ import pytest
 from tests.qemu.node import *  # noqa: F403
 from tests.qemu.rails import *  # noqa: F403
 
-pytestmark = pytest.mark.qemu
+# The first test builds the image and boots the guests.
+pytestmark = [pytest.mark.qemu, pytest.mark.timeout(900)]

@@ -46,17 +46,6 @@ def test_a_sites_scripts_run_around_the_gate_and_its_epilogs_follow_a_refusal(la
     assert {node: decode(reason)["check"] for node, reason in lab.drained().items()} == {bad: "pcie.width"}
 
 
-def test_a_drain_for_a_sites_prolog_is_not_the_gates(lab, site):
-    with lab.at_prolog("true", "--nodelist=n1", "--no-requeue") as job:
-        (lab.work / f"prolog-{AFTER}-{job}").touch()
-    wait_for(lambda: lab.drained() and lab.events("epilog", job=job), "the job to end")
-    faults.narrow(lab.tree("n1"), RAIL)
-    lab.healthcheck("n1")
-
-    assert lab.drained() == {"n1": "Prolog error"}
-    assert [row["owner"] for row in json.loads(lab.report("--json"))["nodes"]] == ["other"]
-
-
 def test_the_requeue_neither_ends_nor_drains_a_slow_prolog_on_the_other_node(lab):
     slow = f'[ "$SLURMD_NODENAME" = n2 ] || exit 0\nuntil [ -e {lab.work}/go ]; do sleep 0.1; done'
     script = write_script(lab.folder / "etc/prolog.d/95-slow", slow)
@@ -127,3 +116,15 @@ def test_a_node_that_loses_its_state_keeps_its_reason_and_gates_on(lab):
     assert lab.drained() == {"n1": reason}
     assert [event.status for event in lab.events("epilog", job=job)] == ["0"]
     assert [row["check"] for row in json.loads(lab.report("--json"))["nodes"]] == ["pcie.width"]
+
+
+# Last, since 22.05's slurmd may report this failed prolog for ever, which drains the node after each resume.
+def test_a_drain_for_a_sites_prolog_is_not_the_gates(lab, site):
+    with lab.at_prolog("true", "--nodelist=n1", "--no-requeue") as job:
+        (lab.work / f"prolog-{AFTER}-{job}").touch()
+    wait_for(lambda: lab.drained() and lab.events("epilog", job=job), "the job to end")
+    faults.narrow(lab.tree("n1"), RAIL)
+    lab.healthcheck("n1")
+
+    assert lab.drained() == {"n1": "Prolog error"}
+    assert [row["owner"] for row in json.loads(lab.report("--json"))["nodes"]] == ["other"]

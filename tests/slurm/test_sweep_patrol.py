@@ -24,6 +24,7 @@ def test_with_few_nodes_a_slow_one_is_only_a_suspect_and_running_jobs_are_left_a
 
 def test_a_named_node_does_not_wait_for_the_patrol_and_none_is_in_two_sweeps(lab):
     lab.drain("n[5-8]", "aside")
+    lab.configure("[sweep]\npatience = 600")  # the held tool must not run out of time
     with lab.sweeping() as patrol:
         with lab.holding_tools(*lab.nodes, once=True) as started:
             started()
