@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gate.model.catalogue import REDIRECT_ON
 from gate.model.facts import ACS_REDIRECT, NO_ACS, Facts
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
@@ -29,7 +30,7 @@ def _required(facts: Facts, profile: Profile) -> Iterator[Finding]:
         bridge = facts.functions.get(endpoint.chain[-2]) if endpoint and len(endpoint.chain) > 2 else None
         if bridge and bridge.acs not in (None, NO_ACS) and not (bridge.acs or 0) & ACS_REDIRECT:
             name, word = facts.name(gpu, profile), f"0x{bridge.acs:04x}"
-            yield gpu.finding("pcie.acs", name, word, "redirect-on", hop=bridge.address, severity="warn")
+            yield gpu.finding("pcie.acs", name, word, REDIRECT_ON, hop=bridge.address, severity="warn")
 
 
 def check_acs(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:

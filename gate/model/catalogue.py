@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from gate.typed import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ LINK_FIGURES = "link figures"  # the widths and speeds on its PCIe path can be r
 
 # When the health check waits: after the node's boot, or also for a switch's.
 BOOT, SWITCH = "boot", "switch"
+# What pcie.acs expects where the profile needs ACS.
+REDIRECT_ON = "redirect-on"
 
 
 class Check(NamedTuple):
@@ -36,10 +40,14 @@ class Check(NamedTuple):
     grace: str | None = None
     far_end: bool = False  # the switch at the other end of the cable can cause it
     hides_device: bool = False  # no other check can read a device that fails this one
+    instead: Mapping[str, tuple[str, ...]] = {}  # other repair steps, by what a finding expects
 
     @property
     def action(self) -> str:
         return self.repair[0]
+
+    def steps(self, expected: str | None) -> tuple[str, ...]:
+        return self.instead.get(expected or "", self.repair)
 
     @property
     def is_event(self) -> bool:
@@ -210,6 +218,12 @@ CHECKS = {
         ),
         proof=(GPU_MEMORY, GPU_COPY),
         grace=BOOT,
+        instead={
+            REDIRECT_ON: (
+                "Restore the ACS settings that Data Direct needs",
+                "Run rdma_topo check, and look for a script that clears ACS at boot.",
+            )
+        },
     ),
     "topo.locality": Check(
         "fail",

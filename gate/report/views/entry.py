@@ -36,7 +36,8 @@ def waits_for_subnet_manager(fault: Fault | NodeFinding) -> bool:
 def repair_steps(fault: Fault | NodeFinding) -> list[str]:
     if waits_for_subnet_manager(fault):
         return ["Check the subnet manager: the cable is up, and the port waits to be configured"]
-    return [step.rstrip(".") for step in repair_for(fault["check"] or "", fault.get("cause"))]
+    steps = repair_for(fault["check"] or "", fault.get("cause"), fault.get("expected"))
+    return [step.rstrip(".") for step in steps]
 
 
 def _drain(sources: Sources, state: NodeState, listed: list[Drain]) -> tuple[Reason | None, float | None]:
