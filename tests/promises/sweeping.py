@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from types import SimpleNamespace
 
+from gate.blame.peers import Peers
 from gate.fleet.status import node_status
 from gate.model.catalogue import BANDWIDTH
 from gate.model.errors import GateError
@@ -97,11 +98,13 @@ class Sweeper:
         if not (truth.standing or truth.bad_cable or truth.needs_reset):
             truth.ended.add(self.world.drain_id(truth))
         testbed = SimpleNamespace(slurm=self.slurm, history=self.history, rules=self.config.sweep_settings)
-        context = SimpleNamespace(testbed=testbed, test_alone=lambda _: [])
+        context = SimpleNamespace(
+            testbed=testbed, test_alone=lambda _: [], note=list, peers=Peers(), in_service=()
+        )
         verification = verify.Verifier(context, [], plan.SweepRequest("drained"))
         try:
             verification._prepare(candidate)
-            self.said[truth.name] = verification._verdict(candidate)
+            self.said[truth.name] = verification._resumer.verdict(candidate)
             if self.said[truth.name].result == "resumed":  # a failure would only make the timer wait
                 self.history.conclude([self.said[truth.name]])
         except GateError as error:
