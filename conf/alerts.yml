@@ -26,6 +26,24 @@ groups:
           summary: "Nodes that wait for a person: {{ $value }}"
           action: Repair them, then run gate-sweep release NODE.
 
+      # It must outlast two readings, so that a cable in a technician's hand is no alert.
+      - alert: SlurmGateFabricFault
+        expr: slurm_gate_fabric_findings > 0
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.check }}{{ with $labels.switch }} at {{ . }}{{ end }}: {{ $value }}"
+          action: Run gate-report --check fabric for the ports and their repair.
+
+      - alert: SlurmGateFabricUnread
+        expr: time() - slurm_gate_fabric_last_read_timestamp_seconds > 6 * 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has not been able to read the fabric for six hours"
+          action: Its findings are out of date. Run gate fabric there, which says why.
+
       # A prolog's figure stands until the next job, so one error alone must not go on firing.
       - alert: SlurmGateHookFailing
         expr: slurm_gate_hook_errors > 0 and time() - slurm_gate_hook_last_run_timestamp_seconds < 3600

@@ -18,6 +18,7 @@ from gate.cli.options import COULD_NOT_RUN, guarded, print_json, warn
 from gate.config.flags import add_places, new_parser, setup_from
 from gate.config.values import parse_nodes
 from gate.model.nodeset import fold
+from gate.model.path import path_lines
 from gate.model.sweep import NodeJson, PlanJson, SweepJson
 from gate.model.text import printable
 from gate.store import syslog
@@ -114,6 +115,9 @@ def result_lines(document: SweepJson) -> Iterator[str]:
         yield f"fabric    rail {rail['rail']} of profile {rail['profile']} is slow everywhere: {rail['why']}"
     for each in document.get("notices", ()):
         yield f"{each['kind']:<9} {each['step']} on {fold(each['nodes'])}: {each['why']}. {each['action']}"
+    for slow in document.get("paths", ()):
+        yield f"path      of the slow {slow['kind']} {fold(slow['nodes'])} on rail {slow['rail']}:"
+        yield from (f"{'':<10}{line}" for line in path_lines(slow["path"]))
     yield from document["notes"]
     tally = _tally(Counter(row["result"] for row in document["nodes"]))
     yield f"{tally or 'nothing to test'} ({document['seconds']:g} s)"

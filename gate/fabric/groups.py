@@ -19,9 +19,7 @@ Kind = frozenset[str]
 ON_PURPOSE = 3  # so many hosts that differ in the same way were built that way
 _KINDS_COMPARED = 32
 _GROUPS_COMPARED = 32  # on one leaf
-_FEWEST_RAILS = (
-    3  # of a compute node that is not of the main kind; storage and management hosts have one or two
-)
+_FEWEST_RAILS = 3  # of a compute node that is not of the main kind; storage hosts have one or two
 _IN_ORDER = 0.75  # the share of a kind's cables that are on their rail's leaf, if it is cabled by rail at all
 
 
@@ -30,18 +28,14 @@ class Group(NamedTuple):
 
     nodes: tuple[str, ...]
     rails: tuple[str, ...]  # those that each should have
-    leaves: Mapping[
-        str, str
-    ]  # the id of each rail's leaf; a rail that none has, or with a tied vote, has none
+    leaves: Mapping[str, str]  # each rail's leaf; none for a rail that no node has, or with a tied vote
     rail_optimised: bool
 
 
 class Grouping(NamedTuple):
     groups: list[Group]
     nodes: dict[str, Cables]
-    renamed: frozenset[
-        str
-    ]  # nodes whose devices have other names than their group's; their leaves tell their rails
+    renamed: frozenset[str]  # nodes whose devices have other names than their group's
 
 
 class _Alike(NamedTuple):

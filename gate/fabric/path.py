@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import permutations
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from gate.fabric.counters import LOST, Rise, summed
 from gate.fabric.finding import FabricFinding, Place
@@ -13,9 +13,8 @@ from gate.fabric.labels import Labels
 from gate.fabric.map import Adapter, End, FabricMap, HostLink
 from gate.fabric.routes import Routes, possible_ports
 from gate.fabric.silence import peers
+from gate.model.path import Certainty, OnPath, PathJson, PathKind
 
-# routed: the forwarding tables lead over it, but adaptive routing may not. possible: it is on a shortest way.
-Certainty = Literal["certain", "routed", "possible"]
 ADAPTIVE = (
     "Under adaptive routing only the first and last links are certain. "
     "Any uplink may have carried the traffic, and those named are the ones whose counters moved."
@@ -30,6 +29,7 @@ class PortErrors(NamedTuple):
     far: str  # what its cable leads to
     certainty: Certainty
     rises: dict[str, int]
+    faulty: bool  # they have reached their threshold
 
     def __str__(self) -> str:
         rises = ", ".join(f"{counter} +{count}" for counter, count in self.rises.items())
@@ -52,15 +52,39 @@ class Waiting(NamedTuple):
 
 class Path(NamedTuple):
     leaves: list[Place]
-    errors: list[PortErrors]  # the certain first, then the largest
-    short: list[FabricFinding]  # the leaves short of uplinks, of those whose uplinks the traffic needs
+    errors: list[PortErrors]  # the faulty first, then the certain, then the largest
+    findings: list[FabricFinding]  # leaves short of uplinks, slow links and crossed rails, on this path
     waiting: list[Waiting]  # the longest wait first
     caveats: list[str]  # what is not certain, or was not read
 
-    def lines(self) -> list[str]:
-        """What was found, without the caveats."""
-        short = [f"{finding.place} is short of uplinks: {finding.observed}" for finding in self.short]
-        return [*map(str, self.errors), *short, *map(str, self.waiting)]
+    def as_json(self, most: int | None = None) -> PathJson:
+        """most limits each of the three kinds."""
+        found = []
+        for port in self.errors[:most]:
+            check = "fabric.errors" if port.faulty else None
+            found.append(_on_path("errors", check, port.place, port.certainty, str(port)))
+        for finding in self.findings[:most]:
+            found.append(_on_path("finding", finding.check, finding.place, None, finding.line()))
+        for chain in self.waiting[:most]:
+            found.append(_on_path("waiting", None, chain.ports[-1], chain.certainty, str(chain)))
+        return {"leaves": [leaf.name for leaf in self.leaves], "found": found, "caveats": self.caveats}
+
+
+def _on_path(
+    kind: PathKind, check: str | None, place: Place | None, certainty: Certainty | None, text: str
+) -> OnPath:
+    switch, port = (place.switch, place.port) if place else (None, None)
+    return OnPath(kind=kind, check=check, switch=switch, port=port, certainty=certainty, text=text)
+
+
+def _ends(finding: FabricFinding) -> set[End]:
+    return {End(place.switch_id, place.port) for place in finding.places if place.port is not None}
+
+
+def _slows(finding: FabricFinding, ports: Collection[End], crossing: Collection[str]) -> bool:
+    if finding.check == "fabric.uplinks":
+        return bool(finding.place and finding.place.switch_id in crossing)
+    return finding.check in ("fabric.link", "fabric.crossed") and any(end in ports for end in _ends(finding))
 
 
 def by_rail(links: Sequence[HostLink]) -> list[list[HostLink]]:
@@ -88,14 +112,23 @@ class _Tracer:
             )
         return str(self.labels.place(*self.far[end]))
 
-    def errors(self, ports: Mapping[End, Certainty], moved: Sequence[Rise]) -> list[PortErrors]:
+    def errors(
+        self, ports: Mapping[End, Certainty], moved: Sequence[Rise], faulty: Collection[End]
+    ) -> list[PortErrors]:
         found = [
-            PortErrors(self.labels.place(*end), self.beyond(end), ports[end], dict(sorted(sums.items())))
+            PortErrors(
+                self.labels.place(*end),
+                self.beyond(end),
+                ports[end],
+                dict(sorted(sums.items())),
+                end in faulty,
+            )
             for end, sums in summed(rise for rise in moved if rise.at in ports).items()
         ]
         return sorted(
             found,
             key=lambda each: (
+                not each.faulty,
                 _ORDER.index(each.certainty),
                 LOST not in each.rises,
                 -sum(each.rises.values()),
@@ -166,10 +199,11 @@ def find_path(
     }
     # A link's errors are counted where they are received.
     ports = {**senders, **{tracer.far[end]: certainty for end, certainty in routed.items()}}
+    faulty = {end for each in findings if each.check == "fabric.errors" for end in _ends(each)}
     return Path(
         [tracer.labels.place(leaf) for leaf in dict.fromkeys(link.end.switch for link in links)],
-        tracer.errors(ports, errors),
-        [f for f in findings if f.check == "fabric.uplinks" and f.place and f.place.switch_id in crossing],
+        tracer.errors(ports, errors, faulty),
+        [each for each in dict.fromkeys(findings) if _slows(each, ports, crossing)],
         tracer.waiting(senders, waits),
         [ADAPTIVE if adaptive else UNTRACED] if crossing and not known else [],
     )

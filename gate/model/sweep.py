@@ -5,6 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import Literal, NamedTuple, TypedDict
 
+from gate.model.path import PathJson
+
 SweepKind = Literal["patrol", "drained", "nodes"]
 NodeResult = Literal["resumed", "passed", "drained", "suspect", "undecided", "failed", "held", "untested"]
 RailResult = Literal["proven", "blamed", "suspect", "undecided"]
@@ -72,6 +74,13 @@ class NoticeJson(TypedDict):
     action: str
 
 
+class SlowPath(TypedDict):
+    kind: str  # pair or group
+    nodes: list[str]
+    rail: str | None
+    path: PathJson
+
+
 class SweepJson(TypedDict, total=False):
     sweep: int | None
     kind: SweepKind
@@ -80,6 +89,7 @@ class SweepJson(TypedDict, total=False):
     groups: list[FabricJson]
     slow_rails: list[FabricJson]
     notices: list[NoticeJson]
+    paths: list[SlowPath]
     unreachable: list[NodeJson]
     cleared: list[str]
     notes: list[str]

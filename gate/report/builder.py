@@ -78,12 +78,13 @@ class ReportBuilder:
         # Nor does Slurm name the nodes of a job that a prolog has sent back to the queue.
         if not (state and state.nodes) and not self.named:
             known += one_wave(sources, gated_nodes(sources))
-        self._refresh(list(dict.fromkeys(known)))
+        refreshed = self._refresh(list(dict.fromkeys(known)))
         if not (state or recorded_nodes(sources, id) or self.arguments.nccl_log):
             why = "".join(f"\ncould not see {text}" for text in sources.all_unseen())
             hint = f"name its nodes, as in gate-report NODESET --job {id}"
             raise GateError(f"neither Slurm nor the fetched journals know job {id}; {hint}{why}")
-        return job_view(sources, id, state, self.arguments.restart)
+        trace_seconds = sources.options["refresh_deadline"] if refreshed else 0
+        return job_view(sources, id, state, self.arguments.restart, trace_seconds)
 
     def _job(self) -> Report:
         from gate.report.views import nccl
@@ -122,7 +123,9 @@ class ReportBuilder:
         if self.named:
             return self._nodes()
         view = overview_view(self.sources, self._whole_fleet())
-        return Report(view, overview.blocks(view), overview.sheet(view), needs_attention(view))
+        return Report(
+            view, overview.blocks(view, self.arguments.all), overview.sheet(view), needs_attention(view)
+        )
 
     def page(self) -> str:
         from gate.report.html import page

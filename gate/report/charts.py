@@ -1,12 +1,13 @@
-"""The geometry of the page's heat map and trend lines. The template draws them."""
+"""The geometry of the page's heat map, trend lines and leaves. The template draws them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from gate.model.text import name_order
-from gate.report.documents import RailCell, RailsView
+from gate.report.documents import LeafCell, LeafRow, RailCell, RailsView
 from gate.report.layouts.parts import far_end, figure
 
 _NODES_A_PANEL = 32
@@ -33,6 +34,19 @@ class Line(NamedTuple):
     words: str
     far_end: str
     falling: bool
+
+
+class LeafGrid(NamedTuple):
+    """A row has its nodes, and each leaf with the number of rails that it spans."""
+
+    rails: list[str]
+    rows: list[tuple[str, list[tuple[LeafCell | None, int]]]]
+
+
+def leaf_grid(rows: list[LeafRow]) -> LeafGrid:
+    rails = sorted({rail for row in rows for rail in row["leaves"]}, key=name_order)
+    spans = ([(cell, len(list(run))) for cell, run in groupby(map(row["leaves"].get, rails))] for row in rows)
+    return LeafGrid(rails, [(row["nodes"], cells) for row, cells in zip(rows, spans)])
 
 
 def _shade(cell: RailCell) -> str:

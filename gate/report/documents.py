@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
+from gate.fabric.finding import FabricFindingJson
+from gate.model.path import PathJson
 from gate.model.record import Action, FindingJson, UnknownJson, Verdict
+from gate.model.sweep import SlowPath
 from gate.store.fleet.nodes import PciePath
 
 Measure = Literal["traffic", "errors", "retries", "congestion"]
@@ -111,8 +114,31 @@ class RailCell(Cabled, total=False):
     low: bool
 
 
+class FabricFault(FabricFindingJson):
+    text: str
+
+
+class FabricReading(TypedDict):
+    read: Latest
+    findings: list[FabricFault]
+    unknown: list[UnknownJson]
+
+
+class LeafCell(TypedDict):
+    name: str | None  # None if it is absent
+    uplinks: int | None  # None where the source shows none
+    missing: int
+    findings: list[FabricFault]
+
+
+class LeafRow(TypedDict):
+    nodes: str
+    leaves: dict[str, LeafCell]  # by rail
+
+
 class SweepResult(Latest):
     sweep: int
+    paths: list[SlowPath]
     rails: list[RailCell]
 
 
@@ -140,6 +166,7 @@ class Entry(Fault, total=False):
     windows: list[Window]
     sweeps: list[SweepResult]
     repair: list[str]
+    fabric: list[FabricFault]
 
 
 class Event(Dated, total=False):
@@ -180,6 +207,7 @@ class SlowFabric(TypedDict):
     profile: str
     rail: str | None
     why: str
+    path: PathJson | None
 
 
 class StepNotice(TypedDict):
@@ -206,6 +234,7 @@ class Overview(View):
     fences: list[Fence]
     fabric: list[SlowFabric]
     steps: list[StepNotice]
+    fabric_reading: FabricReading | None
     events: list[Event]
     nodes: list[Entry]
     spared: list[Fault]
@@ -297,4 +326,5 @@ class JobView(View, total=False):
     conclusions: list[Conclusion]
     cells: list[PortCell]
     findings: list[NodeFinding]
+    path: PathJson | None
     nccl: NcclLog | None

@@ -8,10 +8,11 @@ from markupsafe import Markup
 from gate.model.text import name_order, printable
 from gate.report import charts
 from gate.report.documents import Fault, JobView
-from gate.report.layouts import job, nodes, overview, rails
+from gate.report.layouts import fabric, job, nodes, overview, rails
 from gate.report.page import minute, words_of
 from gate.report.selection import Selection
 from gate.report.sources import Sources
+from gate.report.views.fabric import leaves_by_rail
 from gate.report.views.job import job_view
 from gate.report.views.nodes import in_full, in_service
 from gate.report.views.overview import overview as overview_view
@@ -42,6 +43,8 @@ def page(sources: Sources, selection: Selection, asked_job: JobView | None, ever
     faults = [*now["nodes"], *in_service(now)]
     troubled = in_full(sources, now, sorted({fault["node"] for fault in faults}, key=name_order), everything)
     jobs = _jobs(sources, faults, asked_job)
+    reading = now["fabric_reading"]
+    leaves = leaves_by_rail(sources, selection, reading)
     environment = Environment(
         loader=PackageLoader("gate.report", "."),
         autoescape=True,
@@ -55,7 +58,10 @@ def page(sources: Sources, selection: Selection, asked_job: JobView | None, ever
         time=minute(now["time"]),
         document=now,
         gpu_hours=round(sum(entry["gpu_hours"] or 0 for entry in now["nodes"])),
-        overview=overview.blocks(now),
+        overview=overview.blocks({**now, "fabric_reading": None}),
+        reading=reading,
+        fabric=fabric.verdict(reading, everything=True) if reading else (),
+        leaves=charts.leaf_grid(leaves),
         sweep=rails.summary(measured).text,
         rails=measured,
         panels=list(charts.heat_map(measured["cells"], {entry["node"] for entry in now["nodes"]})),

@@ -9,7 +9,7 @@ from gate.config.cluster import Config
 from gate.model.cluster import NodeState, Reservation
 from gate.policy.cap import Cap, cap_for, held_nodes, pool_size
 from gate.scheduler.slurm import Slurm
-from gate.store.fleet import Database, holds, sweeps
+from gate.store.fleet import Database, holds, maps, sweeps
 from gate.store.metrics import Metric
 from gate.testbed.leftovers import find_leftovers
 
@@ -25,6 +25,17 @@ def profile_caps(
     for name, members in profiles.items():
         cap = cap_for(config.settings_for(next(iter(members))).max_drained, pool_size(members, reservations))
         yield name, members, held_nodes(members, reservations), cap
+
+
+def _fabric_metrics(database: Database, config: Config) -> Iterator[Metric]:
+    if not (config.fabric["read"] and (reading := maps.last_reading(database))):
+        return
+    counts = Counter((each.check, each.place.name if each.place else "") for each in reading.findings)
+    found = [({"check": check, "switch": switch}, count) for (check, switch), count in sorted(counts.items())]
+    yield Metric("fabric_findings", "What the last reading of the fabric found.", [*found])
+    yield Metric("fabric_unknown", "What that reading could not judge.", [({}, len(reading.unknown))])
+    when = round(reading.time, 3)
+    yield Metric("fabric_last_read_timestamp_seconds", "When the fabric last gave a map.", [({}, when)])
 
 
 def sweep_metrics(database: Database, database_path: str, config: Config, slurm: Slurm) -> list[Metric]:
@@ -47,4 +58,5 @@ def sweep_metrics(database: Database, database_path: str, config: Config, slurm:
             "Reservations and jobs of a sweep that is no longer running.",
             [({}, len(left.reservations) + len(left.jobs))],
         ),
+        *_fabric_metrics(database, config),
     ]

@@ -6,9 +6,9 @@ import math
 import os
 import resource
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from gate import actions
@@ -16,6 +16,7 @@ from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet.collect import fetch
 from gate.fleet.fabric import read_fabric
+from gate.fleet.slow_paths import slow_paths
 from gate.model.catalogue import WINDOW, checks_reading
 from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
@@ -28,11 +29,11 @@ from gate.policy.ownership import failed_hook, hands_off, in_slurms_words, our_r
 from gate.probes.notices import notices
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
-from gate.store.fleet import holds, open_database
+from gate.store.fleet import holds, maps, open_database
 from gate.store.fleet.damage import DamagedDatabase
 from gate.store.fleet.drains import note_drains
 from gate.store.fleet.outcomes import Conclusion
-from gate.store.fleet.sweeps import History
+from gate.store.fleet.sweeps import History, slow_pairs
 from gate.store.metrics import write_metrics
 from gate.sweep import plan
 from gate.sweep.context import ProfileContext
@@ -75,7 +76,7 @@ class Sweep:
         self.testbed, self.slurm, self.history = testbed, testbed.slurm, testbed.history
         self.rules = testbed.rules
         self.conclusions: dict[str, Conclusion] = {}
-        self.fabric: SweepJson = {"groups": [], "slow_rails": [], "notices": []}
+        self.fabric: SweepJson = {"groups": [], "slow_rails": [], "notices": [], "paths": []}
         self.night = 0
 
     def _concluded(self, conclusion: Conclusion) -> None:
@@ -119,21 +120,32 @@ class Sweep:
         with open_database(self.history.path, write=True) as database:
             return fetch(database, self.config, self.setup, nodes)
 
-    def _read_fabric(self) -> None:
-        """Renews the map and the switches' counters. No failure in that keeps a node from its test."""
-        if not self.config.fabric["read"]:
-            return
-        self.progress.doing("reading the fabric")
-        nodes = [node for node, state in self.testbed.nodes().items() if not hands_off(state)]
+    @contextmanager
+    def _sparing_the_sweep(self) -> Iterator[None]:
+        """No failure in the fabric's code may keep a node from its test, or a sweep from its end."""
         try:
-            with open_database(self.history.path, write=True) as database:
-                outcome = read_fabric(database, self.config, self.setup, nodes)
+            yield
         except DamagedDatabase:
             raise
         except Exception as error:
             self.testbed.problems.append(f"cannot read the fabric: {error!r}")
-        else:
+
+    def _read_fabric(self) -> None:
+        """Renews the map and the switches' counters."""
+        if not self.config.fabric["read"]:
+            return
+        self.progress.doing("reading the fabric")
+        nodes = [node for node, state in self.testbed.nodes().items() if not hands_off(state)]
+        with self._sparing_the_sweep(), open_database(self.history.path, write=True) as database:
+            outcome = read_fabric(database, self.config, self.setup, nodes)
             self.testbed.notes += [*outcome.news, *(finding.line() for finding in outcome.new)]
+
+    def _follow_slow_paths(self) -> None:
+        with self._sparing_the_sweep(), open_database(self.history.path) as database:
+            if maps.last_reading(database) and (pairs := slow_pairs(database, self.history.id)):
+                self._read_fabric()  # for what the counters did during the tests
+                groups = self.fabric["groups"]
+                self.fabric["paths"] = slow_paths(database, self.config, self.setup, pairs, groups)
 
     def _note_drains(self) -> dict[str, NodeState]:
         states = self.testbed.nodes()
@@ -235,6 +247,7 @@ class Sweep:
         if named or kind != NODES:
             self._test_all(self._plan(kind, named))
             self._note_drains()
+            self._follow_slow_paths()
         conclusions = [self.conclusions[node] for node in sorted(self.conclusions, key=name_order)]
         summary: SweepJson = {
             **self.fabric,

@@ -64,6 +64,25 @@ tests:
           - {labels: '{alertname="SlurmGateHookFailing",instance="failing"}', value: 1}
           - {labels: '{alertname="SlurmGateHookSilent",instance="stopped"}', value: 1}
 
+  - name: a fault of the fabric lasts, another passes, and then the readings stop
+    interval: 5m
+    input_series:
+      - {series: 'slurm_gate_fabric_findings{check="fabric.uplinks",switch="leaf1"}', values: 1x10}
+      - {series: 'slurm_gate_fabric_findings{check="fabric.rail",switch="leaf2"}', values: _x4 1 1 1 stale}
+      - {series: slurm_gate_fabric_last_read_timestamp_seconds, values: 0x90}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: SlurmGateFabricFault
+        exp_alerts:
+          - exp_labels: {check: fabric.uplinks, switch: leaf1, severity: warning}
+            exp_annotations:
+              summary: "fabric.uplinks at leaf1: 1"
+              action: Run gate-report --check fabric for the ports and their repair.
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertname=~".*Fabric.*"})
+        eval_time: 7h
+        exp_samples: [{labels: '{alertname="SlurmGateFabricUnread"}', value: 1}]
+
   - name: the sweep stops
     interval: 5m
     input_series:

@@ -253,8 +253,8 @@ def test_waiting_is_followed_to_another_jobs_node_and_a_short_leaf_is_named(lab,
     (waiting,) = path.waiting
     assert list(map(str, waiting.ports)) == ["leaf-a0 port 9", "spine0 port 5", "leaf-b0 port 4"]
     assert (waiting.node, waiting.ends_at) == ("n8", "n8 rail 0")
-    assert [finding.place.name for finding in path.short] == ["leaf-b0"]
-    assert lab.path(["n5", "n6"], None, start, end).lines() == []
+    assert [finding.place.name for finding in path.findings] == ["leaf-b0"]
+    assert lab.path(["n5", "n6"], None, start, end).as_json()["found"] == []
 
 
 def test_the_command_over_real_ssh_compares_the_cables_with_slurms_topology(tmp_path, monkeypatch):

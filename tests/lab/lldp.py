@@ -25,6 +25,7 @@ class Switched(ExitStack):
     def __init__(self, lab):
         super().__init__()
         self.lab, self.tag, self.daemons = lab, uuid.uuid4().hex[:6], {}
+        self.leaves = {}
 
     def __enter__(self):
         if os.geteuid() or not shutil.which("lldpd", path=SYSTEM_PATH):
@@ -68,11 +69,15 @@ class Switched(ExitStack):
         self.daemons[name].wait()
 
     def plug(self, node, rail, leaf, port):
+        self.leaves[node, rail] = leaf
         peer = ("peer", "name", f"swp{port}", "netns", self._space(leaf))
         ip("-n", self._space(node), "link", "add", f"ens{rail}", "up", "type", "veth", *peer)
         ip("-n", self._space(leaf), "link", "set", f"swp{port}", "up")
 
     def unplug(self, node, rail):
+        """Without the wait, lldpd would keep the old neighbour beside the new one."""
+        ip("-n", self._space(node), "link", "set", f"ens{rail}", "down")
+        until(lambda: f"ens{rail}." not in self.heard(node), "the neighbour is gone")
         ip("-n", self._space(node), "link", "delete", f"ens{rail}")
 
     def heard(self, node):
@@ -80,6 +85,9 @@ class Switched(ExitStack):
         return subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True).stdout
 
     def wait(self):
-        until(
-            lambda: all(self.heard(node).count(".port.ifname=") == 2 for node in self.lab.nodes), "neighbours"
-        )
+        """Until each node hears the leaves that it is plugged into."""
+
+        def hears(node, rail):
+            return f"ens{rail}.chassis.name={self.leaves[node, rail]}\n" in self.heard(node)
+
+        until(lambda: all(hears(*rail) for rail in self.leaves), "neighbours")

@@ -29,6 +29,7 @@ from gate.model.window import Movement, no_window
 from gate.store.fleet import open_database
 from tests.lab import faults
 from tests.lab.machines import gpu_node
+from tests.lab.sample_fabric import faulty_tree, store_reading
 from tests.lab.slurm import write_script
 from tests.lab.subject import Run, gate
 
@@ -289,4 +290,5 @@ class SampleFleet:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         sample = SampleFleet(scratch, int(sys.argv[2]) if sys.argv[2:] else 24).tell_story()
+        store_reading(sample, faulty_tree(len(sample.nodes), *(32, 16) * (len(sample.nodes) >= 96)))
         sys.exit(sample.report("--html", sys.argv[1]).err or 0)

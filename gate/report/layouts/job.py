@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gate.model.text import name_order
 from gate.report.documents import JobView, Measure, NcclLog, PortCell, RankRow
+from gate.report.layouts import fabric
 from gate.report.layouts.parts import MOST_NODES, by_eight
 from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, compact, counted, minute, span
 from gate.report.views.diagnosis import MEASURES
@@ -112,6 +113,9 @@ def one_job(document: JobView, everything: bool = False) -> Iterator[Block]:
     if document["job"]:
         yield from _circumstances(document)
         yield from _matrix(document["cells"], everything)
+        if beyond := document.get("path"):
+            yield Heading("The path beyond the hosts")
+            yield from fabric.path(beyond, everything)
         yield Heading("Conclusion")
         conclusions = document["conclusions"]
         shown = conclusions if everything else conclusions[: MOST_NODES // 2]

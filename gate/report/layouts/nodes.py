@@ -10,6 +10,7 @@ from gate.model.finding import DRAINING, Finding
 from gate.model.nodeset import fold
 from gate.model.text import size
 from gate.report.documents import Entry, NodeFinding, Overview, SweepResult, Window
+from gate.report.layouts import fabric
 from gate.report.layouts.overview import notices
 from gate.report.layouts.parts import far_end, figure
 from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, counted, minute, span
@@ -131,17 +132,24 @@ def one_node(entry: Entry, everything: bool = False) -> Iterator[Block]:
     if rows:
         yield Table(("LEVEL", "*FINDING"), rows)
     yield from _paths(entry, everything)
+    if found := entry.get("fabric"):
+        yield Heading("Its cables and leaves")
+        yield from fabric.findings_table(found, everything)
     yield from _history(entry)
+    for sweep in entry["sweeps"][:1]:
+        yield from fabric.slow_paths(sweep.get("paths", ()), everything)
     if entry["repair"]:
         yield Heading("Repair, in this order")
         yield from (Words(f"{number}. {step}") for number, step in enumerate(entry["repair"], 1))
 
 
 def blocks(document: Overview, everything: bool) -> Iterator[Block]:
-    yield from notices(document)
+    yield from notices(document, everything)
     entries, quiet = document["nodes"], []
     for entry in entries:
-        if everything or len(entries) == 1 or entry["owner"] or entry["findings"] or entry["unknown"]:
+        miscabled = any(each["nodes"] for each in entry.get("fabric", ()))
+        troubled = entry["owner"] or entry["findings"] or entry["unknown"] or miscabled
+        if everything or len(entries) == 1 or troubled:
             yield Heading(headline(entry))
             yield from one_node(entry, everything)
         else:
@@ -158,6 +166,7 @@ def _rows(entry: Entry) -> Iterator[Row]:
     for each in entry["findings"]:
         detail = f"{each['observed']}, expected {each['expected']}"
         yield {**each, "kind": "finding", "time": each["since"], "result": each["severity"], "detail": detail}
+    yield from ({**each, "kind": "fabric", "detail": each["text"]} for each in entry.get("fabric", ()))
     yield from ({**each, "kind": "unknown", "detail": each["why"]} for each in entry["unknown"])
     for drain in entry["drains"]:
         result = "ended" if drain["ended"] else "open"

@@ -7,6 +7,7 @@ from typing import Callable, Optional, TypeVar, cast
 
 from gate.model.nodeset import fold
 from gate.report.documents import Entry, Event, Fault, Overview
+from gate.report.layouts import fabric
 from gate.report.layouts.parts import far_end, figure, slow_fabric
 from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, counted, minute, span
 
@@ -34,7 +35,7 @@ _GONE = {
 }
 
 
-def notices(document: Overview) -> Iterator[Block]:
+def notices(document: Overview, everything: bool = False) -> Iterator[Block]:
     for cap in document["caps"]:
         checks = cap["check"] or f"all checks ({', '.join(cap['checks'])})"
         share = f"the gate holds {cap['held']} of {cap['size']} nodes of profile {cap['profile']}"
@@ -48,7 +49,7 @@ def notices(document: Overview) -> Iterator[Block]:
             names += [f"{len(fences) - len(names)} more"] * (len(fences) > len(names))
             nodes = fold(fence["nodes"] for fence in fences if fence["nodes"])
             yield Words(text.format(nodes=nodes or "no node", names=", ".join(names)), tone)
-    yield from slow_fabric(document)
+    yield from slow_fabric(document, everything)
     for each in document["steps"]:
         yield Words(f"The sweep's {each['step']} on {each['nodes']}: {each['why']}. {each['action']}", "warn")
 
@@ -183,14 +184,16 @@ def watched(document: Overview) -> Iterator[Block]:
             yield Table(("NODES", "*FAULT", ">AGE", "JOB"), [_watched_row(group, events) for group in groups])
 
 
-def blocks(document: Overview) -> Iterator[Block]:
-    yield from notices(document)
+def blocks(document: Overview, everything: bool = False) -> Iterator[Block]:
+    yield from notices(document, everything)
     yield _summary(document)
     events: Events = {event["id"]: event for event in document["events"]}
     if groups := _groups(document["nodes"], lambda entry: entry["next"] or entry["reason"]):
         columns = ("NODES", "*FAULT", ">AGE", ">DRAINS", ">GPU-H", "SWEEP")
         yield Table(columns, [_drained_row(group, events) for group in groups])
     yield from watched(document)
+    if reading := document.get("fabric_reading"):
+        yield from fabric.verdict(reading, everything)
 
 
 def _row(kind: str, fault: Fault) -> Row:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gate.report.documents import Cabled, Overview, RailsView, View
+from gate.report.layouts import fabric
 from gate.report.page import Block, Heading, Words
 
 # Longer lists show only what stands out, unless --all is given.
@@ -25,11 +26,13 @@ def by_eight(rails: Sequence[str]) -> list[Sequence[str]]:
     return [rails[start : start + _RAILS_A_TABLE] for start in range(0, len(rails), _RAILS_A_TABLE)]
 
 
-def slow_fabric(document: Overview | RailsView) -> Iterator[Block]:
+def slow_fabric(document: Overview | RailsView, everything: bool = False) -> Iterator[Block]:
     for each in document["fabric"]:
         nodes = each["nodes"] or f"all of profile {each['profile']}"
         text = f"Slow fabric on rail {each['rail']}, {nodes}: {each['why']}. Nobody is drained for it."
         yield Words(text, "warn")
+        if beyond := each.get("path"):
+            yield from fabric.path(beyond, everything)
 
 
 def unseen(document: View) -> Iterator[Block]:

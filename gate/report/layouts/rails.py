@@ -77,7 +77,7 @@ def _trends(document: RailsView, everything: bool) -> Iterator[Block]:
 
 def blocks(document: RailsView, everything: bool) -> Iterator[Block]:
     yield summary(document)
-    yield from slow_fabric(document)
+    yield from slow_fabric(document, everything)
     shown = [cell for cell in document["cells"] if cell["in_last_sweep"] or everything]
     yield from _matrix(shown, everything)
     yield from _trends(document, everything)

@@ -11,6 +11,7 @@ from gate.model.catalogue import BANDWIDTH, DATA_PATH, describe
 from gate.model.causes import CAUSES
 from gate.model.finding import Finding
 from gate.model.nodeset import fold
+from gate.model.path import OnPath, PathJson
 from gate.model.record import LoggedJson
 from gate.model.settings import Settings
 from gate.report.documents import Conclusion, Measure, NodeFinding, PortCell
@@ -133,27 +134,37 @@ def _links(cells: list[PortCell], findings: list[NodeFinding], logged: Logged) -
             yield _conclusion("link", [finding], text)
 
 
+def _lead(beyond: Sequence[OnPath], kind: str, otherwise: str) -> str:
+    """What the switches showed of this kind, else where to look."""
+    return next((f"{each['text']}." for each in beyond if each["kind"] == kind), otherwise)
+
+
 def _in_the_network(
-    cells: list[PortCell], findings: list[NodeFinding], logged: Logged
+    cells: list[PortCell], findings: list[NodeFinding], logged: Logged, beyond: Sequence[OnPath]
 ) -> Iterator[Conclusion]:
     links = list(_links(cells, findings, logged))
     yield from links
     # A bad link makes every node on its rail resend and wait.
     explained = {_port(place) for link in links for place in link["at"]}
     rest = [cell for cell in cells if _port(cell) not in explained]
+    faulty = [each for each in beyond if each["check"] == "fabric.errors"]
     if resent := [cell for cell in rest if "retries" in cell["marks"]]:
         most = max(resent, key=lambda cell: cell["retries"])
         text = (
             f"The path beyond the link: {_where(resent)} had to resend ({_largest(most, counters.RETRIES)}), "
-            "over a clean cable. Look at the links between the switches, or for a rank that died."
+            "over a clean cable. "
         )
+        text += _lead(faulty, "errors", "Look at the links between the switches, or for a rank that died.")
         yield _conclusion("path", resent, text)
+    elif faulty and not links:
+        yield _conclusion("path", [], f"The path beyond the link: {faulty[0]['text']}.")
     if waited := [cell for cell in rest if "congestion" in cell["marks"]]:
         most = max(waited, key=lambda cell: cell["congestion"])
         text = (
             f"Congestion downstream: {_where(waited)} had to wait ({_largest(most, CONGESTION)}), "
-            "over a clean cable. Look at routing, at other jobs' traffic, or for a slow receiver."
+            "over a clean cable. "
         )
+        text += _lead(beyond, "waiting", "Look at routing, at other jobs' traffic, or for a slow receiver.")
         yield _conclusion("congestion", waited, text)
     if idle := [cell for cell in rest if "traffic" in cell["marks"]]:
         text = f"An idle rail: {_where(idle)} carried far less than the other rails. Check NCCL_IB_HCA."
@@ -161,11 +172,17 @@ def _in_the_network(
 
 
 def conclusions(
-    cells: list[PortCell], findings: list[NodeFinding], seen: bool, partly: bool, logged: Logged = ()
+    cells: list[PortCell],
+    findings: list[NodeFinding],
+    seen: bool,
+    partly: bool,
+    logged: Logged = (),
+    path: PathJson | None = None,
 ) -> list[Conclusion]:
     """Says where the job's trouble lies, the likeliest cause first."""
     named = list(_from_the_kernel(cells, logged))
-    found = [*(each for each in named if each["at"]), *_in_the_network(cells, findings, logged)]
+    beyond = path["found"] if path else []
+    found = [*(each for each in named if each["at"]), *_in_the_network(cells, findings, logged, beyond)]
     if not found and not seen:
         found = [_conclusion("unknown", [], "No conclusion: there is no window of this job to read.")]
     elif not found:

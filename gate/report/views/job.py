@@ -7,6 +7,7 @@ from typing import cast
 from gate.model.counters import PHYSICAL, RETRIES
 from gate.model.finding import CAUSE_KEYS
 from gate.model.nodeset import fold, unfold
+from gate.model.path import PathJson
 from gate.model.record import FindingJson, PortJson, Record, WindowJson
 from gate.model.text import iso_time, name_order
 from gate.model.window import Movement
@@ -16,6 +17,7 @@ from gate.report.views import diagnosis
 from gate.report.views.entry import FAULT_KEYS
 from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
+from gate.store.fleet import maps
 from gate.store.fleet.records import nodes_of_job, of_job
 
 # Slurm uses a job's number again. The windows of one run overlap, but for the nodes' clocks.
@@ -99,7 +101,24 @@ def _node_finding(node: str, finding: FindingJson) -> NodeFinding:
     return cast(NodeFinding, {"node": node, **{key: finding.get(key) for key in keys}})
 
 
-def job_view(sources: Sources, id: str, state: lookup.JobState | None, restart: int | None = None) -> JobView:
+def _path(sources: Sources, run: list[Record], start: float | None, trace_seconds: float) -> PathJson | None:
+    """None for one node, and without a map."""
+    if len(run) < 2 or not start or not sources.ask(maps.last_reading):
+        return None
+    from gate.fleet.paths import path_beyond
+
+    nodes, end = [record["node"] for record in run], max(record["time"] for record in run)
+    path = sources.ask(path_beyond, sources.config, sources.setup, nodes, None, start, end, trace_seconds)
+    return path.as_json() if path else None
+
+
+def job_view(
+    sources: Sources,
+    id: str,
+    state: lookup.JobState | None,
+    restart: int | None = None,
+    trace_seconds: float = 0,
+) -> JobView:
     records = sources.ask(of_job, id) or []
     run = _run(records, restart)
     listed = unfold(state.nodes) if state and restart is None else []
@@ -120,6 +139,7 @@ def job_view(sources: Sources, id: str, state: lookup.JobState | None, restart: 
     logged = [(node, each) for node, window in windows.items() for each in window["log"]]
     partly = _note_gaps(sources, run, nodes, cells)
     start = min((window["start"] for window in windows.values() if window["start"]), default=None)
+    path = _path(sources, run, start, trace_seconds)
     document = sources.document(
         "job",
         job=id,
@@ -135,7 +155,8 @@ def job_view(sources: Sources, id: str, state: lookup.JobState | None, restart: 
             for each in records
             if each["hook"] == "prolog" and each["action"] in ("drained", "held") and each["findings"]
         ],
-        conclusions=diagnosis.conclusions(cells, findings, bool(windows), partly, logged),
+        conclusions=diagnosis.conclusions(cells, findings, bool(windows), partly, logged, path),
+        path=path,
         cells=cells,
         findings=findings,
     )

@@ -18,11 +18,13 @@ from gate.report.page import Row
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.entry import FAULT_KEYS, fault_fields, node_entry, repair_steps
+from gate.report.views.fabric import concerning
 from gate.report.views.job import port_figures
 from gate.report.views.overview import overview
 from gate.store.fleet import drains, outcomes
 from gate.store.fleet.nodes import NodeStatus, PciePath
 from gate.store.fleet.records import EPILOGS, EPILOGS_WITH_NEWS, latest, with_id
+from gate.store.fleet.sweeps import paths_of
 
 LATEST = 5
 
@@ -116,7 +118,9 @@ def _windows(sources: Sources, node: str, most: int) -> Iterator[Window]:
 
 def _sweeps(sources: Sources, node: str, most: int) -> Iterator[SweepResult]:
     for _, sweep, time, result, why in sources.ask(outcomes.latest, node, most) or ():
-        swept = SweepResult(sweep=sweep, result=result, why=why, time=iso_time(time), rails=[])
+        swept = SweepResult(sweep=sweep, result=result, why=why, time=iso_time(time), rails=[], paths=[])
+        if result not in ("passed", "resumed"):
+            swept["paths"] = [each for each in sources.ask(paths_of, sweep) or () if node in each["nodes"]]
         rows = sources.ask(outcomes.doubted_rails, node, sweep) or []
         for rail, _, _, verdict, value, expected in sorted(rows, key=lambda row: name_order(row.rail)):
             swept["rails"].append({"rail": rail, "verdict": verdict, "value": value, "expected": expected})
@@ -173,11 +177,13 @@ def in_full(sources: Sources, context: Overview, nodes: list[str], everything: b
         watched[fault["node"]].append(fault)
     drained = {entry["node"]: entry for entry in context["nodes"]}
     events: dict[int | None, Event] = {event["id"]: event for event in context["events"]}
-    most, entries = sys.maxsize if everything else LATEST, []
+    most, entries = sys.maxsize if everything else LATEST, list[Entry]()
+    found = reading["findings"] if (reading := context.get("fabric_reading")) else []
     for node in nodes:
         entry: Entry = drained.get(node) or {**node_entry(sources, node), "event": None}
         event = next(filter(None, (events.get(each["event"]) for each in (entry, *watched[node]))), None)
-        entries.append(_in_full(sources, entry, watched[node], event, most))
+        entry = _in_full(sources, entry, watched[node], event, most)
+        entries.append({**entry, "fabric": concerning(sources, found, [node])})
     return entries
 
 
@@ -186,5 +192,7 @@ def nodes_view(sources: Sources, selection: Selection, everything: bool) -> Over
     nodes = list(selection.nodes or ())
     if selection._replace(nodes=None).narrows:
         matching = {fault["node"] for fault in (*context["nodes"], *in_service(context))}
+        if selection.checks and (reading := context["fabric_reading"]):
+            matching.update(node for each in reading["findings"] for node in each["nodes"] or nodes)
         nodes = [node for node in nodes if node in matching]
     return {**context, "view": "nodes", "nodes": in_full(sources, context, nodes, everything)}

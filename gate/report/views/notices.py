@@ -87,12 +87,14 @@ def fabric(sources: Sources, selection: Selection) -> list[SlowFabric]:
     patrol = sources.ask(sweeps.last_patrol)
     if not patrol or patrol.started < sources.recent or not selection.has_check("link.bandwidth"):
         return []
+    paths = {(*each["nodes"], each["rail"]): each["path"] for each in patrol.paths}
     return [
         SlowFabric(
             nodes=fold(each["nodes"]) if "nodes" in each else None,
             profile=each["profile"],
             rail=each["rail"],
             why=each["why"],
+            path=paths.get((*each.get("nodes", ()), each["rail"])),
         )
         for each in patrol.slow
         if "nodes" not in each or any(map(selection.has_node, each["nodes"]))

@@ -13,6 +13,7 @@ from gate.report.sources import Sources
 from gate.report.views import notices, watch
 from gate.report.views.entry import node_entry
 from gate.report.views.events import find_events
+from gate.report.views.fabric import fabric_reading
 
 
 def _in_order(faults: Iterable[Fault]) -> list[Fault]:
@@ -44,6 +45,7 @@ def overview(sources: Sources, selection: Selection) -> Overview:
         fences=notices.fences(sources, selection),
         fabric=notices.fabric(sources, selection),
         steps=notices.steps(sources, selection),
+        fabric_reading=fabric_reading(sources, selection),
         events=[{"id": id, **event} for id, event in enumerate(events) if id in met],
         **chosen,
     )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypedDict
 
-from gate.model.sweep import FabricJson, NoticeJson
+from gate.model.catalogue import BANDWIDTH
+from gate.model.sweep import FabricJson, NoticeJson, SlowPath
 from gate.policy.proof import Trial
 from gate.store.fleet.connection import open_database
 from gate.store.fleet.outcomes import OBSTACLE, Conclusion, RailVerdict
@@ -28,6 +29,15 @@ class Patrol(NamedTuple):
     started: float
     night: int
     slow: list[FabricJson]
+    paths: Sequence[SlowPath] = ()
+
+
+class SlowPair(NamedTuple):
+    a: str
+    b: str
+    rail: str
+    first: float  # when its tests that did not pass began
+    last: float
 
 
 class Test(TypedDict, total=False):
@@ -54,7 +64,8 @@ def last_patrol(database: Database) -> Patrol | None:
     query = "SELECT started, body FROM sweeps WHERE kind = 'patrol' AND body IS NOT NULL ORDER BY id DESC"
     for started, text in database.execute(query):
         body = json.loads(text)
-        return Patrol(started, body.get("night", 0), [*body.get("groups", ()), *body.get("slow_rails", ())])
+        slow = [*body.get("groups", ()), *body.get("slow_rails", ())]
+        return Patrol(started, body.get("night", 0), slow, body.get("paths", ()))
     return None
 
 
@@ -90,6 +101,19 @@ def tests_of(database: Database, node: str, sweeps: int) -> list[Test]:
     query = f"SELECT * FROM tests WHERE (a = ?1 OR b = ?1) AND sweep IN ({latest}) ORDER BY time"
     rows = map(dict, database.execute(query, (node, sweeps)))
     return [json.loads(row.pop("body")) | row for row in rows]
+
+
+def slow_pairs(database: Database, sweep: int | None) -> list[SlowPair]:
+    """Those with a bandwidth test that did not pass, the slowest first."""
+    query = """SELECT min(a, b), max(a, b), rail, min(time), max(time) FROM tests
+        WHERE sweep = ? AND step = ? AND NOT passed AND b IS NOT NULL AND rail IS NOT NULL
+        GROUP BY 1, 2, 3 ORDER BY min(value)"""
+    return list(map(SlowPair._make, database.execute(query, (sweep, BANDWIDTH))))
+
+
+def paths_of(database: Database, sweep: int) -> list[SlowPath]:
+    body = value(database, "SELECT body FROM sweeps WHERE id = ?", sweep)
+    return list(json.loads(body or "{}").get("paths", ()))
 
 
 def last_ends(database: Database, now: float | None = None) -> dict[str, float]:
