@@ -41,17 +41,15 @@ def error_findings(
         named.add(end)
         places = tuple(labels.place(*each) for each in (end, far.get(end)) if each)
         adapter = hosts.get(end)
-        other = (
-            (f"{adapter.node} rail {adapter.rail}" if adapter.rail else adapter.description)
-            if adapter
-            else places[1]
-        )
+        node, rail = (adapter.node, adapter.rail) if adapter else (None, None)
+        other = f"{node} rail {rail}" if rail else adapter.description if adapter else str(places[1])
+        rises = ", ".join(f"{counter} +{count}" for counter, count in risen)
         yield FabricFinding(
             "fabric.errors",
-            f"{places[0]}: " + ", ".join(f"{counter} +{count}" for counter, count in risen),
+            f"{rises} at {places[0]}" if node else rises,
             "no errors",
             f"Reseat the cable from {places[0]} to {other}, and replace it if the errors go on",
             places,
-            (adapter.node,) if adapter and adapter.node else (),
-            adapter.rail if adapter else None,
+            (node,) if node else (),
+            rail,
         )

@@ -199,7 +199,7 @@ def test_errors_are_what_rose_and_nothing_is_reset(lab, subnet):
     count(subnet, "leaf-b1", 3, SymbolErrorCounter=900, LinkDownedCounter=5)  # n7 has rebooted
     uplink, host = lab.read().judgement.findings
     assert (list(map(str, uplink.places)), uplink.node) == (["leaf-a0 port 9", "spine0 port 1"], None)
-    assert "symbol_error +700" in uplink.observed
+    assert uplink.line() == "fabric.errors leaf-a0 port 9: symbol_error +700, expected no errors"
     assert (str(host.place), host.node, host.rail) == ("leaf-b1 port 2", "n6", "1")
     assert "== 5700]" in subnet.runner("n1")(["ibqueryerrors", "-C", "mlx5_0", "--skip-sl"])
 
