@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import groupby
 from statistics import median
 
-from gate.blame.groups import find_groups
+from gate.blame.groups import find_groups, slow_leaves
 from gate.blame.marks import APART, Figures, Rail, results_at
 from gate.blame.odds import Tally, alike, chance, combined, tally
+from gate.blame.records import Leaves
 from gate.model.text import name_order
 
 BLAME_RISK = 1e-3  # the chance that an assessment blames any healthy node
@@ -28,11 +29,11 @@ class Evidence:
     nothing about the partner, and nothing about the background rate.
     """
 
-    def __init__(self, figures: Figures, mark: float) -> None:
-        self.figures = figures
+    def __init__(self, figures: Figures, mark: float, leaf_of: Mapping[str, str] | None = None) -> None:
+        self.figures, self.leaf_of = figures, leaf_of or {}
         self.results = results_at(figures, mark)
         self.counts = {node: Tally(sum(row.values()), len(row)) for node, row in self.results.items()}
-        self.groups = find_groups(self.results, self.counts)
+        self.groups = slow_leaves(self.results, self.leaf_of) or find_groups(self.results, self.counts)
         self.side = dict.fromkeys(self.results, REST)
         for index, group in enumerate(self.groups):
             self.side.update(dict.fromkeys(group.nodes, index))
@@ -119,12 +120,35 @@ class Evidence:
         return median([v for (a, b), v in self.figures.items() if self.side[a] != self.side[b]] or [0.0])
 
     @cached_property
+    def _on_leaf(self) -> Mapping[str, list[str]]:
+        nodes = defaultdict(list)
+        for node, leaf in self.leaf_of.items():
+            nodes[leaf].append(node)
+        return nodes
+
+    def leaf_mates(self, node: str) -> list[str]:
+        """The other nodes on its leaf, tested or not. None where the leaf is not known."""
+        return [other for other in self._on_leaf.get(self.leaf_of.get(node, ""), ()) if other != node]
+
+    def _leaf_is_ruled_out(self, node: str) -> bool:
+        """Whether the node is slow within its leaf too, or another node gets out of that leaf at full speed."""
+        mates = self.leaf_mates(node)
+        within, leaf = self.against(node, set(mates)), self.leaf_of[node]
+        passes = (other for mate in mates if self.proves(mate) for other in self.passed_with(mate))
+        gets_out = any(self.leaf_of.get(other, leaf) != leaf for other in passes)
+        return within.slow >= 2 * within.fast and (gets_out or within.slow >= min(len(mates), LEAF_RUN))
+
+    @cached_property
     def maybe_a_leaf(self) -> set[str]:
-        """Those in a run of doubted neighbours by name who have met too few of that run."""
-        if len(self.doubted) < LEAF_RUN:
-            return set()
-        unsure = set()
-        for is_doubted, nodes in groupby(sorted(self.results, key=name_order), self.doubted.__contains__):
+        """The doubted nodes whose switch may be the cause.
+
+        Without a known leaf, those in a run of doubted neighbours by name who have met too few of that run.
+        """
+        unsure = {node for node in self.doubted if node in self.leaf_of and not self._leaf_is_ruled_out(node)}
+        if len(self.doubted - self.leaf_of.keys()) < LEAF_RUN:
+            return unsure
+        unplaced = sorted(self.results.keys() - self.leaf_of.keys(), key=name_order)
+        for is_doubted, nodes in groupby(unplaced, self.doubted.__contains__):
             run = set(nodes)
             if is_doubted and len(run) >= LEAF_RUN:
                 enough = min(len(run) - 1, LEAF_RUN)
@@ -199,9 +223,13 @@ class Evidence:
         return bool(counts) and max(self.risks(node).values(), default=1) < SUSPECT_RISK
 
 
-def weigh(rails: Mapping[Rail, Figures], marks: Mapping[Rail, float]) -> dict[Rail, Evidence]:
+def weigh(
+    rails: Mapping[Rail, Figures], marks: Mapping[Rail, float], leaves: Leaves | None = None
+) -> dict[Rail, Evidence]:
     """Each rail's evidence. Rails with a like background rate share it, for a steadier estimate."""
-    evidence = {rail: Evidence(figures, marks[rail]) for rail, figures in rails.items()}
+    evidence = {
+        rail: Evidence(figures, marks[rail], (leaves or {}).get(rail)) for rail, figures in rails.items()
+    }
     backgrounds = [rail.background for rail in evidence.values()]
     all_sides = sum(len(rail.sizes) for rail in evidence.values())
     for rail in evidence.values():

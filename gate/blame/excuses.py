@@ -26,6 +26,8 @@ def excuse(seen: Evidence, node: str) -> str | None:
         return "it passes too often to be blamed"
     if seen.passing and _typical(seen, node) > PASS_SHARE * seen.passing:
         return "it is within a tenth of the pairs that pass"
+    if node in seen.maybe_a_leaf and node in seen.leaf_of:
+        return "no test with a node on its leaf rules out that switch"
     if node in seen.maybe_a_leaf:
         return "its neighbours by name are slow too: test them together to rule out their switch"
     if _passes_in_bad_company(seen, node) or _is_faster_with_an_outlier(seen, node):

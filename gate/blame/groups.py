@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from math import lgamma, log
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from gate.blame.odds import Tally, chance, combined, log_chance, log_choose, tal
 
 # A group drains nobody and shields its members, so it needs less certainty than blame does.
 LOG_RISK = log(0.05)
+# A known leaf is named to a technician, and every rail of every night is a try.
+LOG_LEAF_RISK = log(1e-4)
 # A pass needs both ends and the path to be good, so it says more than a slow result.
 PULL, PUSH = 2, -1
 
@@ -44,6 +47,29 @@ def find_groups(results: Results, counts: dict[str, Tally]) -> list[Cluster]:
     if not groups or (len(groups) == 1 and 2 * len(groups[0].nodes) > len(results)):
         return []
     return groups if _beyond_chance(results, groups, loners) else []
+
+
+def slow_leaves(results: Results, leaf_of: Mapping[str, str]) -> list[Cluster]:
+    """The known leaves whose nodes pass with each other, and are nearly all slow with the others."""
+    on_leaf = defaultdict(set)
+    for node in results.keys() & leaf_of.keys():
+        on_leaf[leaf_of[node]].add(node)
+    clusters, witnesses = [], {}
+    for nodes in map(frozenset, map(on_leaf.__getitem__, sorted(on_leaf))):
+        across = [
+            tally(slow for other, slow in results[node].items() if other not in nodes) for node in nodes
+        ]
+        within = tally(slow for a in nodes for b, slow in results[a].items() if a < b and b in nodes)
+        by_node = tally(count.mostly_slow for count in across if count.total)
+        if by_node.slow >= 2 and by_node.mostly_slow and within.fast > within.slow:
+            clusters.append(Cluster(nodes, within, combined(across)))
+            witnesses[nodes] = combined(across).without(max(across))  # one bad node must not make a slow leaf
+    others = _split(results, clusters, set())[1] if clusters else Tally()
+    return [
+        each
+        for each in clusters
+        if log_chance(witnesses[each.nodes], others) + log(len(on_leaf)) < LOG_LEAF_RISK
+    ]
 
 
 def _communities(results: Results, nodes: set[str]) -> list[set[str]]:

@@ -48,7 +48,7 @@ class Needs:
 
     def __init__(self, seen: Evidence, nodes: Sequence[str], thorough: bool, random: Random) -> None:
         self.seen, self.thorough, self.random = seen, thorough, random
-        self._nodes = nodes
+        self._nodes, self._at_hand = nodes, set(nodes)
         self.members: list[list[str]] = [[] for _ in seen.groups]
         self.accused: dict[str, int] = {}  # with each one's place in `nodes`
         for place, node in enumerate(nodes):
@@ -115,6 +115,8 @@ class Needs:
 
     def _of_accused(self, node: str) -> Need | None:
         seen = self.seen
+        if node in seen.maybe_a_leaf and (mates := self._unmet_mates(node)):
+            return Need(mates, anyone=False, urgent=True)
         if seen.counts[node].fast and not (self.thorough or self._is_small or seen.groups):
             return None
         unsure = self._unsure_sides(node)
@@ -138,8 +140,15 @@ class Needs:
             return []
         return [other for other in self._shut_in if other != node and other not in seen.results[node]]
 
+    def _unmet_mates(self, node: str) -> list[str]:
+        """The nodes at hand on its leaf, the sound ones first."""
+        mates = self._at_hand.intersection(self.seen.leaf_mates(node)) - self.seen.results[node].keys()
+        return sorted(mates, key=lambda mate: (mate in self.seen.doubted, mate))
+
     def _neighbours(self, node: str) -> list[str]:
-        """The nodes near it by name, which are the likeliest to share its leaf."""
+        """The nodes near it by name, which are the likeliest to share a leaf that is not known."""
+        if node in self.seen.leaf_of:
+            return []
         place = self.accused[node]
         return [
             other
@@ -150,7 +159,7 @@ class Needs:
     def _fellow_accused(self, node: str) -> list[str]:
         """The likeliest to share a leaf first: those in a run of names, else those that read alike."""
         meetings = self._meetings(node)
-        in_a_run = node in self.seen.maybe_a_leaf
+        in_a_run = node in self.seen.maybe_a_leaf and node not in self.seen.leaf_of
         quota = LEAF_RUN if self._is_small else 2
         if meetings >= (quota if self.thorough else 1) and not in_a_run:
             return []

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Optional
+
+# By rail and node, the switch that the cable leads to.
+Leaves = Mapping[Optional[str], Mapping[str, str]]
 
 
 class Measurement(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from random import Random
@@ -10,10 +11,11 @@ from typing import NamedTuple
 from gate.blame.evidence import weigh
 from gate.blame.marks import Marks, Rail, pair_figures
 from gate.blame.needs import Need, Needs
-from gate.blame.records import Measurement
+from gate.blame.records import Leaves, Measurement
 from gate.model.text import name_order
 
 THOROUGH_ROUNDS = 12  # later rounds run only the tests that a verdict cannot do without
+WITHIN_NIGHTS = 4
 LOOKAHEAD = 64  # candidates tried for one node, which keeps a round linear in the number of nodes
 
 
@@ -31,6 +33,7 @@ def next_round(
     measurements: Iterable[Measurement],
     expected: Mapping[Rail, float] | None,
     seed: int,
+    leaves: Leaves | None = None,
 ) -> list[Pairing]:
     """The pairs to test next, side by side (no node is in two); none when the sweep is done.
 
@@ -45,6 +48,7 @@ def next_round(
     from round to round. Each is tested on every rail until it has passed or the evidence is enough.
     `measurements` are all of this sweep's so far, and `expected` is as for `assess`. `seed` is the
     night's number: with consecutive ones, the same nodes meet new partners in the first round.
+    With `leaves`, most first tests cross the uplinks, and some stay within a leaf.
 
     No pair is planned twice on a rail, so the loop ends, provided that each pairing leaves a measurement
     for each of its rails. Where a test cannot be run at all, leave its node out of later rounds.
@@ -53,15 +57,40 @@ def next_round(
     figures = pair_figures(measurements)
     if not rails or len(in_order) < 2:
         return []
+    tested = {node for rail in figures.values() for pair in rail for node in pair}
+    leaf_of = (leaves or {}).get(rails[0], {})
+    placed = _by_leaves([node for node in in_order if node in leaf_of and node not in tested], leaf_of, seed)
+    first = [Pairing(a, b, tuple(rails)) for a, b in placed]
+    paired = {node for pair in placed for node in pair}
+    in_order = [node for node in in_order if node not in paired]
+    if len(in_order) < 2:
+        return first
     if not figures:
-        return [Pairing(a, b, tuple(rails)) for a, b in _round_robin(in_order, seed)]
+        return first + [Pairing(a, b, tuple(rails)) for a, b in _round_robin(in_order, seed)]
     figures = {rail: figures.get(rail, {}) for rail in rails}
     pairs = {pair for rail in figures.values() for pair in rail}
     rounds_so_far = max(Counter(node for pair in pairs for node in pair).values(), default=0)
     random = Random(f"{seed} {len(pairs)}")
-    evidence = weigh(figures, Marks(figures, expected or {}).mark)
+    evidence = weigh(figures, Marks(figures, expected or {}).mark, leaves)
     needs = {rail: Needs(evidence[rail], in_order, rounds_so_far < THOROUGH_ROUNDS, random) for rail in rails}
-    return _Round(random.sample(in_order, len(in_order)), needs).plan()
+    return first + _Round(random.sample(in_order, len(in_order)), needs).plan()
+
+
+def _by_leaves(nodes: list[str], leaf_of: Mapping[str, str], night: int) -> list[tuple[str, str]]:
+    """Each node stays within its leaf on one night in a few, if another does. The others meet another leaf."""
+    on_leaf: dict[str, list[str]] = {}
+    for node in Random(night).sample(nodes, len(nodes)):
+        on_leaf.setdefault(leaf_of[node], []).append(node)
+    pairs, crossing = [], []
+    for members in sorted(on_leaf.values(), key=len, reverse=True):
+        staying = [node for node in members if (zlib.crc32(node.encode()) + night) % WITHIN_NIGHTS == 0]
+        within = list(zip(staying[::2], staying[1::2]))
+        pairs += within
+        crossing += [node for node in members if not any(node in pair for pair in within)]
+    # Leaf follows leaf, so half the list apart lies another, unless one leaf has most of the nodes.
+    half = (len(crossing) + 1) // 2
+    pairs += zip(crossing[:half], crossing[half:])
+    return Random(night).sample(pairs, len(pairs))
 
 
 def _round_robin(nodes: list[str], night: int) -> list[tuple[str, str]]:

@@ -9,27 +9,33 @@ from gate.blame import excuses
 from gate.blame.evidence import Evidence, weigh
 from gate.blame.marks import PASS_SHARE, PEER_SHARE, Figures, Marks, Rail, is_fleet, middle, pair_figures
 from gate.blame.odds import combined
-from gate.blame.records import Accusation, Assessment, Group, Measurement, SlowRail
+from gate.blame.records import Accusation, Assessment, Group, Leaves, Measurement, SlowRail
 from gate.model.text import name_order
 
 # Failed runs and figures this far under the median are rare by chance, so fewer of them convict.
 CRAWL_SHARE = 0.4
 
 
-def assess(measurements: Iterable[Measurement], expected: Mapping[Rail, float] | None = None) -> Assessment:
+def assess(
+    measurements: Iterable[Measurement],
+    expected: Mapping[Rail, float] | None = None,
+    leaves: Leaves | None = None,
+) -> Assessment:
     """Judge nodes of one kind (one profile) from all the measurements of one sweep, in any order.
 
     `expected` holds each rail's pass mark in the unit of the values: the lowest good figure, with the
     margin already taken off. It is raised where the fleet or the sibling rails do far better. A rail
     without one gets a mark from its own figures, so its `proven` means only "as fast as the others".
 
+    `leaves` replaces the guess that neighbours by name share a switch.
+
     A sweep that was cut short can be assessed too: what lacks evidence is suspect or undecided.
     """
     rails = pair_figures(measurements)
     marks = Marks(rails, expected or {})
-    evidence = weigh(rails, marks.mark)
+    evidence = weigh(rails, marks.mark, leaves)
     crawl_marks = {rail: _crawl_mark(rail, rails[rail], marks) for rail in rails}
-    crawling = weigh(rails, crawl_marks)
+    crawling = weigh(rails, crawl_marks, leaves)
     blamed, suspects, groups, slow_rails = [], [], [], []
     for rail in sorted(rails, key=name_order):
         seen = evidence[rail]
@@ -78,7 +84,7 @@ def _counts(seen: Evidence, node: str, mark: float) -> str:
 
 def _charge(seen: Evidence, node: str, mark: float) -> str:
     text = _counts(seen, node, mark)
-    if len(seen.outliers) > 2 and seen.outliers.isdisjoint(seen.results[node]):
+    if node not in seen.leaf_of and len(seen.outliers) > 2 and seen.outliers.isdisjoint(seen.results[node]):
         return f"{text}; it has met none of the other slow nodes, which would rule out a shared switch"
     return text
 

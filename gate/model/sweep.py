@@ -60,6 +60,7 @@ class FabricJson(TypedDict, total=False):
     profile: str
     nodes: list[str]  # a slow rail has none
     rail: str | None
+    switch: str  # the one that a group shares
     why: str
 
 

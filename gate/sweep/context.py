@@ -13,7 +13,7 @@ from gate.model.nodeset import unfold
 from gate.policy.proof import Trial
 from gate.probes.host import Run
 from gate.store.fleet import samples
-from gate.store.fleet.cables import note
+from gate.store.fleet.cables import leaves, note, switch_name
 from gate.store.fleet.outcomes import Conclusion, RailVerdict, fleet_levels
 from gate.testbed.availability import not_available
 from gate.testbed.ladder import LadderRun
@@ -38,6 +38,7 @@ class ProfileContext:
         self._layout = f"{zlib.crc32(repr(layout).encode()):08x}"
         with testbed.history.database() as database:
             self._fleet = fleet_levels(database, self.members, time.time())
+            self.leaves = leaves(database, self.members)
             known = samples.recent(database, self._layout, self.in_service, time.time())
         self.peers = Peers(known, len(self.in_service))
 
@@ -70,6 +71,10 @@ class ProfileContext:
         if found := cables.trace(run, {label: lease.reading.end(label)[:2] for label in rails}):
             with self.testbed.history.database() as database:
                 note(database, lease.node, found, time.time())
+
+    def switch_name(self, id: str) -> str:
+        with self.testbed.history.database() as database:
+            return switch_name(database, id)
 
     def conclude(self, conclusions: Sequence[Conclusion], rails: Sequence[RailVerdict] = ()) -> None:
         self.testbed.history.conclude(conclusions, rails)

@@ -10,7 +10,7 @@ from functools import partial
 from statistics import median_low
 from typing import Literal
 
-from gate.blame import Accusation, Assessment, Measurement, assess
+from gate.blame import Accusation, Assessment, Group, Measurement, assess
 from gate.blame.rounds import Pairing, next_round
 from gate.model.catalogue import BANDWIDTH
 from gate.model.errors import GateError
@@ -161,7 +161,9 @@ class Patroller:
 
     def _next_round(self) -> list[Pairing]:
         at_hand = self.testbed.idle([node for node in self.admitted if node not in self.dropped])
-        return next_round(at_hand, self.rails, self.measurements, self._expected(), self.seed)
+        return next_round(
+            at_hand, self.rails, self.measurements, self._expected(), self.seed, self.context.leaves
+        )
 
     def _rounds(self, deadline: float, newcomers: Sequence[str] = (), last_call: float = 0) -> None:
         """Until last_call, newcomers fill the room that retests leave in a round."""
@@ -177,10 +179,29 @@ class Patroller:
             each(lambda pairing: self._test(pairing, deadline), pairings, self.width // 2)
 
     def _undecided(self, nodes: Sequence[str]) -> bool:
-        seen = assess(self.measurements, self._expected())
+        seen = assess(self.measurements, self._expected(), self.context.leaves)
         settled = seen.proven | {(node, rail) for node, rail, _ in seen.blamed}
         at_hand = self.testbed.idle([node for node in nodes if node not in self.dropped])
         return any((node, rail) not in settled for node in at_hand for rail in self.rails)
+
+    def _mates_first(self, nodes: Sequence[str], witnesses: Sequence[str]) -> list[str]:
+        """Two on each leaf of the nodes come first, since only they can rule out that switch."""
+        mates: list[str] = []
+        for leaf_of in self.context.leaves.values():
+            for leaf in dict.fromkeys(leaf_of[node] for node in nodes if node in leaf_of):
+                mates += [witness for witness in witnesses if leaf_of.get(witness) == leaf][:2]
+        return list(dict.fromkeys([*mates, *witnesses]))
+
+    def _group(self, group: Group) -> FabricJson:
+        found = FabricJson(
+            profile=self.context.profile.name, nodes=group.nodes, rail=group.rail, why=group.why
+        )
+        leaf_of = self.context.leaves.get(group.rail, {})
+        leaf, count = Counter(map(leaf_of.get, group.nodes)).most_common(1)[0]
+        if leaf and 4 * count >= 3 * len(group.nodes):
+            found["switch"] = self.context.switch_name(leaf)
+            found["why"] = f"behind {found['switch']}, {group.why}"
+        return found
 
     def examine(self, nodes: Sequence[str], witnesses: Sequence[str], deadline: float) -> None:
         """Tests these nodes, and of the witnesses only as many as it takes to decide about them."""
@@ -188,7 +209,7 @@ class Patroller:
         self._examined.update(nodes)
         self.admitted.update(dict.fromkeys(nodes))
         self._rounds(deadline)
-        for witness in witnesses[:_MOST_WITNESSES]:
+        for witness in self._mates_first(nodes, witnesses)[:_MOST_WITNESSES]:
             if self._is_over(deadline) or not self._undecided(nodes):
                 return
             self.admitted[witness] = None
@@ -281,7 +302,7 @@ class Patroller:
     def conclude(self) -> dict[Literal["groups", "slow_rails"], list[FabricJson]]:
         """Judges all figures together. Returns what is wrong with the fabric, for which nobody is drained."""
         self._learn()
-        seen, conclusions, rails = assess(self.measurements, self._expected()), [], []
+        seen, conclusions, rails = assess(self.measurements, self._expected(), self.context.leaves), [], []
         blamed: dict[str, list[Accusation]] = defaultdict(list)
         suspects: dict[str, list[Accusation]] = defaultdict(list)
         verdicts: dict[tuple[str, str | None], RailResult] = dict.fromkeys(seen.proven, "proven")
@@ -305,6 +326,6 @@ class Patroller:
         self.context.conclude(conclusions, rails)
         name = self.context.profile.name
         return {
-            "groups": [FabricJson(profile=name, nodes=g.nodes, rail=g.rail, why=g.why) for g in seen.groups],
+            "groups": list(map(self._group, seen.groups)),
             "slow_rails": [FabricJson(profile=name, rail=rail, why=why) for rail, why in seen.slow_rails],
         }

@@ -34,6 +34,16 @@ def scattered_leaf(seed):
     return fabric
 
 
+def mapped(seed, slow=0):
+    """Names say nothing about the cabling, and a map gives the leaves."""
+    fabric = Fabric(seed)
+    order = fabric.random.sample(fabric.nodes, len(fabric.nodes))
+    fabric.slow_leaf(order[:slow])
+    leaf_of = {node: str(place // LEAF_SIZE) for place, node in enumerate(order)}
+    fabric.leaves = dict.fromkeys(fabric.rails, leaf_of)
+    return fabric
+
+
 def spine(seed):
     fabric = Fabric(seed, bad=0)
     fabric.slow_spine()
@@ -54,6 +64,8 @@ SCENARIOS = {
     "plain": (Fabric, 1.6, 12),
     "leaf": (leaf, 1.8, 22),
     "scattered-leaf": (scattered_leaf, 1.8, 24),  # names give the planner no hint
+    "mapped": (mapped, 1.6, 14),
+    "mapped-leaf": (partial(mapped, slow=LEAF_SIZE), 1.8, 24),
     "spine": (spine, 1.8, 22),
     "half-spine": (half_spine, 8, 30),  # a rail that is slow everywhere has several partners
 }
@@ -72,9 +84,9 @@ class Night(NamedTuple):
 def night(scenario, seed):
     fabric = SCENARIOS[scenario][0](seed)
     measurements, rounds = fabric.sweep()
-    result = assess(measurements, fabric.expected)
+    result = assess(measurements, fabric.expected, fabric.leaves)
     blamed = {(node, rail) for node, rail, _ in result.blamed}
-    both = [result, assess(measurements)] if fabric.behind else [result]
+    both = [result, assess(measurements, None, fabric.leaves)] if fabric.behind else [result]
     accused = {(node, rail) for each in both for node, rail, _ in each.blamed}
     return Night(
         seed=seed,
@@ -92,7 +104,7 @@ def misses(scenario, nights):
     targets = {
         "bad rails blamed": sum(n.found for n in nights) >= 0.999 * sum(n.bad for n in nights),
         "no healthy rail blamed": not any(n.wronged for n in nights),
-        "slow fabric reported": scenario == "plain" or all(n.fabric_reported for n in nights),
+        "slow fabric reported": scenario in ("plain", "mapped") or all(n.fabric_reported for n in nights),
         "tests": max(n.tests for n in nights) <= tests,
         "rounds": max(n.rounds for n in nights) <= rounds,
     }

@@ -22,6 +22,7 @@ class Fabric:
         ends = [(node, rail) for node in self.nodes for rail in self.rails]
         self.bad = {end: self._degraded() for end in self.random.sample(ends, round(bad * len(ends)))}
         self.behind = {}  # (node, rail) -> the slow switch that it is behind
+        self.leaves = None  # as a map gives them
         self.uplink = 0.6
         self._luck = {}
 
@@ -63,7 +64,9 @@ class Fabric:
     def sweep(self):
         """The real planner's rounds: all measurements, and how many there were after each round."""
         measurements, rounds = [], []
-        while pairings := next_round(self.nodes, self.rails, measurements, self.expected, self.seed):
+        while pairings := next_round(
+            self.nodes, self.rails, measurements, self.expected, self.seed, self.leaves
+        ):
             measurements += self.run(pairings)
             rounds.append(len(measurements))
         return measurements, rounds

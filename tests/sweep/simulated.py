@@ -33,6 +33,8 @@ class SimulatedPatrol(Patroller):
             conclude=self._keep,
             in_service=self.nodes,
             trials=[],
+            leaves={},
+            switch_name=str,
             peers=Peers(),
             note=list,
             learn=list,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gate.fabric.map import End, Port
-from gate.store.fleet.rows import Database, column, horizon, insert
+from gate.store.fleet.rows import Database, column, horizon, insert, value
 
 
 class Cable(NamedTuple):
@@ -91,3 +91,17 @@ def neighbours(database: Database, node: str, cable: Cable, most: int) -> list[s
     query = """SELECT DISTINCT node FROM cables JOIN nodes USING (node)
         WHERE switch_guid = ? AND node != ? AND error IS NULL ORDER BY seen DESC LIMIT ?"""
     return column(database, query, cable.switch_guid, node, most)
+
+
+def leaves(database: Database, nodes: Iterable[str] | None = None) -> dict[str | None, dict[str, str]]:
+    """By rail and node, the id of the switch: of these nodes, or of all."""
+    wanted = None if nodes is None else set(nodes)
+    found: dict[str | None, dict[str, str]] = {}
+    for rail, node, switch in database.execute("SELECT rail, node, switch_guid FROM cables ORDER BY rail"):
+        if wanted is None or node in wanted:
+            found.setdefault(rail, {})[node] = switch
+    return found
+
+
+def switch_name(database: Database, id: str) -> str:
+    return str(value(database, "SELECT max(switch_name) FROM cables WHERE switch_guid = ?", id) or id)
