@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
 from typing import Any
 
-from gate.capture.compare import compare
+from gate.capture.compare import Difference, compare
 from gate.capture.inventory import take_inventory
 from gate.capture.record import take_capture
 from gate.capture.replay import is_capture, read_capture
@@ -15,8 +16,8 @@ from gate.config.setup import Setup
 from gate.config.values import parse_nodes
 from gate.fleet.captures import fetch_capture, last_healthy
 from gate.model.errors import GateError
-from gate.model.text import iso_time
-from gate.store.fleet import open_database
+from gate.model.text import iso_time, name_order
+from gate.store.fleet import cables, open_database
 
 
 def _node(name: str) -> str:
@@ -45,6 +46,21 @@ def _then(node: str, setup: Setup, ago: float) -> Tree:
     return tree
 
 
+def _far_end(cable: cables.Cable) -> str:
+    return f"{cable.switch_name or cable.switch_guid} port {cable.switch_port}"
+
+
+def _moved_cables(node: str, setup: Setup, then: float) -> Iterator[Difference]:
+    with open_database(setup.load().database(setup.state_dir)) as database:
+        now, former = cables.noted(database, node), cables.former_ends(database, node)
+    # The latest comes first, so each rail is left with the end that it had then.
+    before = {end.rail: end.cable for end in former if (end.replaced or 0) > then}
+    for rail in sorted(before, key=name_order):
+        if before[rail].end != now[rail].end:
+            ends = _far_end(before[rail]), _far_end(now[rail])
+            yield Difference("cables", f"rail {rail}", None, None, None, "far end", *ends)
+
+
 def diff_document(setup: Setup, good: str, suspect: str | None, ago: float) -> dict[str, Any]:
     """Compares two machines. Without a suspect, good is a node, which is compared with its own past."""
     if suspect is None and is_capture(good):
@@ -60,4 +76,6 @@ def diff_document(setup: Setup, good: str, suspect: str | None, ago: float) -> d
     }
     for kind, found in compare(*inventories)._asdict().items():
         document[kind] = [each._asdict() for each in found]
+    if suspect is None and (then := inventories[0].manifest):
+        document["differences"] += [each._asdict() for each in _moved_cables(_node(good), setup, then.time)]
     return document

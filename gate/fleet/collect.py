@@ -12,7 +12,7 @@ from voluptuous import Invalid
 from gate.config.cluster import Config
 from gate.config.foreign import conform, parse_json
 from gate.config.setup import Setup
-from gate.fleet import captures, shapes
+from gate.fleet import captures, losses, shapes
 from gate.fleet.cursor import RECORD_LIMIT
 from gate.fleet.ports import keep_ports
 from gate.fleet.ssh import ask
@@ -37,6 +37,7 @@ def _store_record(database: Database, node: str, text: str) -> bool:
         return False
     records.add(database, record)
     note_recorded_drain(database, record)
+    losses.note_record(database, record)
     return True
 
 
@@ -53,6 +54,7 @@ def _store(database: Database, config: Config, node: str, answer: Any, asked: fl
     if not answer["status"]:
         raise GateError(printable(f"its checks could not run: {answer['problem']}"[:500]))
     keep_ports(database, node, answer["status"], asked)
+    losses.note_status(database, node, answer["status"]["check"], asked)
     update(database, node, fetched=asked, status=answer["status"])
     return bool(answer["more"])
 
@@ -83,5 +85,6 @@ def fetch(
                     database.commit()
     if config.fleet["capture_days"] and seconds >= _CAPTURE_SECONDS:
         captures.renew(database, config, setup, nodes, seconds)
+    losses.find_outages(database, config)
     upkeep.tend(database, config, time.time())
     return errors

@@ -20,7 +20,7 @@ from gate.fabric.map import FabricMap
 from gate.fabric.plan_file import PlannedCable, read_plans
 from gate.fabric.planes import join_planes
 from gate.fabric.reports import Reports, ports_on
-from gate.fleet import ufm
+from gate.fleet import losses, ufm
 from gate.fleet.diags import Discovery, Failure
 from gate.fleet.ports import ask_ports
 from gate.model.errors import GateError
@@ -217,6 +217,9 @@ def read_fabric(
     if reader.reports and (silent := nodes - reader.reports.keys()):
         unknown.append(Unknown("fabric.rail", None, f"{fold(silent)}: no report of the ports"))
     latest = maps.keep_map(database, fabric, now)
+    if latest and last:
+        losses.note_map(database, join_planes(reader.earlier), last.time, join_planes(fabric), now)
+        losses.find_outages(database, config)
     reader.note_ends(seen)
     judgement = reader.judgement(fabric, subnets, unknown)
     told = set(map(_identity, maps.told_findings(database)))

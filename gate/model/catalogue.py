@@ -39,6 +39,7 @@ class Check(NamedTuple):
     proof: tuple[str, ...] = ()
     grace: str | None = None
     far_end: bool = False  # the switch at the other end of the cable can cause it
+    lost_link: bool = False  # it is what an outage of that switch gives
     hides_device: bool = False  # no other check can read a device that fails this one
     instead: Mapping[str, tuple[str, ...]] = {}  # other repair steps, by what a finding expects
 
@@ -160,6 +161,7 @@ CHECKS = {
         proof=(BANDWIDTH,),
         grace=SWITCH,
         far_end=True,
+        lost_link=True,
     ),
     "pcie.width": Check(
         "fail", "A PCIe link between a device and the CPU has lost lanes.", _SLOT, proof=(BANDWIDTH, GPU_COPY)
@@ -200,6 +202,7 @@ CHECKS = {
         reads=WINDOW,
         proof=(BANDWIDTH, COUNTERS),
         far_end=True,
+        lost_link=True,
     ),
     "link.bandwidth": Check(
         "fail",

@@ -67,3 +67,7 @@ CEILINGS = {
     "port_xmit_data": 2**32 - 1,
     "port_rcv_data": 2**32 - 1,
 }
+
+
+def links_lost(deltas: dict[str, int]) -> int:
+    return max(deltas.get(name, 0) // step for name, step in LINK_LOSS.items())

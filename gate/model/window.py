@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from gate.model.counters import CEILINGS, LINK_LOSS, RECEIVED, SENT
+from gate.model.counters import CEILINGS, RECEIVED, SENT, links_lost
 from gate.model.facts import Facts, LogEvent
 from gate.model.profile import Profile
 from gate.typed import TYPE_CHECKING, NamedTuple, cast
@@ -43,7 +43,7 @@ class Movement(NamedTuple):
 
     @property
     def links_lost(self) -> int:
-        return max(self.deltas.get(name, 0) // step for name, step in LINK_LOSS.items())
+        return links_lost(self.deltas)
 
     def _bytes(self, units: dict[str, int]) -> int | None:
         if self.reloaded or not units.keys().isdisjoint(self.reset + self.blind + self.unreadable):

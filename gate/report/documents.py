@@ -52,6 +52,7 @@ class Fault(Cabled, Dated, total=False):
     observed: str | None
     expected: str | None
     cause: str
+    outage: str  # the switch through which the link was lost
     job: str | None
     more: int
     event: int | None
@@ -178,6 +179,7 @@ class Event(Dated, total=False):
     nodes: str
     count: int
     switches: list[str]
+    ended: Latest | None  # only of an outage, which the far ends show for certain
 
 
 class Cap(TypedDict):
@@ -276,6 +278,7 @@ class PortCell(Cabled, total=False):
     marks: list[Measure]  # those that are over their thresholds
     odd: list[Measure]
     blind: list[str]
+    outage: str  # the switch through which the link was lost
 
 
 class Conclusion(TypedDict, total=False):

@@ -12,7 +12,7 @@ from gate.policy.ownership import in_slurms_words, our_reason
 from gate.report.documents import Entry, FarEnd
 from gate.report.page import counted, span
 from gate.report.sources import Sources
-from gate.store.fleet import open_database
+from gate.store.fleet import open_database, outages
 from gate.store.fleet.connection import may_write, wait_at_most
 from gate.store.fleet.drains import note_drains
 from gate.store.fleet.nodes import attempts
@@ -31,11 +31,13 @@ def gated_nodes(sources: Sources) -> list[str]:
 
 
 def one_wave(sources: Sources, nodes: list[str]) -> list[str]:
-    """What can be fetched under a single deadline: all of the nodes, else those that the gate has drained."""
+    """What can be fetched under a single deadline: all of the nodes, else the drained and those by a lost link."""
     most, states = sources.config.fleet["fanout"], sources.fleet.nodes
     if len(nodes) > most:
         known = (states[node] for node in nodes if node in states)
         nodes = [state.name for state in known if our_reason(state) or in_slurms_words(state)]
+        down = (sources.ask(outages.worth_asking, sources.now - _FRESH_SECONDS) or set()).intersection(states)
+        nodes += sorted(down.difference(nodes))[: max(most - len(nodes), 0)]
     return nodes if len(nodes) <= most else []
 
 

@@ -16,7 +16,7 @@ from gate.model.text import iso_time, name_order
 from gate.policy import markers
 from gate.policy.ownership import failed_hook, hook_failure, in_slurms_words, our_reason, reason_replaced
 from gate.policy.proof import LIFTING_DOWN
-from gate.store.fleet import Database, drains, holds, outcomes
+from gate.store.fleet import Database, cables, drains, holds, outages, outcomes
 from gate.store.fleet.nodes import Status, status
 from gate.store.fleet.outcomes import Conclusion, Failures, LastTest
 from gate.store.fleet.records import last_doubted, recorded_drains
@@ -114,6 +114,7 @@ class _Planner:
         self.claimed = {claim.node for claim in markers.claims(reservations)}
         self.tested, self.doubted = outcomes.last_tested(database, now), last_doubted(database, now)
         self.tried = outcomes.last_tried(database, now)
+        self.leaf_of = next(iter(cables.leaves(database).values()), {})
         self.plan = Plan(kind, next_night(database), {}, [], [], self.obstacles)
 
     def _worth_asking(self, state: NodeState) -> bool:
@@ -151,7 +152,10 @@ class _Planner:
             self.plan.skipped.append(Conclusion(node, "untested", f"still fails {stuck[0].line()}"))
             return False
         since = holds.drained_since(self.database, state, reason, self.now)
-        failed = outcomes.failures(self.database, node, since, self.now)
+        # A test that failed while a switch was out says nothing about the node.
+        failed = outcomes.failures(
+            self.database, node, max(since, outages.last_end(self.database, node)), self.now
+        )
         if self.kind == DRAINED and (until := back_off(failed, said, self.rules)) > self.now:
             why = f"its last test failed, so it waits until {iso_time(until)}; or: gate-sweep --nodes {node}"
             self.plan.waiting.append(Conclusion(node, "untested", why))
@@ -179,7 +183,7 @@ class _Planner:
         ordered: list[str] = []
         for _, group in groupby(sorted(nodes, key=last_sweep), last_sweep):
             peers = list(group)
-            pairs = next_round(peers, [None], [], None, self.plan.night)
+            pairs = next_round(peers, [None], [], None, self.plan.night, {None: self.leaf_of})
             ordered += dict.fromkeys([*(node for pair in pairs for node in (pair.a, pair.b)), *peers])
         return ordered
 

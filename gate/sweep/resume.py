@@ -5,13 +5,15 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 
+from gate.fleet.recabling import miscabling
 from gate.model.errors import GateError
+from gate.model.reason import encode
 from gate.model.sweep import RailResult
 from gate.policy import markers, proof
 from gate.probes.notices import steps_without_result
 from gate.scheduler.commands import SlurmError
-from gate.store.fleet import holds
-from gate.store.fleet.outcomes import BLIND, OBSTACLE, REPEAT, Conclusion, RailVerdict
+from gate.store.fleet import holds, outages
+from gate.store.fleet.outcomes import BLIND, OBSTACLE, OUTAGE, REPEAT, Conclusion, RailVerdict
 from gate.sweep.candidate import NodeUnderTest
 from gate.sweep.context import ProfileContext
 from gate.testbed import ladder
@@ -45,6 +47,15 @@ class Resumer:
                 holds.hold(database, candidate.node, why, time.time())
         return why or None
 
+    def check_cables(self, candidate: NodeUnderTest) -> None:
+        """Raises Refused if the repair has put a cable on a wrong leaf. Notes whether a switch caused the drain."""
+        node, state, reason = candidate.node, candidate.state, candidate.reason
+        with self.testbed.history.database() as database:
+            since = holds.drained_since(database, state, reason) if reason else state.since or 0
+            candidate.after_outage = bool(reason and outages.explains(database, node, encode(reason), since))
+            if why := miscabling(database, node, self.context.members, since):
+                raise Refused(f"its cables have moved, and {why}")
+
     def _resume(self, candidate: NodeUnderTest) -> Conclusion:
         """Undrains inside the fence first: a hook that meets a fault from then on keeps it pending."""
         lease, node = candidate.lease, candidate.node
@@ -61,6 +72,8 @@ class Resumer:
         if candidate.reason.is_repeat:
             self.testbed.history.remark(node, REPEAT)
             return Conclusion(node, "resumed", "Slurm had drained it again for a job that the gate refused")
+        if candidate.after_outage:
+            self.testbed.history.remark(node, OUTAGE)
         checks = dict.fromkeys(fault.finding.check for fault in proof.open_faults(candidate.case))
         partners = dict.fromkeys(str(trial.partner(node)) for trial in candidate.paired)
         tested = f", tested with {', '.join(partners)}" if partners else ""

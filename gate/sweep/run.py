@@ -6,7 +6,7 @@ import math
 import os
 import resource
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -16,6 +16,7 @@ from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet.collect import fetch
 from gate.fleet.fabric import read_fabric
+from gate.fleet.outage_markers import announce, wanted_markers
 from gate.fleet.slow_paths import slow_paths
 from gate.model.catalogue import WINDOW, checks_reading
 from gate.model.cluster import NodeState, Reservation
@@ -29,7 +30,7 @@ from gate.policy.ownership import failed_hook, hands_off, in_slurms_words, our_r
 from gate.probes.notices import notices
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
-from gate.store.fleet import holds, maps, open_database
+from gate.store.fleet import holds, maps, open_database, outages
 from gate.store.fleet.damage import DamagedDatabase
 from gate.store.fleet.drains import note_drains
 from gate.store.fleet.outcomes import Conclusion
@@ -49,6 +50,8 @@ from gate.testbed.threads import wait_until
 
 _BODY_VERSION = 1
 _RECEIPT_SECONDS = 86400
+# For so long after a lost link, the other nodes of its switch are asked whether they lost theirs.
+_OUTAGE_SECONDS = 3600
 # No node can have this name.
 _PATROL_LOCK = "the patrol"
 
@@ -109,12 +112,13 @@ class Sweep:
 
     def _fetch(self, kind: SweepKind, named: Sequence[str]) -> dict[str, str]:
         def wanted(state: NodeState) -> bool:
-            concerned = our_reason(state) or in_slurms_words(state) or state.name in capped
+            concerned = our_reason(state) or in_slurms_words(state) or state.name in watched
             chosen = state.name in named if kind == NODES else kind == PATROL or concerned
             return bool(chosen and self.config.profile_for(state.name) and not hands_off(state))
 
         states = self.testbed.nodes()
-        capped = self._at_the_cap(states)
+        with self.history.database() as database:
+            watched = self._at_the_cap(states) | outages.worth_asking(database, time.time() - _OUTAGE_SECONDS)
         nodes = [node for node, state in states.items() if wanted(state)]
         self.progress.doing(f"fetching the evidence of {len(nodes)} nodes")
         with open_database(self.history.path, write=True) as database:
@@ -161,6 +165,13 @@ class Sweep:
                 with suppress(SlurmError):
                     self.slurm.delete_reservation(receipt.name)
 
+    def _announce_outages(self, reservations: list[Reservation], nodes: Collection[str], now: float) -> None:
+        with self._sparing_the_sweep():
+            with self.history.database() as database:
+                wanted = list(wanted_markers(database, self.config, nodes, now))
+            with suppress(SlurmError):  # another sweep may be at it, and the next one tries again
+                announce(self.slurm, reservations, wanted)
+
     def _plan(self, kind: SweepKind, named: Sequence[str]) -> Plan:
         profiles = self.config.profiles.values()
         self.testbed.wait_for_pings({node for profile in profiles for node in unfold(profile.nodes)})
@@ -170,6 +181,7 @@ class Sweep:
         refused = self.slurm.commented_nodes(ADMIN_COMMENT) if any(map(failed_hook, states.values())) else []
         refusers = {node for nodes in refused for node in unfold(nodes)}
         self._remove_receipts(reservations, now)
+        self._announce_outages(reservations, states, now)
         with self.history.database() as database:
             planned = plan.make_plan(database, self.config, states, reservations, kind, named, now, refusers)
             for node, result, why, _ in planned.skipped:

@@ -67,6 +67,8 @@ class Verifier:
         candidate.trials += alone
         self.context.note(alone)
         self.testbed.history.add_trials(alone)
+        if candidate.lease.fence and not alone[0].why:
+            self._resumer.check_cables(candidate)
 
     def _arrive(self, target: NodeToProve) -> None:
         (state, reason), testbed = target, self.testbed

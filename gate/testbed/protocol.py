@@ -35,7 +35,7 @@ class Unavailable(GateError):
 
 
 class Refused(Unavailable):
-    """A setting of the site keeps the sweep's job out. The text names it, and how to lift it."""
+    """A setting or a cable of the site keeps the sweep from the node. The text names it, and how to lift it."""
 
 
 class Lease:

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gate.store.fleet import cables, maps
+from gate.store.fleet import cables, maps, outages
 from tests.lab.cabled import Cabled, guid_of, rail_cables
 from tests.lab.fleet import BIN
 from tests.lab.sshd import Sshd
@@ -117,11 +117,15 @@ def test_a_leaf_that_is_off_is_one_finding_and_its_cables_stay_known(lab, subnet
     assert lab.ends("n6")["1"] == ("leaf-b1", 2)
     with lab.database() as database:
         assert [len(maps.stored_map(database, at).switches) for at in (before, time.time())] == [6, 5]
+        (outage,) = outages.recent(database, before)
+        assert (outage.name, outage.ended, len(outages.links_of(database, outage))) == ("leaf-b1", None, 4)
 
     tell(subnet, 'ReLink "leaf-b1"')
     for down in downs:
         down.undo()
     assert lab.findings() == []
+    with lab.database() as database:
+        assert [bool(each.ended) for each in outages.recent(database, before)] == [True]
 
 
 def test_a_spine_that_is_off_leaves_every_leaf_with_fewer_uplinks_than_it_had(lab, subnet):

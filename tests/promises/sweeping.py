@@ -99,7 +99,7 @@ class Sweeper:
             truth.ended.add(self.world.drain_id(truth))
         testbed = SimpleNamespace(slurm=self.slurm, history=self.history, rules=self.config.sweep_settings)
         context = SimpleNamespace(
-            testbed=testbed, test_alone=lambda _: [], note=list, peers=Peers(), in_service=()
+            testbed=testbed, test_alone=lambda _: [], note=list, peers=Peers(), in_service=(), members=()
         )
         verification = verify.Verifier(context, [], plan.SweepRequest("drained"))
         try:

@@ -16,6 +16,7 @@ F = TypeVar("F", bound=Fault)
 T = TypeVar("T")
 _WIDEST_SET = 18
 _FAR_ENDS = 4
+_OUTAGES_SHOWN = 10
 _FENCES_NAMED = 16
 _FENCES = {
     True: ("Leftover of a killed sweep on {nodes}: {names}. The next gate-sweep cleans up.", "bad"),
@@ -35,6 +36,15 @@ _GONE = {
 }
 
 
+def _outage(event: Event) -> Words:
+    lost = f"{event['switches'][0]} lost rail {event['rail']} of {event['nodes']}, {span(event['age'])} ago"
+    if event["ended"]:
+        return Words(
+            f"Switch outage, over for {span(event['ended']['age'])}: {lost}. No node is at fault.", "warn"
+        )
+    return Words(f"SWITCH OUTAGE: {lost}. Check that switch, and no node's cable.", "bad")
+
+
 def notices(document: Overview, everything: bool = False) -> Iterator[Block]:
     for cap in document["caps"]:
         checks = cap["check"] or f"all checks ({', '.join(cap['checks'])})"
@@ -49,6 +59,7 @@ def notices(document: Overview, everything: bool = False) -> Iterator[Block]:
             names += [f"{len(fences) - len(names)} more"] * (len(fences) > len(names))
             nodes = fold(fence["nodes"] for fence in fences if fence["nodes"])
             yield Words(text.format(nodes=nodes or "no node", names=", ".join(names)), tone)
+    yield from map(_outage, [event for event in document["events"] if "ended" in event][:_OUTAGES_SHOWN])
     yield from slow_fabric(document, everything)
     for each in document["steps"]:
         yield Words(f"The sweep's {each['step']} on {each['nodes']}: {each['why']}. {each['action']}", "warn")
@@ -102,7 +113,9 @@ def _fault(group: Sequence[Fault]) -> str:
 
 def _evidence(group: Sequence[Fault], events: Events) -> Iterator[Cell]:
     first, observed = group[0], _distinct(group, lambda fault: fault["observed"])
-    if event := events.get(first["event"]):
+    if (event := events.get(first["event"])) and "ended" in event:
+        yield Words(f"Lost in the outage of {event['switches'][0]}", "warn")
+    elif event:
         switches = f" ({', '.join(event['switches'])})" if 0 < len(event["switches"]) <= 3 else ""
         when = f"{event['count']} nodes within {span(event['seconds'])}"
         yield Words(f"One probable {event['cause']} event{switches}: {when}", "warn")
@@ -117,7 +130,10 @@ def _evidence(group: Sequence[Fault], events: Events) -> Iterator[Cell]:
 
 
 def _next(group: list[Entry], events: Events) -> Iterator[str]:
-    if event := events.get(group[0]["event"]):
+    if (event := events.get(group[0]["event"])) and event.get("ended"):
+        yield "Next: Wait for the next sweep, which tests and resumes them"
+        return
+    if event:
         yield f"Next: Check the {event['cause']} before any node"
         return
     if len(group) <= _FAR_ENDS:

@@ -115,7 +115,13 @@ def _links(cells: list[PortCell], findings: list[NodeFinding], logged: Logged) -
     # A cause that was logged before the job is known only from the findings.
     earlier = {(each["node"], each["device"]): each for each in findings if each.get("cause") in steps}
     told = {(node, message["device"]) for node, message in logged if message["kind"] in steps}
-    for cell in sorted((cell for cell in cells if "errors" in cell["marks"]), key=lambda c: -c["errors"]):
+    for switch in dict.fromkeys(cell["outage"] for cell in cells if "outage" in cell):
+        lost = [cell for cell in cells if cell.get("outage") == switch]
+        yield _conclusion(
+            "switch", lost, f"A switch's outage: {switch} took down {_where(lost)}. Check that switch."
+        )
+    own = (cell for cell in cells if "errors" in cell["marks"] and "outage" not in cell)
+    for cell in sorted(own, key=lambda cell: -cell["errors"]):
         seen = [_largest(cell, counters.PHYSICAL)] if cell["errors"] > cell["links_lost"] else []
         seen += [f"went down {counted(cell['links_lost'], 'time')}"] * bool(cell["links_lost"])
         far = f" to {cell['cable']['switch']} port {cell['cable']['port']}" if cell["cable"] else ""
@@ -127,7 +133,8 @@ def _links(cells: list[PortCell], findings: list[NodeFinding], logged: Logged) -
             step = f' The kernel had logged "{cause.logged}". {cause.repair[0]}.'
         text = f"This link: {_named_port(cell)}, {', '.join(seen)}.{step}"
         yield _conclusion("link", [cell], text)
-    for finding in findings:
+    through_switch = {(cell["node"], cell["rail"]) for cell in cells if "outage" in cell}
+    for finding in (each for each in findings if (each["node"], each["rail"]) not in through_switch):
         # A fault of the link that lasts slows it down, and leaves its counters quiet.
         if (check := describe(finding["check"])).reads == DATA_PATH and check.proof == (BANDWIDTH,):
             text = f"This link: {finding['node']} {Finding.from_json(finding).line()}."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from gate.checks.link import AWAITS_SUBNET_MANAGER
+from gate.model.catalogue import describe
 from gate.model.causes import repair_for
 from gate.model.cluster import NodeState
 from gate.model.finding import Finding
@@ -12,7 +13,7 @@ from gate.model.reason import Reason, decode, without_additions
 from gate.policy.ownership import failed_hook, our_reason, reason_replaced
 from gate.report.documents import Entry, Fault, Latest, NodeFinding
 from gate.report.sources import Sources
-from gate.store.fleet import drains, holds, outcomes
+from gate.store.fleet import drains, holds, outages, outcomes
 from gate.store.fleet.drains import Drain
 from gate.store.fleet.records import with_action
 
@@ -25,6 +26,9 @@ def fault_fields(sources: Sources, node: str, finding: Finding | None) -> Fault:
     fields = cast(Fault, {key: (finding and getattr(finding, key)) or None for key in FAULT_KEYS})
     if finding and finding.cause:
         fields["cause"] = finding.cause
+    lost_rail = finding.rail if finding and describe(finding.check).lost_link else None
+    if lost_rail and (outage := sources.ask(outages.behind_last_loss, node, lost_rail)):
+        fields["outage"] = outage.name
     on_the_wire = finding and finding.check.startswith("link.")
     return {**fields, "cable": sources.cable(node, fields["rail"]) if on_the_wire else None}
 
@@ -36,6 +40,10 @@ def waits_for_subnet_manager(fault: Fault | NodeFinding) -> bool:
 def repair_steps(fault: Fault | NodeFinding) -> list[str]:
     if waits_for_subnet_manager(fault):
         return ["Check the subnet manager: the cable is up, and the port waits to be configured"]
+    if switch := dict(fault).get("outage"):
+        return [
+            f"Check the switch {switch}, and leave the cable; the first sweep after its outage tests the node"
+        ]
     steps = repair_for(fault["check"] or "", fault.get("cause"), fault.get("expected"))
     return [step.rstrip(".") for step in steps]
 

@@ -17,7 +17,7 @@ from gate.report.views import diagnosis
 from gate.report.views.entry import FAULT_KEYS
 from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
-from gate.store.fleet import maps
+from gate.store.fleet import maps, outages
 from gate.store.fleet.records import nodes_of_job, of_job
 
 # Slurm uses a job's number again. The windows of one run overlap, but for the nodes' clocks.
@@ -78,6 +78,9 @@ def _cells(sources: Sources, record: Record) -> list[PortCell]:
         blind = sorted({*port["blind"], *port["unreadable"]} & {*PHYSICAL, *RETRIES, *diagnosis.CONGESTION})
         cable = sources.cable(node, cell["rail"]) if over else None
         blind = ["all counters"] if port["reloaded"] else blind
+        rail, start = cell["rail"] if cell["links_lost"] else None, window["start"] or 0
+        if rail and (outage := sources.ask(outages.of_window, node, rail, start, record["time"])):
+            cell["outage"] = outage.name
         cells.append({**cell, "marks": over, "odd": [], "blind": blind, "cable": cable})
     return cells
 

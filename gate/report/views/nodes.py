@@ -129,7 +129,7 @@ def _sweeps(sources: Sources, node: str, most: int) -> Iterator[SweepResult]:
 
 def _repair(entry: Entry, findings: list[NodeFinding], event: Event | None) -> list[str]:
     node, is_down, steps = entry["node"], (entry["state"] or "").startswith("down"), []
-    if event:
+    if event and "ended" not in event:
         steps.append(f"Check the {event['cause']} first: {event['nodes']} met this fault together")
     if entry["obstacle"] and not is_down:
         steps.append(str(entry["next"]))

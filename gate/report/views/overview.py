@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import cast
 
+from gate.model.nodeset import unfold
 from gate.model.text import name_order
 from gate.policy.ownership import our_reason
 from gate.report.documents import Fault, Overview
@@ -12,7 +13,7 @@ from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views import notices, watch
 from gate.report.views.entry import node_entry
-from gate.report.views.events import find_events
+from gate.report.views.events import find_events, switch_outages
 from gate.report.views.fabric import fabric_reading
 
 
@@ -32,9 +33,15 @@ def overview(sources: Sources, selection: Selection) -> Overview:
     }
     # Before the filters: a switch serves more than the nodes that were asked about.
     faults = (fault for faults in lists.values() for fault in faults)
-    events = find_events(faults, options["event_nodes"], options["event_window"])
+    outages = switch_outages(sources)
+    events = find_events(faults, options["event_nodes"], options["event_window"], outages)
     chosen = {name: list(filter(selection.has, faults)) for name, faults in lists.items()}
     met = {fault["event"] for faults in chosen.values() for fault in faults}
+    # During the grace an outage has drained nobody yet.
+    if selection.has_check("link.state"):
+        met.update(
+            id for id, each in enumerate(outages) if any(map(selection.has_node, unfold(each["nodes"])))
+        )
     document = sources.document(
         "overview",
         size=sum(map(selection.has_node, states)),

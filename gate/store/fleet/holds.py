@@ -6,8 +6,9 @@ import time
 from collections.abc import Mapping
 
 from gate.model.cluster import NodeState
-from gate.model.reason import Reason
+from gate.model.reason import Reason, encode
 from gate.model.sweep import SweepSettings
+from gate.store.fleet import outages
 from gate.store.fleet.fences import fenced_nodes
 from gate.store.fleet.outcomes import resumes
 from gate.store.fleet.rows import Database, column, horizon, insert, value
@@ -28,9 +29,12 @@ def why_held(
     released = "SELECT 1 FROM holds WHERE node = ? AND released BETWEEN ? AND ?"
     if reason.is_repeat or value(database, released, node, since, horizon(now)):
         return None
+    if outages.explains(database, node, encode(reason), since):
+        return None
     start = (since or now or time.time()) - rules.hold_days * 86400
-    others = "SELECT count(*) FROM drains WHERE node = ? AND id != ? AND since BETWEEN ? AND ?"
-    earlier = value(database, others, node, reason.fields.get("id", ""), start, horizon(now))
+    others = "SELECT reason, since FROM drains WHERE node = ? AND id != ? AND since BETWEEN ? AND ?"
+    listed = database.execute(others, (node, reason.fields.get("id", ""), start, horizon(now))).fetchall()
+    earlier = sum(not outages.explains(database, node, text, when) for text, when in listed)
     count = 1 + max(earlier, sum(when >= start for when in resumes(database, node, repeats=False, now=now)))
     if count < rules.hold_drains:
         return None

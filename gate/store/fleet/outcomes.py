@@ -13,7 +13,7 @@ from gate.model.finding import DRAINING
 from gate.model.sweep import NodeJson, NodeResult, RailResult
 from gate.store.fleet.rows import Database, column, horizon, select, value
 
-OBSTACLE, REPEAT, BLIND = "obstacle", "repeat", "blind"
+OBSTACLE, REPEAT, OUTAGE, BLIND = "obstacle", "repeat", "outage", "blind"
 _FLEET_DAYS = 7
 # Fewer rails than this say nothing about a fleet's level.
 _FLEET_RAILS = 4
@@ -131,10 +131,10 @@ def failures(database: Database, node: str, since: float, now: float | None = No
 
 
 def resumes(database: Database, node: str, repeats: bool = True, now: float | None = None) -> list[float]:
-    """When sweeps have resumed the node. A repeat is a second resume for one drain."""
+    """When sweeps have resumed the node. Repeats are second resumes for one drain, and those after an outage."""
     resumed = """SELECT time FROM outcomes o WHERE node = ? AND result = 'resumed' AND time < ?
-        AND (? OR NOT EXISTS (SELECT 1 FROM remarks WHERE node = o.node AND sweep = o.sweep AND kind = ?))"""
-    return column(database, resumed, node, horizon(now), repeats, REPEAT)
+        AND (? OR NOT EXISTS (SELECT 1 FROM remarks WHERE node = o.node AND sweep = o.sweep AND kind IN (?, ?)))"""
+    return column(database, resumed, node, horizon(now), repeats, REPEAT, OUTAGE)
 
 
 def fleet_levels(database: Database, nodes: Iterable[str], now: float) -> dict[tuple[str, float], float]:

@@ -23,6 +23,7 @@ class Kind(NamedTuple):
 
 
 SUSPECTS, EPILOGS = Kind("suspect"), Kind("hook = 'epilog'")
+ANY = Kind("1")
 EPILOGS_WITH_NEWS = Kind(f"hook = 'epilog' AND {NEWS}")
 
 

@@ -17,7 +17,16 @@ from gate.store.fleet.damage import DamagedDatabase, flag_path, is_damage, read_
 _SMALL_BYTES = 32 << 20
 _ASIDE = ".damaged-"
 # What no fetch brings back, and what a node's fate or a repair depends on.
-_CARRIED_OVER = ("fences", "holds", "drains", "sightings", "cables", "former_cables")
+_CARRIED_OVER = (
+    "fences",
+    "holds",
+    "drains",
+    "sightings",
+    "cables",
+    "former_cables",
+    "link_losses",
+    "outages",
+)
 
 
 def find_damage(path: str, thorough: bool = False) -> DamagedDatabase | None:

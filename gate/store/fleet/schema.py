@@ -71,13 +71,22 @@ MIGRATIONS = {
     "samples": "node TEXT NOT NULL, step TEXT NOT NULL, layout TEXT NOT NULL, time REAL NOT NULL,"
     " body TEXT NOT NULL, PRIMARY KEY (node, step)",
     # More on an outcome. kind is obstacle (the site keeps the sweep from testing the node), repeat (it was
-    # resumed a second time for one drain) or blind (it was resumed with error counters at their ceiling).
+    # resumed a second time for one drain) outage (a switch had caused its drain) or blind (it was resumed with
+    # error counters at their ceiling).
     "remarks": "node TEXT NOT NULL, sweep INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT,"
     " PRIMARY KEY (node, sweep, kind)",
     # A far end that another has replaced: when it was last seen, and when the other was first.
     "former_cables": "node TEXT NOT NULL, rail TEXT NOT NULL, seen REAL NOT NULL, replaced REAL NOT NULL,"
     " switch_guid TEXT NOT NULL, switch_name TEXT, switch_lid INTEGER, switch_port INTEGER NOT NULL,"
     " PRIMARY KEY (node, rail, replaced)",
+    # A rail's link was lost at some time from earliest to latest, and was next seen up at back. since is that
+    # of the outage that it was part of, and judged says that the switch has been searched for outages since.
+    "link_losses": "node TEXT NOT NULL, rail TEXT NOT NULL, switch TEXT NOT NULL, earliest REAL NOT NULL,"
+    " latest REAL NOT NULL, last_down REAL NOT NULL, back REAL, times INTEGER NOT NULL,"
+    " judged INTEGER NOT NULL DEFAULT 0, since REAL, PRIMARY KEY (node, rail, earliest, latest)",
+    # Links that one switch lost together: the first at since, and the last at until.
+    "outages": "switch TEXT NOT NULL, name TEXT NOT NULL, since REAL NOT NULL, until REAL NOT NULL, ended REAL,"
+    " PRIMARY KEY (switch, since)",
     # Each node's GUIDs and LLDP neighbours, as it gave them at time.
     "node_ports": "node TEXT PRIMARY KEY, tried REAL NOT NULL, time REAL, body TEXT",
     # The fabric's switches, links and findings: the first reading that had each, and the first that had it no more.

@@ -20,6 +20,8 @@ _EXPIRED = (
     "sweeps WHERE started < :oldest AND id NOT IN (SELECT sweep FROM outcomes)",
     "remarks WHERE sweep NOT IN (SELECT id FROM sweeps)",
     "samples WHERE time < :oldest",
+    "link_losses WHERE last_down < :oldest AND latest < :oldest",
+    "outages WHERE (switch, since) NOT IN (SELECT switch, since FROM link_losses WHERE since)",
     "holds WHERE released < :oldest",
 )
 

@@ -1,0 +1,31 @@
+"""Whether the cables that a repair has moved are on their rails' leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from gate.fabric.crossed import check_crossed
+from gate.fabric.design import Design
+from gate.fabric.finding import FabricFinding
+
+
+def misplaced(design: Design, node: str, moved: Collection[str], standing: Collection[str]) -> str | None:
+    """What is wrong with the moved rails, and what to do. None where the design cannot tell.
+
+    standing are the switches that are known to be there still: a leaf that is not may have been replaced.
+    """
+    cables, group = design.nodes.get(node), design.group_of.get(node)
+    if not cables or not group:
+        return None
+    astray = [
+        rail for rail in sorted(moved) if rail in cables and cables[rail].end.switch != group.leaves.get(rail)
+    ]
+    for finding in check_crossed(design) if astray else ():
+        if isinstance(finding, FabricFinding) and finding.node == node:
+            return f"it has {finding.observed}, expected {finding.expected}. {finding.action}"
+    for rail in astray:
+        end, home = cables[rail].end, group.leaves.get(rail)
+        if group.rail_optimised and home and home in standing and rail not in design.leaves[end.switch].rails:
+            here, there = design.labels.place(*end), design.labels.name(home)
+            return f"it has rail {rail} on {here}, expected on {there}. Move the cable there"
+    return None
