@@ -104,10 +104,15 @@ def cabled_to(database: Database, switch: str) -> list[Link]:
     return select(database, Link, "cables WHERE switch_guid = ?", switch)
 
 
+def _behind(database: Database, losses: str, *values: object) -> SwitchOutage | None:
+    """The outage of the first of these losses."""
+    key = database.execute(f"SELECT switch, since FROM link_losses WHERE {losses} LIMIT 1", values).fetchone()
+    return first(database, SwitchOutage, "outages WHERE switch = ? AND since = ?", *key) if key else None
+
+
 def behind_last_loss(database: Database, node: str, rail: str) -> SwitchOutage | None:
     """The outage in which the link was last lost. None if it was lost alone, or never."""
-    last = f"SELECT switch, since FROM link_losses WHERE {_OF_LINK} ORDER BY latest DESC, times DESC LIMIT 1"
-    return first(database, SwitchOutage, f"outages WHERE (switch, since) = ({last})", node, rail)
+    return _behind(database, f"{_OF_LINK} ORDER BY latest DESC, times DESC", node, rail)
 
 
 def explains(database: Database, node: str, reason: str | None, when: float) -> bool:
@@ -123,10 +128,9 @@ def explains(database: Database, node: str, reason: str | None, when: float) -> 
 
 def of_window(database: Database, node: str, rail: str, start: float, end: float) -> SwitchOutage | None:
     """The first outage, if each loss of the link in that time was part of one."""
-    during = f"link_losses WHERE {_OF_LINK} AND latest >= ?3 AND earliest <= ?4 ORDER BY since"
-    losses = f"SELECT switch, since FROM {during} LIMIT 1"  # a loss of its own has no since, and comes first
-    return first(
-        database, SwitchOutage, f"outages WHERE (switch, since) = ({losses})", node, rail, start, end
+    # A loss of its own has no since, and so comes first.
+    return _behind(
+        database, f"{_OF_LINK} AND latest >= ?3 AND earliest <= ?4 ORDER BY since", node, rail, start, end
     )
 
 
