@@ -36,6 +36,7 @@ class Design(NamedTuple):
     groups: Sequence[Group]
     group_of: Mapping[str, Group]  # by node
     renamed: frozenset[str]  # nodes whose devices' names say nothing of their rails
+    smaller: frozenset[str]  # hosts that may be smaller machines, or nodes that have lost rails
     leaves: Mapping[str, Leaf]  # by id
     host_at: Mapping[End, HostLink]
     cabled: frozenset[End]  # every port that has a link
@@ -75,7 +76,7 @@ def _step(a: HostLink, b: HostLink) -> int | None:
 def learn(fabric: FabricMap) -> Design:
     fabric = join_planes(fabric)
     hosts = find_hosts(fabric)
-    groups, nodes, renamed = find_groups(hosts)
+    groups, nodes, renamed, smaller = find_groups(hosts)
     rails: dict[str, set[str]] = defaultdict(set)
     on_leaf: dict[str, set[str]] = defaultdict(set)
     for group in groups:
@@ -99,4 +100,6 @@ def learn(fabric: FabricMap) -> Design:
     group_of = {node: group for group in groups for node in group.nodes}
     host_at = {link.end: link for link in fabric.host_links}
     cabled = frozenset(host_at).union(end for link in fabric.switch_links for end in (link.a, link.b))
-    return Design(fabric, Labels(fabric), hosts, nodes, groups, group_of, renamed, leaves, host_at, cabled)
+    return Design(
+        fabric, Labels(fabric), hosts, nodes, groups, group_of, renamed, smaller, leaves, host_at, cabled
+    )

@@ -36,6 +36,7 @@ class Grouping(NamedTuple):
     groups: list[Group]
     nodes: dict[str, Cables]
     renamed: frozenset[str]  # nodes whose devices have other names than their group's
+    smaller: frozenset[str]  # hosts that may be smaller machines, or nodes that have lost rails
 
 
 class _Alike(NamedTuple):
@@ -43,6 +44,7 @@ class _Alike(NamedTuple):
 
     rails: Kind
     leaves: frozenset[str]
+    fuller: Kind | None  # the kind that they are built like, and have at most half of
     hosts: list[str]
 
 
@@ -76,7 +78,10 @@ def find_groups(hosts: Hosts) -> Grouping:
         )
         for each, leaves in zip(forming, homes)
     ]
-    return Grouping(sorted(groups, key=lambda group: name_order(group.nodes[0])), nodes, frozenset(renamed))
+    groups.sort(key=lambda group: name_order(group.nodes[0]))
+    expected = {node: len(group.rails) for group in groups for node in group.nodes}
+    smaller = frozenset(host for host, kind in kinds.fuller.items() if expected.get(host, 0) < len(kind))
+    return Grouping(groups, nodes, frozenset(renamed), smaller)
 
 
 def _sorted(rails: Kind) -> tuple[str, ...]:
@@ -93,6 +98,10 @@ def _is_spread(cables: Cables, kind: Kind) -> bool:
     return 2 * max(Counter(link.end.switch for link in cables.values()).values()) <= len(kind)
 
 
+def _build(name: str, cables: Cables) -> set[tuple[str, str | None]]:
+    return {(name_pattern(name), link.adapter.model) for link in cables.values()}
+
+
 class _Kinds:
     """How many hosts have each set of rails, and which set they are meant to have."""
 
@@ -100,16 +109,28 @@ class _Kinds:
         self.guessed = hosts.guessed
         self.count = Counter(frozenset(cables) for cables in hosts.cables.values())
         self._builds: dict[Kind, set[tuple[str, str | None]]] = defaultdict(set)
-        self._leaves: dict[Kind, set[frozenset[str]]] = defaultdict(set)
+        self._leaves: dict[Kind, Counter[frozenset[str]]] = defaultdict(Counter)
         for name, cables in hosts.cables.items():
             kind = frozenset(cables)
-            self._builds[kind].update((name_pattern(name), link.adapter.model) for link in cables.values())
-            self._leaves[kind].add(frozenset(link.end.switch for link in cables.values()))
+            self._builds[kind].update(_build(name, cables))
+            self._leaves[kind][frozenset(link.end.switch for link in cables.values())] += 1
         ranked = sorted(self.count, key=lambda kind: (-self.count[kind], -len(kind), sorted(kind)))
         self._common = [kind for kind in ranked[:_KINDS_COMPARED] if self.count[kind] > 1]
         self._intended: dict[Kind, Kind] = {}
         most = max(self._common or ranked, key=lambda kind: self.count[kind] * len(kind), default=frozenset())
         self.main = self.intended(most)
+        self.fuller = self._fuller_kinds(hosts) if hosts.guessed else {}
+        self.short = Counter((frozenset(hosts.cables[host]), kind) for host, kind in self.fuller.items())
+
+    def _fuller_kinds(self, hosts: Hosts) -> dict[str, Kind]:
+        """By host, the kind of compute nodes whose names and adapters it has, but only some of their rails."""
+        full = [kind for kind in self._common if self.intended(kind) == kind and self.computes(kind)]
+        return {
+            name: kind
+            for kind in reversed(full)
+            for name, cables in hosts.cables.items()
+            if cables.keys() < kind and _build(name, cables) <= self._builds[kind]
+        }
 
     def intended(self, rails: Kind) -> Kind:
         """The kind that a host with these rails falls short of, or exceeds; else its own."""
@@ -125,16 +146,24 @@ class _Kinds:
             extra = kind < rails and 2 * len(kind) > len(rails) and _is_whole(kind)
             return extra and commoner and self.guessed
         built_alike = self._builds[rails] <= self._builds[kind]
-        if not _is_whole(rails):
-            enough = built_alike and _is_whole(kind) and self.count[kind] >= ON_PURPOSE
-            return 2 * len(rails) > len(kind) and (commoner or enough)
-        # Half of the rails may be a smaller machine's, unless one rack of like hosts has just half of the leaves.
-        own, *others = self._leaves[rails]
-        halved = all(len(leaves) >= 2 * len(own) and not leaves & own for leaves in self._leaves[kind])
-        one_rack = not others and self.count[rails] >= ON_PURPOSE
-        return (
-            2 * len(rails) == len(kind) and commoner and built_alike and one_rack and halved and self.guessed
-        )
+        enough = built_alike and _is_whole(kind) and self.count[kind] >= ON_PURPOSE
+        return not _is_whole(rails) and 2 * len(rails) > len(kind) and (commoner or enough)
+
+    def is_rack(self, alike: _Alike) -> bool:
+        """Whether these are like a rack of the fuller kind of which only some leaves are left."""
+        if not alike.fuller or len(alike.hosts) < ON_PURPOSE:
+            return False
+        theirs = self._leaves[alike.fuller]
+        usual = len(theirs.most_common(1)[0][0])
+        return usual >= 2 * len(alike.leaves) and not any(alike.leaves <= leaves for leaves in theirs)
+
+    def meant_for(self, alike: _Alike, racks: int) -> Kind:
+        """A whole number of rails may be a smaller machine's, unless just one of the racks has just half."""
+        if alike.fuller and self.is_rack(alike):
+            halved = 2 * len(alike.rails) == len(alike.fuller) and racks == 1
+            if not _is_whole(alike.rails) or (halved and len(alike.hosts) <= self.count[alike.fuller]):
+                return alike.fuller
+        return self.intended(alike.rails)
 
     def computes(self, kind: Kind) -> bool:
         if not self.guessed or kind == self.main or len(kind) == len(self.main) == 1:
@@ -143,13 +172,18 @@ class _Kinds:
 
 
 def _form(hosts: Hosts, kinds: _Kinds) -> list[_Forming]:
-    same: dict[tuple[Kind, frozenset[str]], list[str]] = defaultdict(list)
+    same: dict[tuple[Kind, frozenset[str], Kind | None], list[str]] = defaultdict(list)
     for name in sorted(hosts.cables):
-        cables = hosts.cables[name]
-        same[frozenset(cables), frozenset(link.end.switch for link in cables.values())].append(name)
+        cables, fuller = hosts.cables[name], kinds.fuller.get(name)
+        leaves = frozenset(link.end.switch for link in cables.values())
+        same[frozenset(cables), leaves, fuller if fuller and 2 * len(cables) <= len(fuller) else None].append(
+            name
+        )
+    alikes = [_Alike(*key, names) for key, names in same.items()]
+    racks = Counter(alike.rails for alike in alikes if kinds.is_rack(alike))
 
     def precedence(alike: _Alike) -> tuple[int, ...]:
-        kind = kinds.intended(alike.rails)
+        kind = kinds.meant_for(alike, racks[alike.rails])
         return (
             kinds.count[kind] < 2,
             -len(kind),
@@ -160,7 +194,7 @@ def _form(hosts: Hosts, kinds: _Kinds) -> list[_Forming]:
 
     groups: list[_Forming] = []
     on_leaf: dict[str, list[int]] = defaultdict(list)
-    for alike in sorted((_Alike(*key, names) for key, names in same.items()), key=precedence):
+    for alike in sorted(alikes, key=precedence):
         near = sorted({at for leaf in alike.leaves for at in on_leaf[leaf][:_GROUPS_COMPARED]})
         fitting = [groups[at] for at in near if _fits(alike, groups[at], kinds)]
         if fitting:
@@ -168,7 +202,7 @@ def _form(hosts: Hosts, kinds: _Kinds) -> list[_Forming]:
             continue
         for leaf in alike.leaves:
             on_leaf[leaf].append(len(groups))
-        groups.append(_Forming(kinds.intended(alike.rails), alike, list(alike.hosts)))
+        groups.append(_Forming(kinds.meant_for(alike, racks[alike.rails]), alike, list(alike.hosts)))
     return groups
 
 
@@ -181,10 +215,11 @@ def _fits(alike: _Alike, group: _Forming, kinds: _Kinds) -> bool:
         rare = kinds.count[rails] < ON_PURPOSE or (
             len(group.kind) == 2 and 10 * kinds.count[rails] <= kinds.count[group.kind]
         )
+        few = alike.fuller == group.kind and 2 * kinds.short[rails, group.kind] <= kinds.count[group.kind]
         named_alike = {name_pattern(host) for host in alike.hosts} <= {
             name_pattern(host) for host in first.hosts
         }
-        return rails < group.kind and within and rare and named_alike
+        return rails < group.kind and within and (few or (rare and named_alike))
     if 2 * len(alike.leaves & first.leaves) < len(alike.leaves) or len(rails) >= 2 * len(group.kind):
         return False
     if kinds.intended(rails) == group.kind:

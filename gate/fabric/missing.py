@@ -33,7 +33,9 @@ def check_rails(design: Design, earlier: Design | None) -> Iterator[FabricFindin
     by_node: dict[str, list[_Lack]] = defaultdict(list)
     unnamed = Counter(link.end.switch for link in design.hosts.unnamed)
     doubtful, leafless = [], []
+    smaller = set(design.smaller)
     for lack in _lacks(design, earlier):
+        smaller.discard(lack.node)
         if _may_be_there(design, lack, unnamed):
             doubtful.append(lack.node)
         elif lack.leaf:
@@ -53,6 +55,9 @@ def check_rails(design: Design, earlier: Design | None) -> Iterator[FabricFindin
     if doubtful:
         why = "a rail is not found by name, but its leaf has an adapter that may be it"
         yield Unknown(CHECK, None, f"{hostlist(doubtful)}: {why}")
+    if smaller:
+        why = "named like nodes with more rails; either built smaller, or rails or their leaves are absent"
+        yield Unknown(CHECK, None, f"{hostlist(smaller)}: {why}")
     most = max((len(group.rails) for group in design.groups if group.rail_optimised), default=0)
     if most in (3, 7) and design.hosts.guessed and not earlier:
         yield Unknown(CHECK, None, f"nodes have {most} rails and none has more: a whole rail may be absent")

@@ -123,6 +123,27 @@ def test_a_node_that_lacks_rails_is_one_finding_with_the_empty_ports(rails):
     assert found(fabric) == [("rail", "gpu002", *(f"leaf-u0-r{rail}:2" for rail in rails))]
 
 
+@pytest.mark.parametrize(("count", "named"), [(3, True), (5, True), (7, False)])
+def test_nodes_with_half_of_their_rails_are_named_and_too_many_are_unknown(count, named):
+    nodes = [f"gpu{node:03}" for node in (1, 9, 2, 10, 3, 11, 4)[:count]]
+    fabric = pull(fat_tree(), *(f"{node} mlx5_{rail}" for node in nodes for rail in (0, 1)))
+    _, findings, unknown = judged(fabric)
+    assert {node for finding in findings for node in finding.nodes} == (set(nodes) if named else set())
+    assert ["built smaller" in each.why for each in unknown] == ([] if named else [True])
+
+
+@pytest.mark.parametrize(
+    ("leaves", "nodes"),
+    [("u0-r0 u0-r1 u0-r2", "gpu[001-008]"), ("u0-r0 u0-r1 u1-r0 u1-r1", "gpu[001-016]")],
+)
+def test_racks_that_may_be_of_smaller_machines_are_unknown(leaves, nodes):
+    fabric = fat_tree(nodes=40)
+    for leaf in leaves.split():
+        fabric.switch_off(fabric.named(f"leaf-{leaf}"))
+    _, findings, unknown = judged(fabric)
+    assert findings == [] and unknown[0].why.startswith(f"{nodes}: named like nodes with more rails")
+
+
 def test_an_adapter_with_the_factory_name_is_no_missing_rail():
     fabric = fat_tree()
     fabric.describe(fabric.named("gpu002 mlx5_1"), FACTORY_NAME)
@@ -146,6 +167,7 @@ def test_a_fabric_without_names_is_not_called_sound():
         ({"leaf_of": two_to_a_leaf}, ["leaf-u0-r1"]),
         ({"nodes": 24}, ["leaf-u0-r1", "leaf-u0-r2"]),
         ({"nodes": 24}, ["leaf-u0-r1", "leaf-u1-r1"]),
+        ({"rails": 8}, [f"leaf-u0-r{rail}" for rail in range(5)]),
     ],
 )
 def test_an_absent_leaf_is_one_finding(shape, leaves):

@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+from tests.fabric import judging
+from tests.lab.cabling import read_dump
 from tests.lab.captures import capture
 from tests.lab.subject import gate
 
@@ -43,6 +47,35 @@ def test_selene_has_thirteen_short_leaves_and_no_bad_rail():
     assert [(leaf["switch"], leaf["observed"]) for leaf in found["fabric.uplinks"]] == [
         (f"MF0;LG{leaf}:MQM8700/U1", "19 uplinks") for leaf in leaves.split()
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "leaves", "nodes"),
+    [
+        ("topograph-example.out", ["IBLEAF-03-04", "IBLEAF-04-04"], 17),
+        ("selene.compute.txt", [f"LG02-0{leaf}" for leaf in range(1, 6)], 19),
+    ],
+)
+def test_half_of_a_racks_leaves_or_more_are_each_named_absent(name, leaves, nodes):
+    fabric = read_dump(dump(name).read_text())
+    for id, device in fabric.devices.items():
+        if any(leaf in device.description for leaf in leaves):
+            fabric.switch_off(id)
+    findings = judging.judged(fabric).findings
+    for leaf in leaves:
+        assert [len(each.nodes) for each in findings if leaf in each.observed] == [nodes]
+
+
+@pytest.mark.parametrize("rails", [(0, 1), (4, 5)])
+def test_three_nodes_with_half_of_their_rails_are_named_and_no_management_host(rails):
+    fabric = read_dump(dump("topograph-example.out").read_text())
+    nodes = ["a07-p1-dgx-03-c01", "a08-p1-dgx-04-c01", "b05-p1-dgx-05-c01"]
+    pulled = {f"{node} {name}" for node in nodes for r in rails for name in (f"mlx5_{r}", f"HCA-{r + 1}")}
+    for id, device in fabric.devices.items():
+        if device.description.strip() in pulled:
+            fabric.switch_off(id)
+    findings = judging.judged(fabric).findings
+    assert [each.node for each in findings if each.check == "fabric.rail" and each.node] == nodes
 
 
 def test_slower_storage_beside_faster_nodes_is_no_fault():
