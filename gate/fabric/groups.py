@@ -267,6 +267,8 @@ def _has_other_names(cables: Cables, kind: Kind, leaves: Mapping[str, str]) -> b
         return True
     if all(leaves.get(rail, link.end.switch) == link.end.switch for rail, link in cables.items()):
         return False
+    if cables.keys() < kind and cables.keys() != set(_sorted(kind)[: len(cables)]):
+        return False  # numbering anew would have left no gap
     # Numbered anew, its devices still reach the leaves in the same order as its neighbours'.
     in_order = iter(leaves.values())
     reached = [cables[rail].end.switch for rail in _sorted(frozenset(cables))]

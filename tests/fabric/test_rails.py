@@ -99,6 +99,20 @@ def test_devices_that_are_numbered_anew_are_unknown_and_not_crossed():
     assert findings == [] and unknown.why.startswith("gpu002: the devices have other names")
 
 
+def test_a_swap_and_a_pulled_cable_are_not_taken_for_other_names():
+    fabric = pull(swap(fat_tree(), "gpu002 mlx5_0", "gpu002 mlx5_1"), "gpu002 mlx5_1")
+    _, (crossed, lacking), unknown = judged(fabric)
+    assert crossed.action == "Move the cable at leaf-u0-r1 port 2 to leaf-u0-r0 port 2"
+    assert (lacking.rail, unknown) == ("mlx5_1", [])
+
+
+def test_devices_that_move_up_for_a_lost_card_are_not_crossed():
+    fabric = pull(fat_tree(), "gpu002 mlx5_0")
+    for rail in (1, 2, 3):
+        fabric.describe(fabric.named(f"gpu002 mlx5_{rail}"), f"gpu002 mlx5_{rail - 1}")
+    assert found(fabric) == [("rail", "gpu002", "leaf-u0-r0:2")]
+
+
 def test_storage_hosts_are_no_compute_nodes():
     fabric = fat_tree()
     for host in range(6):
