@@ -56,6 +56,9 @@ def check_crossed(design: Design) -> Iterator[FabricFinding | Unknown]:
         yield _finding(design, cables, [_partner(cable, on_leaf[cable.home]) for cable in cables])
     if design.hosts.guessed and len(design.hosts.unnamed) > sum(map(len, design.nodes.values())):
         yield Unknown(CHECK, None, "most adapters do not name their host; rdma-ndd makes them do so")
+    if disordered := [node for group in design.groups if group.disordered for node in group.nodes]:
+        why = "they look rail-optimised, but too many cables are out of order to tell which are crossed"
+        yield Unknown(CHECK, None, f"{hostlist(disordered)}: {why}")
     if renamed := [node for node in design.renamed if design.group_of[node].rail_optimised]:
         yield Unknown(CHECK, None, f"{hostlist(renamed)}: the devices have other names than the neighbours'")
 

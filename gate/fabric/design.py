@@ -73,10 +73,13 @@ def _step(a: HostLink, b: HostLink) -> int | None:
     return 0 if a.end.port == b.end.port else None
 
 
-def learn(fabric: FabricMap) -> Design:
+def learn(fabric: FabricMap, former: FabricMap | None = None) -> Design:
+    """former has the hosts' links that have changed of late, as they were before."""
     fabric = join_planes(fabric)
     hosts = find_hosts(fabric)
-    groups, nodes, renamed, smaller = find_groups(hosts)
+    groups, nodes, renamed, smaller = find_groups(
+        hosts, find_hosts(join_planes(former)).cables if former else {}
+    )
     rails: dict[str, set[str]] = defaultdict(set)
     on_leaf: dict[str, set[str]] = defaultdict(set)
     for group in groups:

@@ -21,6 +21,7 @@ _KINDS_COMPARED = 32
 _GROUPS_COMPARED = 32  # on one leaf
 _FEWEST_RAILS = 3  # of a compute node that is not of the main kind; storage hosts have one or two
 _IN_ORDER = 0.75  # the share of a kind's cables that are on their rail's leaf, if it is cabled by rail at all
+_MAYBE_IN_ORDER = 0.5
 
 
 class Group(NamedTuple):
@@ -30,6 +31,7 @@ class Group(NamedTuple):
     rails: tuple[str, ...]  # those that each should have
     leaves: Mapping[str, str]  # each rail's leaf; none for a rail that no node has, or with a tied vote
     rail_optimised: bool
+    disordered: bool = False  # it looks rail-optimised, but too few cables of its kind are in order
 
 
 class Grouping(NamedTuple):
@@ -54,11 +56,12 @@ class _Forming(NamedTuple):
     hosts: list[str]
 
 
-def find_groups(hosts: Hosts) -> Grouping:
+def find_groups(hosts: Hosts, former: Mapping[str, Cables]) -> Grouping:
+    """former has, by host, where the cables that have changed of late were before."""
     kinds = _Kinds(hosts)
     forming = [each for each in _form(hosts, kinds) if kinds.computes(each.kind)]
     nodes, renamed = {}, set()
-    homes = [_vote(each, hosts, kinds) for each in forming]
+    homes = [{**_vote(each, hosts, kinds), **_kept(each, hosts, former)} for each in forming]
     in_order: dict[Kind, list[bool]] = defaultdict(list)
     for each, leaves in zip(forming, homes):
         for node in each.hosts:
@@ -67,17 +70,18 @@ def find_groups(hosts: Hosts) -> Grouping:
                 cables = _by_leaf(cables, each.kind, leaves)
                 renamed.add(node)
             nodes[node] = {rail: cables[rail] for rail in _sorted(each.kind) if rail in cables}
-            in_order[each.kind] += [link.end.switch == leaves.get(rail) for rail, link in nodes[node].items()]
-    ordered = {kind for kind, cables in in_order.items() if sum(cables) >= _IN_ORDER * len(cables)}
-    groups = [
-        Group(
-            tuple(sorted(each.hosts, key=name_order)),
-            _sorted(each.kind),
-            leaves,
-            each.kind in ordered and _is_spread(hosts.cables[each.first.hosts[0]], each.kind),
+            in_order[each.kind] += [
+                leaves.get(rail) in (link.end.switch, former.get(node, {}).get(rail, link).end.switch)
+                for rail, link in nodes[node].items()
+            ]
+    shares = {kind: sum(cables) / max(len(cables), 1) for kind, cables in in_order.items()}
+    groups = []
+    for each, leaves in zip(forming, homes):
+        share = shares[each.kind] if _is_spread(hosts.cables[each.first.hosts[0]], each.kind) else 0
+        names = tuple(sorted(each.hosts, key=name_order))
+        groups.append(
+            Group(names, _sorted(each.kind), leaves, share >= _IN_ORDER, _MAYBE_IN_ORDER <= share < _IN_ORDER)
         )
-        for each, leaves in zip(forming, homes)
-    ]
     groups.sort(key=lambda group: name_order(group.nodes[0]))
     expected = {node: len(group.rails) for group in groups for node in group.nodes}
     smaller = frozenset(host for host, kind in kinds.fuller.items() if expected.get(host, 0) < len(kind))
@@ -258,6 +262,20 @@ def _vote(group: _Forming, hosts: Hosts, kinds: _Kinds) -> dict[str, str]:
         for rail, leaf in leaves.items()
         if leaf and (leaf not in backed or votes[rail, leaf] >= min(ON_PURPOSE, len(members) / 2))
     }
+
+
+def _kept(group: _Forming, hosts: Hosts, former: Mapping[str, Cables]) -> dict[str, str]:
+    """The leaf that a rail had before its cables moved, as long as one of them has stayed there."""
+    kept = {}
+    for rail in _sorted(group.kind):
+        now = {host: hosts.cables[host][rail] for host in group.hosts if rail in hosts.cables[host]}
+        ways = [
+            (former.get(host, {}).get(rail, link).end.switch, link.end.switch) for host, link in now.items()
+        ]
+        leaf = winner(start for start, _ in ways)
+        if leaf and (leaf, leaf) in ways and any(start == leaf != end for start, end in ways):
+            kept[rail] = leaf
+    return kept
 
 
 def _has_other_names(cables: Cables, kind: Kind, leaves: Mapping[str, str]) -> bool:

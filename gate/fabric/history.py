@@ -48,6 +48,16 @@ def _not_replaced(fabric: FabricMap, changes: Sequence[Dated]) -> list[SwitchLin
     return links
 
 
+def former_map(fabric: FabricMap, past: Past) -> FabricMap:
+    """The earliest link of each rail whose link has changed of late, if its switch is still there."""
+    first: dict[object, HostLink] = {}
+    for link in past.host_links:
+        adapter = link.adapter
+        if link.end.switch in fabric.switches:
+            first.setdefault((adapter.node, adapter.rail) if adapter.node else adapter[:2], link)
+    return FabricMap(fabric.source, fabric.switches, list(first.values()))
+
+
 def expected_map(fabric: FabricMap, past: Past, reports: Reports) -> FabricMap:
     """The map, with each lost link whose ports are still free. Of a subnet that is out of sight, nothing is lost."""
     subnets = {switch.subnet for switch in fabric.switches.values()}

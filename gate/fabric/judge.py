@@ -31,9 +31,13 @@ def judge(
     earlier: FabricMap | None = None,
     plan: Sequence[PlannedCable] | None = None,
     slurm: SlurmSwitches | None = None,
+    former: FabricMap | None = None,
 ) -> Judgement:
-    """Each link that the earlier map has is expected too. Raises GateError for the plan of another fabric."""
-    design = learn(fabric)
+    """Each link that the earlier map has is expected too, and a moved cable votes as it was in the former.
+
+    Raises GateError for the plan of another fabric.
+    """
+    design = learn(fabric, former)
     results: list[FabricFinding | Unknown] = [*check_crossed(design), *check_rates(design)]
     if fabric.gaps:
         results += [

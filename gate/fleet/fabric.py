@@ -13,7 +13,7 @@ from gate.fabric.assemble import NOTHING, Subnet, assemble, doubted_nodes, few, 
 from gate.fabric.counters import Totals, stuck
 from gate.fabric.errors import RECENT_SECONDS, error_findings
 from gate.fabric.finding import FabricFinding
-from gate.fabric.history import expected_map
+from gate.fabric.history import expected_map, former_map
 from gate.fabric.judge import Judgement, judge
 from gate.fabric.labels import Labels
 from gate.fabric.map import FabricMap
@@ -125,15 +125,17 @@ class _Reader:
         past = maps.past(self.database, self.now - self.config.report["recent_days"] * _DAY)
         slurm = self._slurm_switches()
         for network in (each for each in networks(fabric) if each.switches):
-            expected = expected_map(network, past, self.reports)
+            expected, former = expected_map(network, past, self.reports), former_map(network, past)
             try:
                 plan = self.plan or read_plans(self.config.fabric["plans"])
-                yield judge(network, expected, plan if network.source == fabric.source else None, slurm)
+                yield judge(
+                    network, expected, plan if network.source == fabric.source else None, slurm, former
+                )
             except GateError as error:
                 if self.plan:
                     raise
                 self.unknown.append(Unknown("fabric.plan", None, str(error)))
-                yield judge(network, expected, None, slurm)
+                yield judge(network, expected, None, slurm, former)
 
     def judge_counters(
         self, fabric: FabricMap, subnets: Sequence[Subnet]

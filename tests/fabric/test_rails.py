@@ -70,6 +70,14 @@ def test_a_majority_decides_and_a_tie_is_unknown(swapped, accused):
     assert bool(unknown) == (not accused)
 
 
+def test_too_many_crossed_cables_to_call_the_design_rail_optimised_are_unknown():
+    fabric = fat_tree(rails=2)
+    for node in (1, 2, 3, 9, 10):
+        swap(fabric, f"gpu{node:03} mlx5_0", f"gpu{node:03} mlx5_1")
+    _, findings, (unknown,) = judged(fabric)
+    assert findings == [] and unknown.why.startswith("gpu[001-016]: they look rail-optimised")
+
+
 def test_two_rails_of_one_leaf_cannot_be_crossed():
     fabric = swap(fat_tree(rails=8, leaf_of=two_to_a_leaf), "gpu002 mlx5_0", "gpu002 mlx5_1")
     swap(fabric, "gpu003 mlx5_0", "gpu003 mlx5_2")

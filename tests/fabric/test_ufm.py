@@ -48,6 +48,20 @@ def test_links_speeds_and_counters_give_the_same_findings(lab, ufm):
     assert {token for path, token in ufm.requests if path == "/csv/metrics"} == {None}
 
 
+def test_cables_that_moved_do_not_outvote_those_that_stayed(lab, ufm):
+    sound, other = ufm.cables[:], {"leaf-a0": "leaf-a1", "leaf-a1": "leaf-a0"}
+
+    def accused(*swapped):
+        ufm.cables[:] = [(a, p, other[b] if a[:2] in swapped else b, q) for a, p, b, q in sound]
+        return [node for _, node, _ in lab.findings()]
+
+    assert accused() == []
+    assert accused("n1", "n2", "n3") == accused("n1", "n2", "n3") == ["n1", "n2", "n3"]
+    assert accused("n1", "n2") == ["n1", "n2"]
+    assert accused("n4") == ["n4"]
+    assert accused("n1", "n2", "n3", "n4") == []
+
+
 def test_each_refusal_names_its_cause_and_never_the_token(lab, ufm):
     def refusal(tables):
         lab.configure(f"fetch = false\n{tables}")
