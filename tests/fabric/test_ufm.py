@@ -90,6 +90,13 @@ def test_each_refusal_names_its_cause_and_never_the_token(lab, ufm):
     assert TOKEN.encode() not in (lab.folder / "head/fleet.db").read_bytes()
 
 
+def test_a_failure_of_ufm_advises_on_ufm(ufm):
+    ufm.cables.clear()
+    run = gate("fabric")
+    assert run.code == 2 and "UFM lists no link" in run.err and "[fabric.ufm]" in run.err
+    assert "infiniband-diags" not in run.err
+
+
 def test_the_columns_of_published_telemetry_are_read():
     path = CAPTURES / "fabric/ufm/telemetry-small.json"
     if not path.exists():
