@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from statistics import median_high
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Level(NamedTuple):
     nodes: frozenset[str]
     usual: float
     best: float
-    broad: bool  # so many nodes and pairs that no single bad one explains it
+    broad: bool  # so many nodes and pairs that a few bad ones do not explain it
 
 
 class OutOfReach(NamedTuple):
@@ -63,27 +63,46 @@ def samples_of(trials: Iterable[Trial]) -> list[Sample]:
     return list(found.values())
 
 
+def _takes(groups: Collection[frozenset[str]], count: int) -> bool:
+    """Whether it takes at least so many bad nodes for each of these groups to have one."""
+    if count <= 0 or not groups:
+        return count <= 0
+    first = next(iter(groups))
+    return all(_takes([group for group in groups if node not in group], count - 1) for node in first)
+
+
 def _level(samples: list[Sample], in_service: int) -> Level:
     values = [sample.value for sample in samples]
-    groups = [{sample.node, partner} for sample in samples for partner in sample.partners or [sample.node]]
-    one_explains_it = bool(set.intersection(*groups)) and in_service > len(groups[0])
-    broad = len(samples) >= min(FLEET, in_service) and not one_explains_it
+    groups = {frozenset((each.node, partner)) for each in samples for partner in each.partners or [each.node]}
+    # Of a small profile's pairs, all are slow as soon as all nodes but one are.
+    most = in_service - (max(map(len, groups)) > 1)
+    broad = _takes(groups, max(min(FLEET, most), 1))
     return Level(frozenset(sample.node for sample in samples), median_high(values), max(values), broad)
 
 
-class Peers:
-    """in_service counts the profile's nodes that could have given a sample. Later samples replace earlier."""
+def _levels(samples: Iterable[Sample], in_service: int) -> dict[Key, Level]:
+    """Later samples replace earlier."""
+    by_key: dict[Key, dict[str, Sample]] = defaultdict(dict)
+    for sample in samples:
+        by_key[sample.key][sample.node] = sample
+    return {key: _level(list(own.values()), in_service) for key, own in by_key.items()}
 
-    def __init__(self, samples: Iterable[Sample] = (), in_service: int = 0) -> None:
-        self.in_service = in_service
-        self._samples = {(sample.node, sample.key): sample for sample in samples}
-        by_key = defaultdict(list)
-        for sample in self._samples.values():
-            by_key[sample.key].append(sample)
-        self._levels: Mapping[Key, Level] = {key: _level(own, in_service) for key, own in by_key.items()}
+
+class Peers:
+    """in_service counts the profile's nodes that could have given a sample. fresh are those of this sweep."""
+
+    def __init__(
+        self, stored: Iterable[Sample] = (), in_service: int = 0, fresh: Iterable[Sample] = ()
+    ) -> None:
+        self.in_service, self._stored, self._fresh = in_service, list(stored), list(fresh)
+        self._earlier, self._today = _levels(self._stored, in_service), _levels(self._fresh, in_service)
+        self._levels = _levels([*self._stored, *self._fresh], in_service)
+        for key, today in self._today.items():
+            if today.broad and APART * today.best < self._levels[key].best:  # the whole fleet has fallen
+                self._levels[key] = today
 
     def including(self, samples: Iterable[Sample]) -> Peers:
-        return Peers([*self._samples.values(), *samples], self.in_service)
+        return Peers(self._stored, self.in_service, [*self._fresh, *samples])
 
     def is_out_of_reach(self, step: str, figure: Figure, tested: Collection[str] = ()) -> bool:
         """Whether all nodes in service miss a mark that the gate has computed."""
@@ -126,18 +145,24 @@ class Peers:
     def lacks_mark(self, trial: Trial) -> bool:
         return any(not self.mark(trial.step, figure) for figure in trial.figures)
 
+    def _is_settled(self, trial: Trial, figure: Figure) -> bool:
+        key = _key(trial, figure)
+        marks = [mark for mark in (figure.mark, self.mark(trial.step, figure, trial.nodes)) if mark]
+        missed = [_merit(figure, mark) for mark in marks if figure.misses(mark)]
+        if not missed or (figure.from_site and figure.misses(figure.mark)):
+            return bool(marks)
+        # The fleet may have changed since its figures were stored, so they count once a pair has borne them out.
+        today, earlier = self._today.get(key), self._earlier.get(key)
+        if not today:
+            return False
+        unchanged = earlier and earlier.broad and earlier.best <= APART * today.best
+        return bool(
+            today.broad or today.best >= min(missed) or (unchanged and self._levels[key].best < min(missed))
+        )
+
     def open_figures(self, trial: Trial) -> Iterator[Figure]:
         """Those that more peers could put in another light: they have no mark, or it may be out of reach."""
-        for figure in trial.figures:
-            level = self._levels.get(_key(trial, figure))
-            if not figure.mark:
-                settled = bool(level)
-            elif figure.from_site or not figure.misses(figure.mark):
-                settled = True
-            else:
-                settled = bool(level and (level.broad or level.best >= _merit(figure, figure.mark)))
-            if not settled:
-                yield figure
+        return (figure for figure in trial.figures if not self._is_settled(trial, figure))
 
     def out_of_reach(self, trials: Iterable[Trial]) -> list[OutOfReach]:
         """Each figure once, of those that these trials have missed."""

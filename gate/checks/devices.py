@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gate.model.catalogue import NO_DEVICE_FILE, NO_VERBS
 from gate.model.facts import Facts, Function
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 
 # The ways of being missing, as a finding's observed.
 OFF_THE_BUS, ABSENT, NO_RDMA_PORT = "off-the-bus", "absent", "no-RDMA-port"
-NO_NETDEV, NO_VF, NO_DRIVER, NO_VERBS, NO_DEVICE_FILE = (
-    "no-netdev",
-    "no-VF",
-    "no-driver",
-    "no-verbs-device",
-    "no-verbs-file",
-)
+NO_NETDEV, NO_VF, NO_DRIVER = "no-netdev", "no-VF", "no-driver"
 # A node that is still booting shows these, and slurmd may start before they pass.
 UNTIL_BOOTED = (NO_NETDEV, NO_VF, NO_DRIVER, NO_VERBS, NO_DEVICE_FILE)
 _VERBS_PLACES = ("", "sysfs", "dev")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gate import keep_old_names
-from gate.model.catalogue import NVML, checks_reading
+from gate.model.catalogue import NVML, RECOVER_IMEX, checks_reading
 from gate.model.facts import RESETS, Facts
 from gate.model.finding import Finding, Unknown
 from gate.model.health import P2P_WAIT_IDLE, GpuHealth, NotStarted
@@ -15,7 +15,7 @@ _ACTIONS = {
     1: "reset",
     2: "reboot",
     4: "drain-and-reset",
-    5: "recover-IMEX",
+    5: RECOVER_IMEX,
     6: "bus-reset",
     7: "system-reboot",
 }

@@ -9,6 +9,7 @@ from typing import Any, cast
 from gate.cli.options import COULD_NOT_RUN, show
 from gate.config.setup import Setup
 from gate.fleet.status import CheckDocument, check_with
+from gate.model.causes import CAUSES
 from gate.model.finding import Finding
 
 
@@ -27,7 +28,9 @@ def check_lines(document: CheckDocument) -> Iterator[str]:
     for finding in document["findings"]:
         yield f"{finding['severity'].upper():<7} {Finding.from_json(finding).line()}"
         if finding["severity"] != "info":
-            yield f"        next: {finding['action']} (gate explain {finding['check']})"
+            cause = CAUSES.get(finding.get("cause", ""))
+            topic = cause.check if cause and cause.repair else finding["check"]
+            yield f"        next: {finding['action']} (gate explain {topic})"
     for unknown in document["unknown"]:
         yield f"UNKNOWN {' '.join(filter(None, (unknown['check'], unknown['device'])))}: {unknown['why']}"
     counts, profile = document["checked"], document["profile"]

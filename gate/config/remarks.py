@@ -32,7 +32,7 @@ def _left_out(survey: Facts, ports: list[Port], roles: dict[str, str]) -> Iterat
         yield f"No RDMA device, and left out: {', '.join(driverless)}. Is the driver loaded?"
     names = {port.address: port.name for port in ports}
     fast = [
-        f"{names.get(each.address, 'no netdev')} ({each.address})"
+        f"{names[each.address]} ({each.address})" if each.address in names else each.address
         for each in others
         if not is_made_for_rdma(each)
         and (each.address in names or (has_fast_link(each) and each.slot not in survey.slow))

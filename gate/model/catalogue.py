@@ -25,8 +25,9 @@ LINK_FIGURES = "link figures"  # the widths and speeds on its PCIe path can be r
 
 # When the health check waits: after the node's boot, or also for a switch's.
 BOOT, SWITCH = "boot", "switch"
-# What pcie.acs expects where the profile needs ACS.
-REDIRECT_ON = "redirect-on"
+# What a finding observes or expects, where that changes its repair.
+REDIRECT_ON, RECOVER_IMEX = "redirect-on", "recover-IMEX"
+NO_VERBS, NO_DEVICE_FILE = "no-verbs-device", "no-verbs-file"
 
 
 class Check(NamedTuple):
@@ -41,14 +42,15 @@ class Check(NamedTuple):
     far_end: bool = False  # the switch at the other end of the cable can cause it
     lost_link: bool = False  # it is what an outage of that switch gives
     hides_device: bool = False  # no other check can read a device that fails this one
-    instead: Mapping[str, tuple[str, ...]] = {}  # other repair steps, by what a finding expects
+    unusable: bool = False  # no job can use the device, so even its warning keeps a drained node drained
+    instead: Mapping[str, tuple[str, ...]] = {}  # other repair steps, by what a finding observes or expects
 
     @property
     def action(self) -> str:
         return self.repair[0]
 
-    def steps(self, expected: str | None) -> tuple[str, ...]:
-        return self.instead.get(expected or "", self.repair)
+    def steps(self, observed: str | None, expected: str | None) -> tuple[str, ...]:
+        return self.instead.get(observed or "") or self.instead.get(expected or "", self.repair)
 
     @property
     def is_event(self) -> bool:
@@ -83,6 +85,16 @@ CHECKS = {
         ),
         proof=(BANDWIDTH, GPU_COPY),
         hides_device=True,
+        instead={
+            NO_VERBS: (
+                "Load the module ib_uverbs",
+                "If it is loaded, reload the adapter's driver or reboot.",
+            ),
+            NO_DEVICE_FILE: (
+                "Run: udevadm trigger --subsystem-match=infiniband_verbs",
+                "If /dev/infiniband stays incomplete, reboot.",
+            ),
+        },
     ),
     "device.hung": Check(
         "fail",
@@ -112,6 +124,7 @@ CHECKS = {
         _RESET,
         reads=NVML,
         proof=(NVML,),
+        instead={RECOVER_IMEX: ("Restart nvidia-imex on the nodes of the NVLink domain",)},
     ),
     "gpu.remap": Check(
         "drain",
@@ -304,6 +317,7 @@ CHECKS = {
         reads=NVML,
         proof=(NVML,),
         grace=BOOT,
+        unusable=True,
     ),
     "device.firmware": Check(
         "warn",

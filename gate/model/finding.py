@@ -53,10 +53,10 @@ class Finding(NamedTuple):
     @property
     def repair(self) -> tuple[str, ...]:
         if not self.cause:
-            return describe(self.check).steps(self.expected)
+            return describe(self.check).steps(self.observed, self.expected)
         from gate.model.causes import repair_for
 
-        return repair_for(self.check, self.cause, self.expected)
+        return repair_for(self.check, self.cause, self.observed, self.expected)
 
     def stored(self) -> dict[str, object]:
         """Its fields, with those of a cause only where there is one."""

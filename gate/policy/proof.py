@@ -245,8 +245,10 @@ def _can_load(devices: Sequence[Device], case: Case) -> bool:
 
 
 def _untested(fault: FaultToProve, case: Case) -> Iterator[str]:
-    """No later reading shows an event, so only a load on the GPU's link can prove it gone."""
+    """No later reading shows an event, so only a load on the link can prove it gone."""
     check, devices = describe(fault.finding.check), _concerned(fault.finding, case.passive.profile)
+    if check.is_event and BANDWIDTH in check.proof and any(e.role == "rail" and not e.rdma for e in devices):
+        yield "unproven, since the sweep cannot load a rail without RDMA: test it, and resume the node by hand"
     roles = {device.role for device in devices} if check.is_event and GPU_COPY in check.proof else ()
     if "gpu" in roles and not _can_load(devices, case):
         cure = _BY_HAND if _lacks_tool(devices) else f"install nvbandwidth, and do not skip {GPU_COPY}"
@@ -347,6 +349,10 @@ def doubts(node: str, trials: Sequence[Trial], needed: Mapping[tuple[str, str], 
 def gaps(case: Case) -> list[Gap]:
     """What keeps the node drained. Empty when every open fault has its proof and nothing else looks bad."""
     failing = [Gap(f"still fails {finding.line()}") for finding in case.passive.failing]
+    unusable = (
+        each for each in case.passive.findings if each.severity == "warn" and describe(each.check).unusable
+    )
+    failing += [Gap(f"still has {finding.line()}") for finding in unusable]
     if worst := gpu_failures(case.node, case.trials) + failing:
         return worst
     found = [_about(fault, why) for fault in open_faults(case) for why in _fault_gaps(fault, case)]

@@ -183,7 +183,8 @@ def _judge_step(work: Assignment, measured: tuple[Result, Mapping[str, float]]) 
         copies = [result.figures.get(name) for name in (f"host>{address}", f"{address}>host")]
         speed, found = speeds.get(address, 0), []
         if None not in copies:
-            mark = copy_mark(reading.sound_links(gpu))
+            # Where the profile does not judge the link to the CPU, as on Grace, the copies take another way.
+            mark = copy_mark(reading.sound_links(gpu)) if links and links[-1][2] else None
             found.append(Figure(place, min(copy or 0 for copy in copies), mark, "GB/s"))
         if found and best[address]:
             found.append(Figure(place, best[address], between or None, "GB/s to its best peer"))

@@ -14,7 +14,8 @@ from gate.sweep.context import ProfileContext
 from gate.testbed.availability import not_available
 from gate.testbed.protocol import Lease, Unavailable
 
-_MOST_NODES = 6
+_MOST_NODES = 2 * FLEET
+_MOST_PAIRS = 15
 Group = Sequence["str | None"]  # None is whichever busy node the queue gives
 
 
@@ -35,10 +36,13 @@ class Controls:
 
     def _groups(self, size: int, may_queue: bool) -> list[Group]:
         nodes: list[str | None] = [*self.testbed.idle(self._partners)[:_MOST_NODES]]
-        nodes += [None] * may_queue * (min(FLEET, len(self._partners)) - len(nodes))
-        if size == 1 or len(nodes) < FLEET:
-            return list(combinations(nodes, size))
-        return list(zip(nodes[::2], nodes[1::2]))
+        nodes += [None] * may_queue * (min(size * FLEET, len(self._partners)) - len(nodes))
+        if size == 1:
+            return [[node] for node in nodes]
+        apart = list(zip(nodes[::2], nodes[1::2]))
+        # Too few pairs may each have one slow end, so their nodes then meet anew.
+        anew = [pair for pair in combinations(nodes, 2) if None in pair or pair not in apart]
+        return [*apart, *(anew[:_MOST_PAIRS] if len(apart) < FLEET else ())]
 
     def _take(self, node: str | None, others: Collection[str], stack: ExitStack) -> Lease:
         if node:
@@ -57,7 +61,7 @@ class Controls:
             leases: list[Lease] = []
             for node in group:
                 # Of a few nodes, each has to serve twice.
-                others = used if len(self._partners) >= FLEET else {lease.node for lease in leases}
+                others = used if len(self._partners) > len(used) else {lease.node for lease in leases}
                 leases.append(self._take(node, others, stack))
                 used.add(leases[-1].node)
             if any(lease.reading.passive.failing for lease in leases):

@@ -30,6 +30,7 @@ from gate.testbed.threads import each
 CHECK = "link.bandwidth"
 # Partners that are drawn in to decide about suspects; blame needs about seven nodes.
 _MOST_WITNESSES = 16
+_MOST_OPINIONS = 4
 _RETEST_SHARE = 0.2
 
 
@@ -222,24 +223,39 @@ class Patroller:
         self._rounds(deadline, [node for node in nodes if node not in self.admitted], last_call)
 
     def second_opinions(self, deadline: float) -> None:
-        """A bad result of a higher step does not say which end is bad, so each meets a node that is clean."""
-        self._learn()
-        at_hand = self.testbed.idle([node for node in self.admitted if node not in self.dropped])
-        doubts = {node: self._higher_doubts(node) for node in at_hand}
-        clean = [node for node in at_hand if not doubts[node] and self._has_passed(node)]
-        waiting = [node for node in at_hand if doubts[node] and all(g.rail is not None for g in doubts[node])]
-        while waiting and clean and not self._is_over(deadline):
-            pairings = []
-            for node, partner in zip(waiting, clean):
-                rails = {gap.rail for gap in doubts[node]}
-                pairings.append(Pairing(node, partner, tuple(r for r in self.rails if {r, ""} & rails)))
+        """A bad result of a higher step does not say which end is bad, so each meets other nodes."""
+        settled: set[str] = set()
+        for _ in range(_MOST_OPINIONS):
+            self._learn()
+            if self._is_over(deadline) or not (pairings := self._next_opinions(settled)):
+                return
             each(lambda pairing: self._test(pairing, deadline), pairings, self.width // 2)
-            del waiting[: len(pairings)]
+
+    def _next_opinions(self, settled: set[str]) -> list[Pairing]:
+        """A clean partner comes first, and settles it. Failing that, two nodes in doubt may clear each other."""
+        at_hand = self.testbed.idle([node for node in self.admitted if node not in self.dropped])
+        doubts = {node: {gap.rail for gap in self._higher_doubts(node)} for node in at_hand}
+        clean = [node for node in at_hand if not doubts[node] and self._has_passed(node)]
+        waiting = [
+            node for node in at_hand if doubts[node] and None not in doubts[node] and node not in settled
+        ]
+        pairings = []
+        while waiting:
+            node = waiting.pop(0)
+            met = {
+                trial.partner(node) for trial in self.trials[node] if trial.why and trial.step != BANDWIDTH
+            }
+            if partner := next((other for other in (*clean, *waiting) if other not in met), None):
+                settled.update([node] if partner in clean else [])
+                (clean if partner in clean else waiting).remove(partner)
+                rails = doubts[node] | doubts[partner]
+                pairings.append(
+                    Pairing(node, partner, tuple(rail for rail in self.rails if {rail, ""} & rails))
+                )
+        return pairings
 
     def _has_passed(self, node: str) -> bool:
-        return any(trial.b for trial in self.trials[node]) and all(
-            trial.passed for trial in self.trials[node]
-        )
+        return any(trial.b and trial.passed and trial.step != BANDWIDTH for trial in self.trials[node])
 
     def _higher_doubts(self, node: str) -> list[proof.Gap]:
         """Blame judges the bandwidth, and a failed GPU needs no second opinion."""

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from gate.fleet.recabling import miscabling
+from gate.model.catalogue import NVML, describe
 from gate.model.errors import GateError
 from gate.model.reason import encode
 from gate.model.sweep import RailResult
@@ -87,7 +88,14 @@ class Resumer:
             self.testbed.history.remark(node, BLIND)
         unjudged = {trial.step: None for trial in trials if self.context.peers.lacks_mark(trial)}
         alone = [f"{step} was not judged, for want of a mark and of peers" for step in unjudged]
-        return [*blind, *steps_without_result(node, trials), *alone]
+        # Those of NVML say that a GPU is not well, though they do not drain.
+        seen = candidate.lease.reading.passive.findings
+        warned = [
+            f"it warns of {f.line()}"
+            for f in seen
+            if f.severity == "warn" and describe(f.check).reads == NVML
+        ]
+        return [*blind, *warned[:_GAPS_SHOWN], *steps_without_result(node, trials), *alone]
 
     def _pass(self, candidate: NodeUnderTest) -> Conclusion:
         """Of a node that the gate has not drained."""

@@ -5,7 +5,7 @@ import pytest
 from gate.blame.peers import Peers, samples_of
 from gate.policy.proof import Figure, Trial
 
-APART, STAR, TRIANGLE = ["ab", "cd"], ["ab", "ac", "ad"], ["ab", "ac", "bc"]
+APART, STAR, TRIANGLE = ["ab", "cd", "gh", "ij"], ["ab", "ac", "ad"], ["ab", "ac", "bc"]
 
 
 def trial(pair, value, mark=360, **more):
@@ -25,15 +25,15 @@ def test_a_mark_that_no_peer_reaches_gives_way_to_their_level():
     known = peers(APART, 210)
     assert (passes(known, 200), passes(known, 150)) == (True, False)
     ((_, figure, nodes),) = known.out_of_reach([trial("xy", 200), trial("xz", 205)])
-    assert (figure.value, figure.mark, nodes) == (210, 360, set("abcd"))
+    assert (figure.value, figure.mark, nodes) == (210, 360, set("abcdghij"))
 
 
 def test_one_pair_at_the_mark_shows_that_it_is_sound():
-    assert not passes(peers([*APART, "ef"], 190, 190, 385), 190)
+    assert not passes(peers([*APART, "ef"], 190, 190, 190, 190, 385), 190)
 
 
 def test_peers_that_differ_are_not_equally_under():
-    assert not passes(peers([*APART, "ef"], 100, 100, 300), 100)
+    assert not passes(peers([*APART, "ef"], 100, 100, 100, 100, 300), 100)
 
 
 def test_the_sites_own_mark_is_not_lowered():
@@ -44,13 +44,14 @@ def test_the_sites_own_mark_is_not_lowered():
     ("pairs", "in_service", "lowered"),
     [
         (STAR, 50, False),
-        (["ab"], 50, False),
+        (APART[:3], 50, False),
+        (APART[:2], 4, False),
         (["ab", "ac"], 3, False),
         (TRIANGLE, 3, True),
         (["ab"], 2, True),
     ],
 )
-def test_no_single_bad_node_may_explain_the_level(pairs, in_service, lowered):
+def test_a_few_bad_nodes_must_not_explain_the_level(pairs, in_service, lowered):
     assert passes(peers(pairs, 190, in_service=in_service), 190) == lowered
 
 

@@ -60,6 +60,7 @@ def test_a_driver_that_is_being_loaded_is_unknown(node):
 def test_an_active_rail_without_its_verbs_device_is_missing(node, path, observed):
     with faults.Change(node).remove(node.root / path):
         assert found(node) == [("device.missing", RAILS[1], observed)]
+        assert "verbs" in node.check().findings[0]["action"]
 
 
 def test_all_verbs_devices_gone_is_a_fault_only_where_the_profile_has_seen_them(node):

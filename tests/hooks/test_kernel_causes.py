@@ -198,7 +198,10 @@ def test_a_hot_module_changes_the_advice_long_after_its_message_was_read(node):
     assert (other["action"], "logged" in other) == ("Reseat the cable at both ends", False)
     assert node.reason.finding().cause == "hot-module"
     shown = node.gate("check").out
-    assert 'the kernel logged "Cable error, High Temperature"' in shown and f"next: {COOLING}" in shown
+    assert (
+        'the kernel logged "Cable error, High Temperature"' in shown
+        and f"next: {COOLING} (gate explain link.module)" in shown
+    )
 
 
 @pytest.mark.parametrize(

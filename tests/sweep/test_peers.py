@@ -9,6 +9,7 @@ import pytest
 from gate.cli.sweep import result_lines
 from gate.probes.registry import OPTIONAL_STEPS
 from tests.lab import faults, standins
+from tests.lab.captures import unpack
 from tests.lab.catalogue import guests
 from tests.lab.hooked import GPU, RAIL
 from tests.lab.sample_fleet import SampleFleet
@@ -166,3 +167,77 @@ def test_a_profiles_options_replace_the_sweeps_and_the_gates_own(lab):
     commands = {row["step"]: json.loads(row["body"])["ends"][1]["command"] for row in rows}
     assert commands["bandwidth"].endswith("-s 8388608 -D 3 -f 1 --tclass=96 -q8")
     assert commands["latency"].endswith("-n 10000 --tclass=96")
+
+
+@pytest.mark.parametrize(("size", "slow"), [(5, "n2 n4"), (5, "n3 n4"), (12, "n10 n11 n7")])
+def test_a_few_slow_nodes_in_service_excuse_no_slow_node(tmp_path, monkeypatch, size, slow):
+    lab = FakeCluster(tmp_path, monkeypatch, size, gpus=1)
+    only(lab)
+    lab.drain_by_fault("n1")
+    for node in ("n1", *slow.split()):
+        lab.behave(node, gbps=100)
+    assert (lab.sweep("drained")["n1"][0], lab.document["notices"]) == ("failed", [])
+
+
+@pytest.mark.parametrize(
+    ("then", "today", "own", "result"), [(100, 390, 100, "failed"), (390, 210, 210, "resumed")]
+)
+def test_todays_peers_outrank_the_stored_ones(lab, then, today, own, result):
+    only(lab)
+    everyone(lab, gbps=then)
+    lab.sweep("patrol")
+    everyone(lab, gbps=today)
+    lab.drain_by_fault("n1")
+    lab.behave("n1", gbps=own)
+    assert lab.sweep("drained")["n1"][0] == result
+
+
+@pytest.mark.parametrize(
+    ("size", "slow"), [(3, ["n1"]), (4, ["n1", "n2"]), (4, ["n1", "n3"]), (4, ["n1", "n4"])]
+)
+def test_nodes_in_doubt_clear_each_other_where_none_is_clean(tmp_path, monkeypatch, size, slow):
+    lab = FakeCluster(tmp_path, monkeypatch, size, gpus=1)
+    only(lab, "gpu-memory")
+    for node in slow:
+        lab.behave(node, cuda=True, gpu_gbps=80)
+    assert [node for node, result in results(lab.sweep("patrol")).items() if result != "passed"] == slow
+
+
+@pytest.mark.parametrize(
+    ("health", "result", "words"),
+    [
+        ({"lost": None, "error": 999}, "failed", "still has gpu.driver"),
+        ({"recovery": 5}, "resumed", "warns of"),
+    ],
+)
+def test_what_nvml_says_counts_for_a_node_that_was_drained_for_a_rail(lab, health, result, words):
+    lab.drain_by_fault("n1")
+    lab.record_nvml("n1", **health)
+    found, why = lab.sweep("drained")["n1"]
+    assert (found, words in why) == (result, True)
+
+
+def published(name, tmp_path, monkeypatch):
+    def machine(path):
+        (unpack(f"nodes/{name}.tar.gz", path.parent) / name).rename(path)
+
+    return FakeCluster(tmp_path, monkeypatch, 2, machine=machine)
+
+
+def test_a_grace_gpus_copies_are_judged_by_its_peers(tmp_path, monkeypatch):
+    lab = published("oci-gb200-cx8", tmp_path, monkeypatch)
+    only(lab, "gpu-copy")
+    everyone(lab, copy_gbytes=215)
+    lab.behave("n1", cuda=True, copy_gbytes=43)
+    with lab.tree("n1").running():
+        faults.aer(lab.tree("n1"), "0008:06:00.0")
+    assert "43 GB/s, expected 172, going by" in lab.sweep("drained")["n1"][1]
+
+
+def test_errors_on_a_rail_that_the_sweep_cannot_load_stay_unproven(tmp_path, monkeypatch):
+    monkeypatch.setattr(FakeCluster, "install", lambda lab, *tools: lab.tools.mkdir())  # it has no NVIDIA GPU
+    lab = published("tioga-mi250x", tmp_path, monkeypatch)
+    with lab.tree("n1").running():
+        (lab.tree("n1").root / "sys/class/net/hsn0/statistics/rx_crc_errors").write_text("500000\n")
+    result, why = lab.sweep("drained")["n1"]
+    assert (result, "cannot load a rail without RDMA" in why) == ("failed", True)

@@ -44,7 +44,7 @@ def repair_steps(fault: Fault | NodeFinding) -> list[str]:
         return [
             f"Check the switch {switch}, and leave the cable; the first sweep after its outage tests the node"
         ]
-    steps = repair_for(fault["check"] or "", fault.get("cause"), fault.get("expected"))
+    steps = repair_for(fault["check"] or "", fault.get("cause"), fault.get("observed"), fault.get("expected"))
     return [step.rstrip(".") for step in steps]
 
 
