@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
+_OWN_LOSSES = 2  # so many beside an outage are no flapping link
+
 
 class LostLink(NamedTuple):
     """A rail's link went down at some time from earliest to latest."""
@@ -62,11 +64,10 @@ def find_outages(links: Sequence[LostLink], size: int, least: int, window: float
             return
         taken = set(together)
         links = [link for link in links if link not in taken]
-        # Nor does an outage explain a link that was lost more often than the others.
-        usual = median_low(link.times for link in together)
-        together = [link for link in together if link.times <= usual]
         dated = [link for link in together if link.latest - link.earliest <= window]
         # Long jobs overlap by chance, so losses that only their windows date must be of half of the switch.
         enough = len({link.node for link in together}) >= max(least, size / 2)
         if enough or len({link.node for link in dated}) >= least:
-            yield _outage(together, dated, window)
+            # The outage does not explain a link that was lost far more often than the others.
+            most = median_low(link.times for link in together) + _OWN_LOSSES
+            yield _outage([link for link in together if link.times <= most], dated, window)

@@ -54,7 +54,7 @@ def _store(database: Database, config: Config, node: str, answer: Any, asked: fl
     if not answer["status"]:
         raise GateError(printable(f"its checks could not run: {answer['problem']}"[:500]))
     keep_ports(database, node, answer["status"], asked)
-    losses.note_status(database, node, answer["status"]["check"], asked)
+    losses.note_status(database, config, node, answer["status"], asked)
     update(database, node, fetched=asked, status=answer["status"])
     return bool(answer["more"])
 

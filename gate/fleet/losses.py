@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 from gate.checks.link import AWAITS_SUBNET_MANAGER
 from gate.config.cluster import Config
 from gate.fabric.map import FabricMap
 from gate.model.counters import links_lost
 from gate.model.record import FindingJson, Record
 from gate.store.fleet import Database, nodes, outages, records
-from gate.store.fleet.nodes import Checked
+from gate.store.fleet.nodes import Checked, NodeStatus
+
+_LATELY_SECONDS = 300
 
 
 def _down(reading: Checked | Record) -> dict[str, FindingJson]:
@@ -50,12 +54,12 @@ def note_record(database: Database, record: Record) -> None:
             outages.note_counted(database, node, port["rail"], window["start"], time, times)
 
 
-def note_status(database: Database, node: str, checked: Checked, seen: float) -> None:
-    """Call it before the status is stored: the last one says since when a link can have been down."""
-    for rail in _down(checked):
-        last = nodes.last_fetch(database, node)
-        outages.note_down(database, node, rail, last.fetched if last else 0, seen)
-    _note_up(database, node, checked, seen)
+def note_status(database: Database, config: Config, node: str, status: NodeStatus, seen: float) -> None:
+    """A link that no health check has recorded as down went down lately, or is not up yet after a boot."""
+    if (status.get("uptime") or math.inf) >= config.settings_for(node).link_grace:
+        for rail in _down(status["check"]):
+            outages.note_down(database, node, rail, seen - _LATELY_SECONDS, seen)
+    _note_up(database, node, status["check"], seen)
 
 
 def note_map(database: Database, earlier: FabricMap, then: float, fabric: FabricMap, now: float) -> None:

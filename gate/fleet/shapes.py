@@ -118,7 +118,7 @@ _STATUS = {
     "boot": _TEXT,
     "paths": [shape(_PATH)],
 }
-STATUS = All(_small, shape({**_STATUS, Optional("account"): _ACCOUNT}))
+STATUS = All(_small, shape({**_STATUS, Optional("account"): _ACCOUNT, Optional("uptime"): _FIGURE}))
 CURSOR = All(Length(max=20_000), [All([_WORD], Length(2, 2))])
 EVIDENCE = shape(
     {

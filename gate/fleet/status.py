@@ -106,6 +106,7 @@ def node_status(setup: Setup, settings: Settings) -> NodeStatus:
         "faults": ledger.as_json()["faults"],
         "account": ledger.account._asdict(),
         "boot": inspection.facts.boot,
+        "uptime": inspection.facts.uptime,
         "paths": pcie_paths(inspection, settings),
         "ports": [port._asdict() for port in own_ports(setup, inspection)],
     }

@@ -55,7 +55,7 @@ class Resumer:
             since = holds.drained_since(database, state, reason) if reason else state.since or 0
             candidate.after_outage = bool(reason and outages.explains(database, node, encode(reason), since))
             if why := miscabling(database, node, self.context.members, since):
-                raise Refused(f"its cables have moved, and {why}")
+                raise Refused(why)
 
     def _resume(self, candidate: NodeUnderTest) -> Conclusion:
         """Undrains inside the fence first: a hook that meets a fault from then on keeps it pending."""

@@ -112,17 +112,22 @@ class Sweep:
 
     def _fetch(self, kind: SweepKind, named: Sequence[str]) -> dict[str, str]:
         def wanted(state: NodeState) -> bool:
-            concerned = our_reason(state) or in_slurms_words(state) or state.name in watched
+            concerned = our_reason(state) or in_slurms_words(state) or state.name in capped
             chosen = state.name in named if kind == NODES else kind == PATROL or concerned
             return bool(chosen and self.config.profile_for(state.name) and not hands_off(state))
 
         states = self.testbed.nodes()
-        with self.history.database() as database:
-            watched = self._at_the_cap(states) | outages.worth_asking(database, time.time() - _OUTAGE_SECONDS)
+        capped = self._at_the_cap(states)
         nodes = [node for node, state in states.items() if wanted(state)]
         self.progress.doing(f"fetching the evidence of {len(nodes)} nodes")
         with open_database(self.history.path, write=True) as database:
-            return fetch(database, self.config, self.setup, nodes)
+            errors = fetch(database, self.config, self.setup, nodes)
+            # What they have said may point at a switch, which only its other nodes can confirm.
+            nearby = outages.worth_asking(database, time.time() - _OUTAGE_SECONDS).difference(nodes)
+            others = [node for node in sorted(nearby) if node in states and not hands_off(states[node])]
+            if others:
+                fetch(database, self.config, self.setup, others)
+        return errors
 
     @contextmanager
     def _sparing_the_sweep(self) -> Iterator[None]:

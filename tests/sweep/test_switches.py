@@ -142,19 +142,45 @@ def test_the_links_that_jobs_lost_in_an_outage_are_no_flaps_and_their_report_nam
 def test_a_repaired_node_with_swapped_cables_waits_until_they_are_swapped_back(lab):
     lab.drain_by_fault("n1")
     lab.cable("n1", "leaf-a1", "leaf-a0")
-    swap = "Swap the cables at leaf-a1 port 1 and leaf-a0 port 1"
+    swap = "swap the cables at leaf-a1 port 1 and leaf-a0 port 1"
     result, why = lab.sweep("drained")["n1"]
     assert (result, swap in why, swap in lab.report("n1")) == ("untested", True, True)
     lab.cable("n1", "leaf-a0", "leaf-a1")
     assert lab.sweep("drained")["n1"][0] == "resumed"
 
 
+def test_one_mistake_on_most_of_a_leafs_nodes_does_not_become_the_rule(lab):
+    for node in ("n1", "n2"):
+        lab.drain_by_fault(node)
+        lab.cable(node, "leaf-a1", "leaf-a0")
+    assert results(lab.sweep("drained")) == {"n1": "untested", "n2": "untested"}
+
+
+def test_a_rack_that_boots_is_no_outage(lab):
+    with ExitStack() as stack:
+        for node in LEAF:
+            faults.reboot(lab.tree(node), seconds_ago=20)
+            stack.enter_context(faults.port_down(lab.tree(node), RAIL))
+        assert "outage" not in lab.report().lower()
+
+
+def test_a_node_that_an_outage_alone_has_drained_brings_in_its_neighbours_records(lab):
+    lab.configure("hold_drains = 2")
+    lab.drain_by_fault("n1")
+    lab.sweep("drained")
+    for node, times in zip(LEAF, (3, 2, 2)):
+        with lab.tree(node).running():
+            faults.bump(lab.tree(node), RAIL, "link_downed", times)
+    assert lab.sweep("drained")["n1"][0] == "resumed"
+
+
+@pytest.mark.parametrize("switch", ["storage", "leaf-b0"])
 @pytest.mark.parametrize(("old_leaf_stands", "result"), [(True, "untested"), (False, "resumed")])
 def test_a_cable_on_a_strange_switch_is_wrong_only_if_its_own_leaf_is_still_there(
-    lab, old_leaf_stands, result
+    lab, switch, old_leaf_stands, result
 ):
     lab.drain_by_fault("n1")
-    lab.cable("n1", "storage", "leaf-a1")
+    lab.cable("n1", switch, "leaf-a1")
     if old_leaf_stands:
         lab.cable("n2", "leaf-a0", "leaf-a1")
     assert lab.sweep("drained")["n1"][0] == result

@@ -51,6 +51,10 @@ def former_ends(database: Database, node: str) -> list[Seen]:
     return _seen(database, "former_cables WHERE node = ? ORDER BY replaced DESC, rail", "replaced", node)
 
 
+def moved_nodes(database: Database, since: float) -> set[str]:
+    return set(column(database, "SELECT node FROM former_cables WHERE replaced >= ?", since))
+
+
 def note_ends(database: Database, ends: Iterable[Seen]) -> None:
     """Stores the far ends, keeps those that they replace, and commits. An older sight replaces no newer one."""
     keep_former = f"""INSERT OR REPLACE INTO former_cables SELECT node, rail, seen, ?3, {_CABLE} FROM cables

@@ -57,6 +57,7 @@ class NodeStatus(TypedDict, total=False):
     faults: list[OpenFault]
     account: dict[str, object]
     boot: str | None
+    uptime: float | None
     paths: list[PciePath]
     ports: list[dict[str, object]]  # each a NodePort; the database has them in a table of their own
     fetched: float

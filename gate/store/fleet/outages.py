@@ -68,6 +68,7 @@ def _judge(database: Database, switch: str, least: int, window: float) -> None:
     )
     far_ends = "SELECT count(DISTINCT node), max(switch_name) FROM cables WHERE switch_guid = ?"
     size, name = database.execute(far_ends, (switch,)).fetchone()
+    name = name or value(database, "SELECT max(switch_name) FROM former_cables WHERE switch_guid = ?", switch)
     database.execute("UPDATE link_losses SET judged = 1, since = NULL WHERE switch = ?", (switch,))
     database.execute("DELETE FROM outages WHERE switch = ?", (switch,))
     # A switch that has been replaced has no cables left.
@@ -142,6 +143,6 @@ def last_end(database: Database, node: str) -> float:
 
 def worth_asking(database: Database, after: float) -> set[str]:
     """The nodes whose links are down, and the others on a switch with a new loss that no outage explains."""
-    alone = "SELECT switch FROM link_losses WHERE back IS NULL AND since IS NULL AND latest > ?"
+    alone = "SELECT switch FROM link_losses WHERE since IS NULL AND latest > ?"
     neighbours = column(database, f"SELECT node FROM cables WHERE switch_guid IN ({alone})", after)
     return {*neighbours, *(link.node for link in down_links(database))}
