@@ -82,6 +82,8 @@ def update_faults(ledger: Ledger, seen: list[Fault], looked_at: Collection[str])
             fault = fault._replace(since=earlier.since, acted=earlier.acted)
         elif earlier and not earlier.acted and not earlier.only_if_held:
             fault = earlier
+        elif earlier and earlier.acted and fault.only_if_held:  # its drain may yet turn out to be lost
+            fault = fault._replace(acted=True, only_if_held=False)
         faults[fault.identity] = fault
     ledger.faults = list(faults.values())
     standing = {fault.identity for fault in seen if fault.origin != EVENT}

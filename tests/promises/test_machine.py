@@ -348,3 +348,19 @@ def test_a_resume_stands_after_a_crash_has_lost_the_fence(tmp_path, monkeypatch)
     cluster.the_admin_resumes(1)
     cluster.a_sweep_starts(1, None)
     assert cluster.world.in_service(truth)
+
+
+def test_a_window_across_a_lost_drain_does_not_replace_its_fault(tmp_path, monkeypatch):
+    cluster = prepare(tmp_path, monkeypatch, Counter())()
+    node = cluster.truths[1].node
+    first, second = job(), job()
+    assert not (node.prolog(first) or node.prolog(second))
+    faults.bump(node, RAIL, "symbol_error", 10000)
+    cluster.model.save()
+    cluster.truths[1].unsettled.add("link.errors")
+    node.epilog(first)
+    assert node.reason.check == "link.errors"
+    cluster.world.pass_time(15)
+    cluster.model.crash()
+    node.epilog(second)
+    assert node.reason.check == "link.errors"
