@@ -92,6 +92,8 @@ NAMES: dict[str, str] = {
     "gate.policy.memory.note_job_start": "note_job_start",
     # The store and the report
     "gate.fleet.cables.note": "gate.store.fleet.cables:note",
+    "gate.fleet.capture.extras.vpd_fields": "gate.node.vpd:vpd_fields",
+    "gate.fleet.capture.extras.vpd_of": "gate.node.vpd:vpd_of",
     "gate.fleet.ssh.keep_patterns": "keep_patterns",
     "gate.fleet.shapes.conform": "gate.config.foreign:conform",
     "gate.report.page.fold": "gate.model.nodeset:fold",

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from gate.capture.tree import FILE, FOLDER, HUNG, LINK, Entry, Tree, misleads, stays_inside
 from gate.node.gids import ROUTES_LIMIT
 from gate.node.isolation import in_child, side_by_side
-from gate.node.kmsg import KMSG, recognize
+from gate.node.kmsg import KMSG, read_to_end, recognize
 from gate.node.source import READ_LIMIT
 
 _READERS = 16
@@ -46,15 +46,7 @@ def judged_as(record: bytes) -> object:
 
 def _kernel_log(descriptor: int) -> bytes:
     """What the checks judge and the drivers' latest words. The ends stay, without text, for their numbers."""
-    chunks = [b"\n"]
-    while chunks[-1]:
-        try:
-            chunks.append(os.read(descriptor, READ_LIMIT))
-        except BrokenPipeError:  # overwritten while we read
-            continue
-        except BlockingIOError:
-            break
-    records = re.findall(rb"^\d+,\d+,\d+,[^;\n]*;.*", b"".join(chunks), re.MULTILINE)
+    records = re.findall(rb"^\d+,\d+,\d+,[^;\n]*;.*", b"".join(read_to_end(descriptor)), re.MULTILINE)
     kernel = [record for record in records if re.match(rb"[0-7],", record)]
     kinds: dict[object, list[bytes]] = {}
     for record in kernel:

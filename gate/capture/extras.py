@@ -33,7 +33,6 @@ TUNABLES = {
 }
 # The others follow the amount of memory, which differs a little between like nodes.
 _LIMITS = ("open files", "stack size", "address space", "data size")
-_VPD_NAME, _VPD_READ_ONLY = 0x82, 0x90
 
 
 def paths(source: Source, survey: Facts) -> Iterator[str]:
@@ -74,20 +73,3 @@ def labelled(text: str | None) -> dict[str, str]:
 def kernel_parameters(line: str | None) -> list[str]:
     """Splits the kernel's command line. A quoted value may hold spaces; what follows "--" is init's."""
     return re.findall(r'(?:[^\s"]|"[^"]*")+', (line or "").partition(" -- ")[0])
-
-
-def vpd_fields(data: bytes) -> dict[str, str]:
-    """The read-only keywords of an adapter's vital product data: PN is its part number, SN its serial."""
-    fields = {}
-    while data[:1] and data[0] in (_VPD_NAME, _VPD_READ_ONLY):
-        end = 3 + int.from_bytes(data[1:3], "little")
-        body, data = data[3:end] if data[0] == _VPD_READ_ONLY else b"", data[end:]
-        while len(body) >= 3:
-            fields[body[:2].decode("latin-1")] = body[3 : 3 + body[2]].decode("latin-1").strip(" \0")
-            body = body[3 + body[2] :]
-    return fields
-
-
-def vpd_of(fields: dict[str, str]) -> bytes:
-    body = b"".join(f"{key}{chr(len(value))}{value}".encode("latin-1") for key, value in fields.items())
-    return bytes([_VPD_READ_ONLY]) + len(body).to_bytes(2, "little") + body + b"\x78"

@@ -25,6 +25,7 @@ from gate.node.pci import DEVICES
 from gate.node.rdma import INFINIBAND
 from gate.node.reader import Request, read_node
 from gate.node.source import Source
+from gate.node.vpd import vpd_fields
 
 PRESENT, ABSENT, UNSET = "present", "absent", "unset"
 # Kernel parameters that tell one node from another.
@@ -180,7 +181,7 @@ class _PartReader:
         if function and self.gpus:
             nearest = min(self.gpus, key=lambda gpu: distance(gpu, function))
             properties.append(Property("locality", "path to the nearest GPU", path_class(nearest, function)))
-        vpd = extras.vpd_fields(self.source.data(f"{DEVICES}/{port.address}/vpd") or b"")
+        vpd = vpd_fields(self.source.data(f"{DEVICES}/{port.address}/vpd") or b"")
         identity = {"model": vpd.get("PN") or (function.id if function else None), "serial": vpd.get("SN")}
         identity["id"] = self.source.text(f"{INFINIBAND}/{port.name}/node_guid")
         identity["slot"] = _slot(self.source, function)

@@ -15,6 +15,7 @@ from gate.capture.manifest import MANIFEST, read_manifest
 from gate.capture.tree import FILE, Entry, Tree, build
 from gate.config.learn import LEARNED_SERVICES
 from gate.node.gids import IPV4_MAPPED, shared_subnets
+from gate.node.vpd import vpd_fields, vpd_of
 
 REDACTED = "redacted"
 _SWITCH_MANAGEMENT = "SW_MNG"
@@ -79,11 +80,11 @@ class _Redactor:
         return (ipaddress.IPv6Address(network) + self.number(text)).packed.hex(":", 2) + "\n"
 
     def vpd(self, text: str) -> str:
-        found = extras.vpd_fields(text.encode("latin-1"))
+        found = vpd_fields(text.encode("latin-1"))
         fields = {"PN": found["PN"]} if "PN" in found else {}
         if _SWITCH_MANAGEMENT in text:
             fields["VA"] = _SWITCH_MANAGEMENT
-        return extras.vpd_of(fields).decode("latin-1")
+        return vpd_of(fields).decode("latin-1")
 
     def kernel_log(self, text: str) -> str:
         records = text.split("\n")[:-1]

@@ -133,7 +133,7 @@ def parse_records(records: list[bytes], after: int) -> KernelLog | None:
     return KernelLog(first[1], last[1], events[::-1], causes[::-1])
 
 
-def _device_records(descriptor: int) -> list[bytes]:
+def read_to_end(descriptor: int) -> list[bytes]:
     """The device cannot seek to a record, and gives one for each read."""
     records: list[bytes] = []
     while True:
@@ -165,7 +165,7 @@ def read_log(source: Source, after: int) -> KernelLog | None:
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
-                return parse_records(_device_records(descriptor), after)
+                return parse_records(read_to_end(descriptor), after)
             if not status.st_size:
                 return KernelLog(0, -1, [])
             return parse_records(_file_records(descriptor, status.st_size, after), after)

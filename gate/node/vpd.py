@@ -24,3 +24,8 @@ def vpd_fields(data: bytes) -> dict[str, str]:
 
 def read_card_id(source: Source, address: str) -> str | None:
     return vpd_fields(source.data(f"{DEVICES}/{address}/vpd") or b"").get(CARD) or None
+
+
+def vpd_of(fields: dict[str, str]) -> bytes:
+    body = b"".join(f"{key}{chr(len(value))}{value}".encode("latin-1") for key, value in fields.items())
+    return bytes([VPD_READ_ONLY]) + len(body).to_bytes(2, "little") + body + b"\x78"
