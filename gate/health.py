@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from gate.checks.devices import answering
 from gate.checks.gpu import check_gpus
-from gate.checks.host import check_processes, check_strays, check_versions
-from gate.checks.site import judge_site_check
+from gate.checks.host import check_processes, check_strays, check_versions, judge_site_check
 from gate.config.setup import Setup
 from gate.inspection import Inspection, draining_keys, seen_twice
 from gate.model.catalogue import SITE_PREFIX

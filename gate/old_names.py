@@ -23,6 +23,8 @@ from gate.store.journal import new_id
 # Each old module, with the modules that now have its names. A package's modules follow it unless they are listed.
 MODULES: dict[str, tuple[str, ...]] = {
     # The node's side
+    "gate.checks.site": ("gate.checks.host",),
+    "gate.node.recorded": ("gate.node.source",),
     "gate.hooks.visit": ("gate.hooks.steps",),
     # The store and the report
     "gate.fleet.drains": ("gate.store.fleet.drains",),

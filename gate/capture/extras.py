@@ -10,8 +10,7 @@ from gate.config.roles import gpus_of
 from gate.model.facts import Facts
 from gate.node.pci import DEVICES
 from gate.node.rdma import INFINIBAND
-from gate.node.recorded import recorded
-from gate.node.source import Source
+from gate.node.source import Source, recorded
 
 DMI = "sys/class/dmi/id"
 SLOTS = "sys/bus/pci/slots"

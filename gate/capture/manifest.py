@@ -20,7 +20,7 @@ from gate.model.errors import GateError
 from gate.model.health import GpuHealth
 from gate.model.profile import Device
 from gate.model.settings import Settings
-from gate.node.recorded import RECORDED
+from gate.node.source import RECORDED
 
 CAPTURE_VERSION = 1
 MANIFEST = "capture.json"

@@ -28,8 +28,7 @@ from gate.node.kmsg import KMSG
 from gate.node.nccl_topology import DEFAULT_FILE, SIZE_LIMIT, find_topology_file
 from gate.node.nvml import read_gpus
 from gate.node.reader import Request, read_node
-from gate.node.recorded import RECORDED
-from gate.node.source import Source
+from gate.node.source import RECORDED, Source
 
 _COPY_SECONDS = 20
 

@@ -1,14 +1,20 @@
-"""Services, limits and versions."""
+"""Services, limits, versions and the site's own checks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from gate.checks.link import judged_ports
+from gate.model.catalogue import SITE_PREFIX
 from gate.model.facts import Facts
 from gate.model.finding import Finding, Unknown
-from gate.model.health import UNLIMITED, Drivers, GpuHealth, Processes
+from gate.model.health import UNLIMITED, Drivers, GpuHealth, Processes, Result
 from gate.model.profile import Profile
+from gate.model.record import SiteCheck
+from gate.model.text import printable
+
+_WARNING = 1
+_MESSAGE_LENGTH = 200
 
 
 def check_processes(processes: Processes | None, profile: Profile) -> Iterator[Finding | Unknown]:
@@ -50,3 +56,15 @@ def check_versions(drivers: Drivers, facts: Facts, profile: Profile) -> Iterator
             yield device.unknown("version.firmware", f"the firmware of {port.name} could not be read")
         elif device.firmware and port.firmware != device.firmware:
             yield device.finding("version.firmware", port.name, str(port.firmware), device.firmware)
+
+
+def judge_site_check(site_check: SiteCheck, result: Result) -> list[Finding | Unknown]:
+    """Reads the result of a site's own check by the Nagios convention."""
+    check = SITE_PREFIX + site_check["name"]
+    first_line = (result.output.strip() or result.errors.strip()).partition("\n")[0]
+    message = printable(first_line[:_MESSAGE_LENGTH]) or f"exit-{result.status}"
+    if result.status in site_check["critical"]:
+        return [Finding(check, None, None, message, "ok")]
+    if result.status == _WARNING:
+        return [Finding(check, None, None, message, "ok", "warn")]
+    return [] if result.status == 0 else [Unknown(check, None, message)]

@@ -8,8 +8,7 @@ import struct
 from array import array
 
 from gate.model.counters import FOLLOWED, RECEIVED, SENT
-from gate.node.recorded import recorded
-from gate.node.source import Source
+from gate.node.source import Source, recorded
 
 _SIOCETHTOOL = 0x8946
 _GSSET_INFO, _GSTRINGS, _GSTATS = 0x37, 0x1B, 0x1D

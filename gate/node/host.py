@@ -6,8 +6,7 @@ import os
 import re
 
 from gate.model.health import UNLIMITED, Drivers, Processes
-from gate.node.recorded import recorded
-from gate.node.source import Source
+from gate.node.source import Source, recorded
 
 _FIRST_USER_ID = 1000
 _PEER_MEMORY = (

@@ -10,8 +10,7 @@ from gate import files
 from gate.model.health import GpuHealth, NotStarted
 from gate.node.isolation import NoAnswer, in_child
 from gate.node.nvml_structs import Fabric, FabricWithHealth, Process, fabric_requests
-from gate.node.recorded import recorded
-from gate.node.source import Source
+from gate.node.source import Source, recorded
 
 T = TypeVar("T")
 _RECOVERY_ACTION_FIELD = 230

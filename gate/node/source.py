@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 
+from gate.typed import Any
+
 # sysfs hands out one page; the room beyond it is for /proc files.
 READ_LIMIT = 16384
+RECORDED = "recorded"
+_RECORDING_LIMIT = 1 << 20
 
 
 class Source:
@@ -66,3 +71,12 @@ class Source:
         except (OSError, ValueError) as error:
             return isinstance(error, (FileNotFoundError, ValueError))
         return False
+
+
+def recorded(source: Source, name: str) -> dict[str, Any] | None:
+    """Under another root, facts that are not files come from a recording and never from this machine."""
+    try:
+        content = json.loads(source.data(f"{RECORDED}/{name}.json", _RECORDING_LIMIT) or b"")
+    except ValueError:
+        return None
+    return content if isinstance(content, dict) else None
