@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gate import keep_old_names
 from gate.model.catalogue import NVML, RECOVER_IMEX, checks_reading
 from gate.model.facts import RESETS, Facts
 from gate.model.finding import Finding, Unknown
@@ -131,6 +130,3 @@ def check_gpus(
         yield from _fabric_health(gpu, name, health)
         if speeds := _slow_under_load(gpu, health):
             yield gpu.finding("pcie.speed", name, *speeds, hop=gpu.address)
-
-
-keep_old_names(__name__)

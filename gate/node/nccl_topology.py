@@ -28,9 +28,9 @@ def find_topology_file(root: str) -> str | None:
 
 
 def _walk(
-    element: ElementTree.Element, above: tuple[str, ...], numa: int, found: dict[str, Function]
+    elements: list[ElementTree.Element], above: tuple[str, ...], numa: int, found: dict[str, Function]
 ) -> None:
-    for child in element.findall("pci"):
+    for child in elements:
         address = normal_address(child.get("busid", ""))
         chain = (*(above or (f"root of {address}",)), address)
         if child.find("pci") is None:
@@ -38,9 +38,7 @@ def _walk(
         elif len(chain) < _DEPTH_LIMIT:
             # The file leaves out the port of the switch that each child hangs on.
             for index, grandchild in enumerate(child.findall("pci")):
-                holder = ElementTree.Element("port")
-                holder.append(grandchild)
-                _walk(holder, (*chain, f"port {index} of {address}"), numa, found)
+                _walk([grandchild], (*chain, f"port {index} of {address}"), numa, found)
 
 
 def read_topology_file(path: str) -> dict[str, Function]:
@@ -50,7 +48,7 @@ def read_topology_file(path: str) -> dict[str, Function]:
         if os.path.getsize(path) > SIZE_LIMIT:
             raise GateError(f"{path}: larger than {SIZE_LIMIT} bytes, which no topology file is")
         for cpu in ElementTree.parse(path).getroot().iter("cpu"):
-            _walk(cpu, (), int(cpu.get("numaid", "-1")), found)
+            _walk(cpu.findall("pci"), (), int(cpu.get("numaid", "-1")), found)
     except (OSError, ValueError, LookupError, ElementTree.ParseError) as error:
         raise GateError(f"{path}: not a readable NCCL topology file: {error}") from None
     if not found:

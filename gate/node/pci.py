@@ -41,14 +41,11 @@ def locate(source: Source, address: str) -> Function | None:
     return Function(address, host, chain) if chain[-1:] == (address,) else None
 
 
-def _id(source: Source, folder: str) -> str | None:
+def read_id(source: Source, address: str) -> str | None:
+    folder = f"{DEVICES}/{address}"
     vendor, device = source.text(f"{folder}/vendor") or "", source.text(f"{folder}/device") or ""
     well_formed = len(vendor) == len(device) == 6 and vendor[:2] == device[:2] == "0x"
     return f"{vendor[2:]}:{device[2:]}" if well_formed and not (vendor[2:] + device[2:]).strip(_HEX) else None
-
-
-def read_id(source: Source, address: str) -> str | None:
-    return _id(source, f"{DEVICES}/{address}")
 
 
 def _speed(source: Source, path: str) -> float | None:
@@ -82,7 +79,7 @@ def identify(source: Source, function: Function) -> Function:
     folder = f"{DEVICES}/{function.address}"
     numa = source.number(f"{folder}/numa_node")
     return function._replace(
-        id=_id(source, folder),
+        id=read_id(source, function.address),
         class_code=source.number(f"{folder}/class", 16),
         numa=numa if numa is not None and numa in _NUMA_NODES else None,
         asleep=source.text(f"{folder}/power/runtime_status") == "suspended",
@@ -144,7 +141,7 @@ def read_bridge(source: Source, below: Function, depth: int, capabilities: bool)
     if (len(below.chain) - depth) % 2:  # the lower end of a real link
         fields.update(_status(source, folder), dead=False)
     if capabilities:
-        fields.update(_capability(source, folder), id=_id(source, folder))
+        fields.update(_capability(source, folder), id=read_id(source, address))
     if depth >= 2:  # only below a switch can a bridge lie between two peers
         fields["acs"] = acs_control(source.locate(f"{folder}/config"))
     return Function(address, below.host, below.chain[: depth + 1], **fields)
