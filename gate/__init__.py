@@ -12,10 +12,6 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
 
-def keep_old_names(module: str) -> None:
-    """Does nothing: the finder below serves every module."""
-
-
 def _new_module(spec: ModuleSpec) -> object:
     def find(name: str) -> object:
         if name.startswith("_"):  # as the import system's own __path__

@@ -18,7 +18,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def test_a_part_imports_only_from_those_above_it_in_the_architecture():
     rows = re.findall(r"^\| (`\w+`(?:, `\w+`)?) \|", (ROOT / "docs/architecture.md").read_text(), re.M)
-    order = ["__version__", "keep_old_names", "__init__", *re.findall(r"\w+", " ".join(rows))]
+    order = ["__version__", "__init__", *re.findall(r"\w+", " ".join(rows))]
     upward = []
     for path in (ROOT / "gate").rglob("*.py"):
         part = path.relative_to(ROOT).parts[1].removesuffix(".py")

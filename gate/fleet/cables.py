@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Callable, NamedTuple
 
-from gate import keep_old_names
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet.commands import run_on
@@ -137,6 +136,3 @@ def far_ends(
                 found[rail] = end._replace(through=f"{helper} {end.through}")
                 break
     return found
-
-
-keep_old_names(__name__)

@@ -7,7 +7,6 @@ from typing import Any
 
 from voluptuous import All, ExactSequence, In, Invalid, Length, Match, Optional
 
-from gate import keep_old_names
 from gate.config.foreign import TIME, VERDICT, maybe, shape
 from gate.config.values import number
 from gate.model.text import printable
@@ -129,6 +128,3 @@ EVIDENCE = shape(
         "problem": _TEXT,
     }
 )
-
-
-keep_old_names(__name__)

@@ -14,7 +14,6 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import IO
 
-from gate import keep_old_names
 from gate.config.cluster import Config
 from gate.config.setup import VARIABLES, Setup, locate
 from gate.fleet import wire
@@ -159,6 +158,3 @@ def ask_one(
     if isinstance(answer, str):
         raise GateError(f"{node}: {answer}")
     return answer
-
-
-keep_old_names(__name__)
