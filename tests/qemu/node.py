@@ -33,6 +33,9 @@ def write(guest, path, text):
 @pytest.fixture(scope="module")
 def node(guests):
     write(guests[0], "/tmp/gate.toml", CONFIG)
+    write(guests[0], "/tmp/class", "0x038000\n")
+    for rail in RAILS:  # with its own class, the stand-in for a GPU is rightly taken for a console's display
+        guests[0].sh(f"mount -o bind /tmp/class {DEVICES}/{rail.gpu}/class")
     return guests[0]
 
 

@@ -4,8 +4,7 @@
                                        > port 42:01.0 > NIC 44:00.0
 
 Of QEMU's bridges only the root port has ACS, so root ports also serve as the switch's downstream ports.
-The stand-in for a GPU is an ATI display: the gate knows a GPU by its vendor and class, and has no PCIe
-link to read on this one.
+The stand-in for a GPU is an ATI display, which has no PCIe link to read. The tests give it a GPU's class in sysfs.
 """
 
 from typing import NamedTuple
