@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from gate.config.setup import Setup
 from gate.inspection import grade, inspect, worst_first
-from gate.model.facts import Facts
+from gate.model.facts import Facts, LogEvent
 from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.ledger import PATH
 from gate.model.profile import Profile
@@ -44,20 +44,24 @@ class Examination(NamedTuple):
         return worst_first(finding for findings in self.found.values() for finding in findings)
 
 
-def with_causes(root: str, seen: Examination, findings: list[Finding], events: bool = False) -> list[Finding]:
-    """Adds what the kernel has said of each device. For events, a state that has since ended counts too."""
-    from gate.checks.causes import explain, in_force, of_profile
+def causes_in_force(root: str, seen: Examination, findings: Iterable[Finding]) -> list[LogEvent] | None:
+    """What the kernel has said that still holds. None if it could explain none of the findings, or is unread."""
+    from gate.checks.causes import in_force, of_profile
     from gate.model.causes import EXPLAINED
 
-    facts, profile = seen.facts, seen.profile
     # The cause may be long past the place where the last hook stopped reading.
-    wanted = any(finding.check in EXPLAINED for finding in findings)
-    log = read_log(Source(root), -1) if wanted else None
-    if not log:
-        return findings
-    causes = in_force(of_profile(log.causes, facts, profile), facts.uptime)
-    lately = of_profile(facts.log.causes, facts, profile) if events and facts.log else []
-    return explain(findings, causes + lately)
+    log = read_log(Source(root), -1) if any(each.check in EXPLAINED for each in findings) else None
+    return in_force(of_profile(log.causes, seen.facts, seen.profile), seen.facts.uptime) if log else None
+
+
+def with_causes(root: str, seen: Examination, events: list[Finding]) -> list[Finding]:
+    """Adds what the kernel has said of each event's device. A state that has since ended counts too."""
+    from gate.checks.causes import explain, of_profile
+
+    if (causes := causes_in_force(root, seen, events)) is None:
+        return events
+    lately = of_profile(seen.facts.log.causes, seen.facts, seen.profile) if seen.facts.log else []
+    return explain(events, causes + lately)
 
 
 def examine(setup: Setup, settings: Settings, scope: Scope) -> Examination:
@@ -79,7 +83,9 @@ def examine(setup: Setup, settings: Settings, scope: Scope) -> Examination:
     seen = Examination(facts, path.profile, found, unknown, read_once)
     # A standing warning must not make each job's hooks read the whole log.
     explained = DRAINING if scope.log_after and not scope.health else (*DRAINING, "warn")
-    for origin, findings in found.items():
-        if any(finding.severity in explained for finding in findings):
-            found[origin] = with_causes(setup.root, seen, findings)
+    due = {origin: own for origin, own in found.items() if any(each.severity in explained for each in own)}
+    if due and (causes := causes_in_force(setup.root, seen, (each for own in due.values() for each in own))):
+        from gate.checks.causes import explain
+
+        found.update({origin: explain(own, causes) for origin, own in due.items()})
     return seen

@@ -17,7 +17,6 @@ from gate.model.health import Drivers, GpuHealth, Processes
 from gate.model.ledger import HEALTH
 from gate.model.record import SiteCheck
 from gate.model.settings import Settings
-from gate.model.topology import NVIDIA
 from gate.node.host import read_drivers, read_processes
 from gate.node.isolation import NoAnswer, in_child
 from gate.node.nvml import read_gpus
@@ -41,7 +40,7 @@ def read_host(root: str) -> tuple[Processes | None, Drivers]:
 
 def check_health(root: str, inspection: Inspection, nvml_lock: str | None) -> Iterator[Finding | Unknown]:
     facts, profile = inspection.facts, inspection.profile
-    gpus = [gpu for gpu in answering(facts, list(profile.gpus)) if (gpu.id or NVIDIA).startswith(NVIDIA)]
+    gpus = [gpu for gpu in answering(facts, list(profile.gpus)) if gpu.may_be_nvidia]
     # NVML cannot see a GPU that is a guest's, nor one whose lack of a driver is a finding already.
     hidden = {each.address for each in facts.functions.values() if each.passed_through}
     hidden.update(str(each.device) for each in inspection.findings if each.check == "gpu.count")

@@ -11,7 +11,6 @@ from gate.model.facts import Facts, Function
 from gate.model.finding import verdict
 from gate.model.profile import Profile
 from gate.model.settings import Settings
-from gate.model.topology import NVIDIA
 from gate.node.nccl_topology import find_topology_file, read_topology_file
 from gate.node.nvml import read_gpus
 from gate.node.reader import Request, read_node
@@ -69,7 +68,7 @@ def learn_node(setup: Setup) -> tuple[Profile, Facts, list[str]]:
     if stuck:
         raise GateError(f"/{next(iter(stuck.values()))} does not answer; learn the profile on a good node")
     profile, notes = learn(survey, published_layout(setup.root, survey))
-    addresses = [str(gpu.address) for gpu in profile.gpus if (gpu.id or NVIDIA).startswith(NVIDIA)]
+    addresses = [str(gpu.address) for gpu in profile.gpus if gpu.may_be_nvidia]
     gpus = read_gpus(setup.root, addresses, NVML_SECONDS * 4) if addresses else {}
     if isinstance(gpus, str):
         notes.append(f"{gpus}, so the profile has no NVLink count and lets idle GPUs lower their PCIe speed.")

@@ -21,6 +21,7 @@ from gate.store.fleet.connection import may_write
 
 _NO_WAY = "no InfiniBand port of this host reaches a switch, and no node of a profile has reported one"
 _HINT = "The live fabric takes root and infiniband-diags. A dump needs neither: gate fabric FILE"
+_UFM_HINT = "Check UFM and the config's [fabric.ufm]. A dump needs neither: gate fabric FILE"
 
 
 def _running_nodes(config: Config) -> list[str]:
@@ -42,5 +43,6 @@ def judge_live(setup: Setup, plan: Sequence[PlannedCable]) -> Judgement:
         with open_database(path, write=True) as database:
             outcome = read_fabric(database, config, setup, _running_nodes(config), by_hand=True, plan=plan)
     if not outcome.judgement:
-        raise GateError("\n".join([*(outcome.news or [_NO_WAY]), _HINT]))
+        hint = _UFM_HINT if "ufm" in config.fabric else _HINT
+        raise GateError("\n".join([*(outcome.news or [_NO_WAY]), hint]))
     return outcome.judgement

@@ -16,10 +16,9 @@ from gate.config.roles import gpus_of
 from gate.config.setup import Setup
 from gate.health import NVML_SECONDS, read_host
 from gate.model.errors import GateError
-from gate.model.facts import NO_ACS, Facts, Function, Port
+from gate.model.facts import IPV4_MAPPED, NO_ACS, Facts, Function, Port
 from gate.model.health import UNLIMITED, GpuHealth
 from gate.model.topology import distance, path_class, real_links
-from gate.node.gids import IPV4_MAPPED
 from gate.node.nvml import read_gpus
 from gate.node.pci import DEVICES
 from gate.node.rdma import INFINIBAND

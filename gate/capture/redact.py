@@ -14,7 +14,8 @@ from gate.capture.copying import judged_as
 from gate.capture.manifest import MANIFEST, read_manifest
 from gate.capture.tree import FILE, Entry, Tree, build
 from gate.config.learn import LEARNED_SERVICES
-from gate.node.gids import IPV4_MAPPED, shared_subnets
+from gate.model.facts import IPV4_MAPPED
+from gate.node.gids import shared_subnets
 from gate.node.vpd import vpd_fields, vpd_of
 
 REDACTED = "redacted"

@@ -112,7 +112,7 @@ def _slow_under_load(gpu: Device, health: GpuHealth) -> tuple[str, str] | None:
 def check_gpus(
     gpus: list[Device], found: dict[str, GpuHealth] | str, facts: Facts, profile: Profile
 ) -> Iterator[Finding | Unknown]:
-    """A GPU that cannot be asked is unknown as well as a finding, since a warning would not stop its resume."""
+    """A driver that fails is a finding, and what it could not be asked is unknown."""
     if isinstance(found, str):
         error = found.error if isinstance(found, NotStarted) else None
         if observed := {**DRIVER_ERRORS, **_GPU_ERRORS}.get(error or 0):

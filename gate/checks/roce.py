@@ -13,7 +13,8 @@ from gate.model.profile import Device, Profile
 _HEADER_BYTES = 96
 
 
-def _packet_size(mtu: int) -> int:
+def packet_size(mtu: int) -> int:
+    """The largest RDMA packet that an Ethernet MTU holds, or 0."""
     return max((size for size in (256, 512, 1024, 2048, 4096) if size + _HEADER_BYTES <= mtu), default=0)
 
 
@@ -67,6 +68,6 @@ def check_roce(facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
             yield Unknown("roce.mtu", device.address, f"the MTU of {port.name} could not be read")
         elif device.mtu and port.mtu and port.mtu < device.mtu:
             finding = device.finding("roce.mtu", port.name, str(port.mtu), str(device.mtu))
-            harmless = _packet_size(port.mtu) == _packet_size(device.mtu)
+            harmless = packet_size(port.mtu) == packet_size(device.mtu)
             yield finding._replace(severity="warn") if harmless else finding
     yield from _arp(rails, facts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from gate.checks.window import passes
 from gate.fabric.counters import LOST, Rise, summed
 from gate.fabric.finding import FabricFinding
 from gate.fabric.labels import Labels
@@ -32,9 +33,7 @@ def error_findings(
         risen = [
             (counter, count)
             for counter, count in sorted(sums.items())
-            if counter in limits
-            and count >= limits[counter][0]
-            and count * 3600 >= limits[counter][1] * lengths[end, counter]
+            if counter in limits and passes(count, limits[counter], lengths[end, counter])
         ]
         if not risen or far.get(end) in named:
             continue

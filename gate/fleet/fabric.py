@@ -37,7 +37,6 @@ _DAY = 86400
 # The shares of the deadline by which the nodes' first answers, the subnets and the nodes' second answers are in.
 _ASKED, _DISCOVERED, _ASKED_AGAIN = 0.4, 0.8, 0.95
 _MOST_ASKED_AGAIN = 256
-_UFM_HINT = "Check UFM and the config's [fabric.ufm]. A dump needs neither: gate fabric FILE"
 
 
 class Outcome(NamedTuple):
@@ -196,7 +195,6 @@ def read_fabric(
 
     nodes may be asked over ssh, and are where their report is a day old or in doubt.
     A reading by hand asks them all, tries every way, and leaves new findings for the sweep to tell.
-    It alone raises GateError if UFM fails and nothing else gives a map.
     plan replaces the config's, and raises GateError if it is another fabric's.
     """
     reader, nodes = (
@@ -216,8 +214,6 @@ def read_fabric(
     news = [str(each) for each in obstacles if by_hand or each.way not in reader.obstacles]
     fabric, seen, unknown = assemble(subnets, reader.reports, reader.earlier, now)
     if not seen.switches:
-        if by_hand and "UFM" in reader.failures:
-            raise GateError("\n".join([*news, _UFM_HINT]))
         return Outcome(news)
     unknown += [Unknown("fabric.rail", None, str(each)) for each in obstacles]
     if reader.reports and (silent := nodes - reader.reports.keys()):

@@ -7,6 +7,7 @@ import math
 from gate.checks.link import AWAITS_SUBNET_MANAGER
 from gate.config.cluster import Config
 from gate.fabric.map import FabricMap
+from gate.fabric.reports import linked_rails
 from gate.model.counters import links_lost
 from gate.model.record import FindingJson, Record
 from gate.store.fleet import Database, nodes, outages, records
@@ -64,8 +65,7 @@ def note_status(database: Database, config: Config, node: str, status: NodeStatu
 
 def note_map(database: Database, earlier: FabricMap, then: float, fabric: FabricMap, now: float) -> None:
     """Commits. A node that has lost every link while its switches stand is merely off."""
-    linked = {(link.adapter.node, link.adapter.rail) for link in fabric.host_links}
-    running = {node for node, _ in linked}
+    linked, running = linked_rails(fabric), {link.adapter.node for link in fabric.host_links}
     with database:
         for adapter, end, *_ in earlier.host_links:
             node, rail = adapter.node, adapter.rail

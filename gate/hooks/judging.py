@@ -127,7 +127,7 @@ def judge(run: HookRun, seen: Examination, of_job: Callable[[Ledger], JobEvents 
         found, job = _with_grace(run, seen, ledger), of_job(ledger) or JobEvents()
         graded.append(grade(job.results, run.settings))
         events = [finding for findings, _ in graded for finding in findings]
-        events = events and with_causes(run.setup.root, seen, events, events=True)
+        events = events and with_causes(run.setup.root, seen, events)
         unknown = [*seen.unknown, *(each for _, unread in graded for each in unread)]
         due = _due(run, {EVENT: events, **found}, job.across_drain, ledger)
         standing = [finding for findings in found.values() for finding in findings]

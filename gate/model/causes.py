@@ -44,8 +44,3 @@ CAUSES = {
 PLUGGED = "plugged"
 MODULE_STATES = ("hot-module", "no-power", "bad-module", "unplugged")
 EXPLAINED = {check for cause in CAUSES.values() for check in cause.explains}
-
-
-def repair_for(check: str, cause: str | None, observed: str | None, expected: str | None) -> tuple[str, ...]:
-    """The cause's own steps if it has any, and else the check's."""
-    return (CAUSES[cause].repair if cause in CAUSES else ()) or describe(check).steps(observed, expected)

@@ -52,11 +52,13 @@ class Finding(NamedTuple):
 
     @property
     def repair(self) -> tuple[str, ...]:
-        if not self.cause:
-            return describe(self.check).steps(self.observed, self.expected)
-        from gate.model.causes import repair_for
+        """The cause's own steps if it has any, and else the check's."""
+        if self.cause:
+            from gate.model.causes import CAUSES
 
-        return repair_for(self.check, self.cause, self.observed, self.expected)
+            if self.cause in CAUSES and (steps := CAUSES[self.cause].repair):
+                return steps
+        return describe(self.check).steps(self.observed, self.expected)
 
     def stored(self) -> dict[str, object]:
         """Its fields, with those of a cause only where there is one."""

@@ -51,6 +51,11 @@ class Device(NamedTuple):
     def gates(self) -> bool:
         return self.role in ("gpu", "rail", "gate", "dma")
 
+    @property
+    def may_be_nvidia(self) -> bool:
+        """A profile need not name the model."""
+        return not self.id or self.id.startswith("10de:")
+
     def finding(self, check: str, name: str | None, observed: str, expected: str, **more: Any) -> Finding:
         more.setdefault("severity", "" if self.gates else "warn")
         rail = None if self.role == "gpu" else self.rail

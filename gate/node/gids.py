@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gate.model.facts import IPV4_MAPPED as IPV4_MAPPED
+from gate.model.facts import IPV4_MAPPED
 from gate.node.source import Source
 
 _EMPTY = ":".join(["0000"] * 8)

@@ -237,7 +237,7 @@ def _unread(fault: FaultToProve, case: Case) -> Iterator[str]:
 
 def _lacks_tool(devices: Sequence[Device]) -> bool:
     """Whether these are GPUs that nvbandwidth cannot test."""
-    return any(each.role == "gpu" and each.id and not each.id.startswith("10de:") for each in devices)
+    return any(each.role == "gpu" and not each.may_be_nvidia for each in devices)
 
 
 def _can_load(devices: Sequence[Device], case: Case) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import median_high
 
 from gate.blame.marks import PEER_SHARE
+from gate.checks.roce import packet_size
 from gate.model.counters import LINK_LOSS, PHYSICAL, RETRIES
 from gate.model.profile import Device
 from gate.model.window import Movement
@@ -21,9 +22,9 @@ TOGETHER_SHARE = 0.8
 COPY_SHARE = 2 / 3
 # A PCIe packet has 24 bytes of headers and framing, and a platform may hold its payload to 128.
 _PCIE_PAYLOAD_SHARE = 128 / (128 + 24)
-_LARGEST_PACKET, _DEFAULT_MTU = 4096, 1500
-# Bytes around each RoCE v2 packet: on the wire with IPv6 and a VLAN, and what the kernel keeps of the MTU.
-_ROCE_HEADERS, _ROCE_RESERVE = 106, 96
+_SMALLEST_PACKET, _LARGEST_PACKET, _DEFAULT_MTU = 256, 4096, 1500
+# Bytes around each RoCE v2 packet on the wire, with IPv6 and a VLAN.
+_ROCE_HEADERS = 106
 # A link under this share of a port's rate is invented, since nobody builds that.
 _LEAST_LINK_SHARE = 0.1
 # In Gb/s. A GPU with less reaches its host by another way, or the figure is invented.
@@ -48,8 +49,7 @@ def _link_marks(links: Iterable[Link], mark: float) -> dict[str, float]:
 def _wire_share(rail: Device, rate: float) -> float:
     """What the line code and small packets leave of the port's rate."""
     if rail.link_layer == "Ethernet":
-        room = (rail.mtu or _DEFAULT_MTU) - _ROCE_RESERVE
-        packet = next((size for size in (_LARGEST_PACKET, 2048, 1024, 512) if size <= room), 256)
+        packet = packet_size(rail.mtu or _DEFAULT_MTU) or _SMALLEST_PACKET
         return packet / (packet + _ROCE_HEADERS) * (_LARGEST_PACKET + _ROCE_HEADERS) / _LARGEST_PACKET
     # InfiniBand's rates include the line code up to FDR, and leave it out from EDR on.
     lane = rate / (rail.lanes or 4)

@@ -29,7 +29,6 @@ class NodeUnderTest:
         self.remarks: list[str] = []
         self.lonely = False  # it needed another partner, and none could be had
         self.obstacle: str | None = None  # the site's setting that kept a partner's job out
-        self.after_outage = False  # a switch caused its drain
         self.done = False
 
     @property

@@ -8,7 +8,6 @@ from contextlib import suppress
 from gate.fleet.recabling import miscabling
 from gate.model.catalogue import NVML, describe
 from gate.model.errors import GateError
-from gate.model.reason import encode
 from gate.model.sweep import RailResult
 from gate.policy import markers, proof
 from gate.probes.notices import steps_without_result
@@ -49,11 +48,10 @@ class Resumer:
         return why or None
 
     def check_cables(self, candidate: NodeUnderTest) -> None:
-        """Raises Refused if the repair has put a cable on a wrong leaf. Notes whether a switch caused the drain."""
+        """Raises Refused if the repair has put a cable on a wrong leaf."""
         node, state, reason = candidate.node, candidate.state, candidate.reason
         with self.testbed.history.database() as database:
             since = holds.drained_since(database, state, reason) if reason else state.since or 0
-            candidate.after_outage = bool(reason and outages.explains(database, node, encode(reason), since))
             if why := miscabling(database, node, self.context.members, since):
                 raise Refused(why)
 
@@ -61,6 +59,9 @@ class Resumer:
         """Undrains inside the fence first: a hook that meets a fault from then on keeps it pending."""
         lease, node = candidate.lease, candidate.node
         assert lease.fence and candidate.reason
+        with self.testbed.history.database() as database:
+            since = holds.drained_since(database, candidate.state, candidate.reason)
+            after_outage = outages.explains(database, node, candidate.reason, since)
         lease.fence.open()
         if failure := _close_or_fail(lease):
             return failure
@@ -73,7 +74,7 @@ class Resumer:
         if candidate.reason.is_repeat:
             self.testbed.history.remark(node, REPEAT)
             return Conclusion(node, "resumed", "Slurm had drained it again for a job that the gate refused")
-        if candidate.after_outage:
+        if after_outage:
             self.testbed.history.remark(node, OUTAGE)
         checks = dict.fromkeys(fault.finding.check for fault in proof.open_faults(candidate.case))
         partners = dict.fromkeys(str(trial.partner(node)) for trial in candidate.paired)

@@ -12,14 +12,14 @@ from gate.config.setup import Setup
 from gate.examine import Examination, Scope, examine
 from gate.inspection import grade
 from gate.model.errors import GateError
-from gate.model.facts import Facts
+from gate.model.facts import IPV4_MAPPED, Facts
 from gate.model.finding import DRAINING
 from gate.model.ledger import EVENT, PATH, Fault, Ledger
 from gate.model.profile import Device, Profile
 from gate.model.record import Snapshot
 from gate.model.topology import real_links
 from gate.model.window import snapshot
-from gate.node.gids import IPV4_MAPPED, routable_gid
+from gate.node.gids import routable_gid
 from gate.node.pci import DEVICES
 from gate.node.reader import Request, read_node
 from gate.node.source import Source

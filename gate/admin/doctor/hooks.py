@@ -13,7 +13,6 @@ from gate.admin.doctor.entries import Wiring, saved_on_windows
 from gate.admin.doctor.host import PROBLEM, UNKNOWN, WARN, Advice, Host
 from gate.admin.shipped import SHIPPED, commands_folder
 from gate.config.setup import DEFAULT_CONFIG
-from gate.model.topology import NVIDIA
 
 _WRITE_OUT = "gate files /etc/slurm"
 
@@ -104,7 +103,7 @@ def check_wiring(host: Host) -> Iterator[Advice]:
 
 def check_nvml(host: Host) -> Iterator[Advice]:
     gpus = host.settings.profile.gpus if host.settings.profile else ()
-    if any((gpu.id or NVIDIA).startswith(NVIDIA) for gpu in gpus) and not find_spec("pynvml"):
+    if any(gpu.may_be_nvidia for gpu in gpus) and not find_spec("pynvml"):
         fix = f"{sys.executable} -m pip install nvidia-ml-py"
         if sys.prefix == sys.base_prefix:
             fix = f"install python3-pynvml, or: pip install --target {SHIPPED.parents[1]} nvidia-ml-py"

@@ -6,7 +6,6 @@ from typing import cast
 
 from gate.checks.link import AWAITS_SUBNET_MANAGER
 from gate.model.catalogue import describe
-from gate.model.causes import repair_for
 from gate.model.cluster import NodeState
 from gate.model.finding import Finding
 from gate.model.reason import Reason, decode, without_additions
@@ -44,8 +43,7 @@ def repair_steps(fault: Fault | NodeFinding) -> list[str]:
         return [
             f"Check the switch {switch}, and leave the cable; the first sweep after its outage tests the node"
         ]
-    steps = repair_for(fault["check"] or "", fault.get("cause"), fault.get("observed"), fault.get("expected"))
-    return [step.rstrip(".") for step in steps]
+    return [step.rstrip(".") for step in Finding.from_json({**fault, "check": fault["check"] or ""}).repair]
 
 
 def _drain(sources: Sources, state: NodeState, listed: list[Drain]) -> tuple[Reason | None, float | None]:

@@ -108,4 +108,7 @@ def leaves(database: Database, nodes: Iterable[str] | None = None) -> dict[str |
 
 
 def switch_name(database: Database, id: str) -> str:
-    return str(value(database, "SELECT max(switch_name) FROM cables WHERE switch_guid = ?", id) or id)
+    """Its id if it has none. A switch that has been replaced is known only from the former ends."""
+    query = "SELECT max(switch_name) FROM {} WHERE switch_guid = ?"
+    names = (value(database, query.format(table), id) for table in ("cables", "former_cables"))
+    return str(next(filter(None, names), id))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 from gate.model.cluster import NodeState
-from gate.model.reason import Reason, encode
+from gate.model.reason import Reason, decode
 from gate.model.sweep import SweepSettings
 from gate.store.fleet import outages
 from gate.store.fleet.fences import fenced_nodes
@@ -29,12 +29,12 @@ def why_held(
     released = "SELECT 1 FROM holds WHERE node = ? AND released BETWEEN ? AND ?"
     if reason.is_repeat or value(database, released, node, since, horizon(now)):
         return None
-    if outages.explains(database, node, encode(reason), since):
+    if outages.explains(database, node, reason, since):
         return None
     start = (since or now or time.time()) - rules.hold_days * 86400
     others = "SELECT reason, since FROM drains WHERE node = ? AND id != ? AND since BETWEEN ? AND ?"
     listed = database.execute(others, (node, reason.fields.get("id", ""), start, horizon(now))).fetchall()
-    earlier = sum(not outages.explains(database, node, text, when) for text, when in listed)
+    earlier = sum(not outages.explains(database, node, decode(text), when) for text, when in listed)
     count = 1 + max(earlier, sum(when >= start for when in resumes(database, node, repeats=False, now=now)))
     if count < rules.hold_drains:
         return None

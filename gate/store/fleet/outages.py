@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from gate.fabric.outages import LostLink, find_outages
 from gate.model.catalogue import describe
-from gate.model.reason import decode
+from gate.model.reason import Reason
+from gate.store.fleet.cables import switch_name
 from gate.store.fleet.rows import Database, column, first, horizon, insert, select, value
 
 _MOST_LOSSES = 2000  # of one switch, for one search
@@ -66,16 +67,14 @@ def _judge(database: Database, switch: str, least: int, window: float) -> None:
     lost = select(
         database, LostLink, "link_losses WHERE switch = ? ORDER BY latest DESC LIMIT ?", switch, _MOST_LOSSES
     )
-    far_ends = "SELECT count(DISTINCT node), max(switch_name) FROM cables WHERE switch_guid = ?"
-    size, name = database.execute(far_ends, (switch,)).fetchone()
-    name = name or value(database, "SELECT max(switch_name) FROM former_cables WHERE switch_guid = ?", switch)
+    size, name = len({link.node for link in cabled_to(database, switch)}), switch_name(database, switch)
     database.execute("UPDATE link_losses SET judged = 1, since = NULL WHERE switch = ?", (switch,))
     database.execute("DELETE FROM outages WHERE switch = ?", (switch,))
     # A switch that has been replaced has no cables left.
     for since, until, ended, links in find_outages(
         lost, size or len({link.node for link in lost}), least, window
     ):
-        insert(database, "outages", **SwitchOutage(switch, name or switch, since, until, ended)._asdict())
+        insert(database, "outages", **SwitchOutage(switch, name, since, until, ended)._asdict())
         database.executemany(
             f"UPDATE link_losses SET since = ?5 WHERE {_OF_LINK} AND earliest = ?3 AND latest = ?4",
             [(*link[:4], since) for link in links],
@@ -90,7 +89,7 @@ def judge(database: Database, least: int, window: float) -> None:
 
 
 def recent(database: Database, after: float) -> list[SwitchOutage]:
-    """Those that are not ended, or ended after that time. The latest comes first."""
+    """Those that go on, or ended after that time. The latest comes first."""
     return select(
         database, SwitchOutage, "outages WHERE ended IS NULL OR ended > ? ORDER BY since DESC", after
     )
@@ -116,15 +115,14 @@ def behind_last_loss(database: Database, node: str, rail: str) -> SwitchOutage |
     return _behind(database, f"{_OF_LINK} ORDER BY latest DESC, times DESC", node, rail)
 
 
-def explains(database: Database, node: str, reason: str | None, when: float) -> bool:
+def explains(database: Database, node: str, reason: Reason | None, when: float) -> bool:
     """Whether the node's drain at that time, for that reason, was for a link that an outage took down."""
-    found = decode(reason)
-    if not found or not (check := describe(found.check)).lost_link:
+    if not reason or not (check := describe(reason.check)).lost_link:
         return False
     last = f"""SELECT since FROM link_losses WHERE {_OF_LINK} AND earliest <= ?3 + 1
         AND (back IS NULL OR back >= ?4 - 1) ORDER BY latest DESC, times DESC"""
     back = when - _JUDGED_WITHIN * check.is_event
-    return value(database, last, node, found.finding().rail, when, back) is not None
+    return value(database, last, node, reason.finding().rail, when, back) is not None
 
 
 def of_window(database: Database, node: str, rail: str, start: float, end: float) -> SwitchOutage | None:

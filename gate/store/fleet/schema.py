@@ -71,7 +71,7 @@ MIGRATIONS = {
     "samples": "node TEXT NOT NULL, step TEXT NOT NULL, layout TEXT NOT NULL, time REAL NOT NULL,"
     " body TEXT NOT NULL, PRIMARY KEY (node, step)",
     # More on an outcome. kind is obstacle (the site keeps the sweep from testing the node), repeat (it was
-    # resumed a second time for one drain) outage (a switch had caused its drain) or blind (it was resumed with
+    # resumed a second time for one drain), outage (a switch had caused its drain) or blind (it was resumed with
     # error counters at their ceiling).
     "remarks": "node TEXT NOT NULL, sweep INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT,"
     " PRIMARY KEY (node, sweep, kind)",
