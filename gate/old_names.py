@@ -49,6 +49,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "gate.sweep.expected": ("gate.probes.expected", "gate.probes.nccl_tests"),
     "gate.sweep.look": ("gate.probes.reading",),
     "gate.sweep.onsite": ("gate.testbed.local_node",),
+    "gate.sweep.preview": ("gate.admin.dry_run",),
     "gate.sweep.team": ("gate.sweep.context",),
     # Not the package itself, whose modules would be found in place of the old ones.
     "gate.sweep.probes": ("gate.probes.step",),
@@ -346,9 +347,9 @@ _REWORDED = {
     "Team": "sweep.context:ProfileContext",
     "Verification": "sweep.verify:Verifier",
     "copy_bandwidth": "probes.nvbandwidth:copy_bandwidth",
-    "describe_plan": "sweep.preview:_describe",
+    "describe_plan": "admin.dry_run:_describe",
     "passive": "testbed.ladder:passive_trial",
-    "preview": "sweep.preview:dry_run",
+    "preview": "admin.dry_run:dry_run",
     "steps_of": "testbed.ladder:runnable_steps",
     "sweep": "sweep.run:run_sweep",
 }

@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.progress import Progress as Display
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from gate.admin.dry_run import dry_run
+from gate.admin.rescue import despite_damage
 from gate.cli import blame
 from gate.cli.options import COULD_NOT_RUN, guarded, print_json, warn
 from gate.config.flags import add_places, new_parser, setup_from
@@ -24,8 +26,6 @@ from gate.model.text import printable
 from gate.store import syslog
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep.plan import DRAINED, NODES, PATROL, SweepRequest
-from gate.sweep.preview import dry_run
-from gate.sweep.rescue import despite_damage
 from gate.sweep.run import Progress, release, run_sweep
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from gate.admin import rescue
 from gate.config.setup import Setup
 from gate.model.errors import GateError
 from gate.store.fleet import connection, open_database, replacement
 from gate.store.fleet.damage import REMEDY, DamagedDatabase
-from gate.sweep import rescue
 from gate.sweep.plan import DRAINED, PATROL, SweepRequest
 
 PAGE = 4096

@@ -87,6 +87,7 @@ def _joined(first: SweepJson, second: SweepJson) -> SweepJson:
         "groups": first["groups"] + second["groups"],
         "slow_rails": first["slow_rails"] + second["slow_rails"],
         "notices": first.get("notices", []) + second.get("notices", []),
+        "paths": first.get("paths", []) + second.get("paths", []),
         "cleared": first["cleared"] + second["cleared"],
         "notes": first["notes"] + second["notes"],
     }

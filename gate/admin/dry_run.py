@@ -6,12 +6,13 @@ import os
 import tempfile
 import time
 
+from gate.blame.records import Leaves
 from gate.blame.rounds import next_round
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.model.sweep import PlanJson, ProfilePlanJson, SweepKind
 from gate.scheduler.library import connect
-from gate.store.fleet import open_database
+from gate.store.fleet import cables, open_database
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep import plan
 from gate.sweep.plan import PATROL, Plan, ProfilePlan, SweepRequest
@@ -21,7 +22,9 @@ from gate.testbed.leftovers import find_leftovers
 from gate.testbed.terms import Obstacle
 
 
-def _describe(config: Config, name: str, part: ProfilePlan, kind: SweepKind, night: int) -> ProfilePlanJson:
+def _describe(
+    config: Config, name: str, part: ProfilePlan, kind: SweepKind, night: int, leaves: Leaves | None = None
+) -> ProfilePlanJson:
     """The pairs are those of the first round; later ones depend on its results."""
     rules, rails = config.sweep_settings, [rail.rail for rail in config.profiles[name].rdma_rails]
     width = plan.width(rules.share, len(part.first) + len(part.idle), rules)
@@ -30,7 +33,7 @@ def _describe(config: Config, name: str, part: ProfilePlan, kind: SweepKind, nig
     pairs: list[list[str | None]] = [[*pair] for pair in zip(drained[::2], drained[1::2])]
     pairs += [[drained[-1], part.idle[-1] if part.idle else None]] if len(drained) % 2 else []
     wave = [*part.first, *part.idle[: len(part.first) == 1]] or patrol[:width]
-    pairs += [[a, b] for a, b, _ in next_round(wave, rails, [], None, night)]
+    pairs += [[a, b] for a, b, _ in next_round(wave, rails, [], None, night, leaves)]
     return {
         "profile": name,
         "drained": [
@@ -66,6 +69,7 @@ def dry_run(setup: Setup, request: SweepRequest) -> PlanJson:
         place = (path, False) if os.path.exists(path) else (os.path.join(empty, "fleet.db"), True)
         with open_database(*place) as database:
             planned = plan.make_plan(database, config, states, reservations, request.kind, request.nodes, now)
+            leaves = cables.leaves(database)
     admission = Admission(slurm, config.sweep_settings, lambda: states, rehearse=False)
     refused = _take_out_refused(planned, admission)
     left = find_leftovers(slurm, path)
@@ -73,7 +77,7 @@ def dry_run(setup: Setup, request: SweepRequest) -> PlanJson:
         "kind": request.kind,
         "dry_run": True,
         "profiles": [
-            _describe(config, name, part, request.kind, planned.night)
+            _describe(config, name, part, request.kind, planned.night, leaves)
             for name, part in planned.profiles.items()
         ],
         "nodes": [each.as_json() for each in planned.skipped + planned.waiting + refused],
