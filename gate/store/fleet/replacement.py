@@ -26,6 +26,7 @@ _CARRIED_OVER = (
     "former_cables",
     "link_losses",
     "outages",
+    "attempts",
 )
 
 

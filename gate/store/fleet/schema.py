@@ -99,4 +99,8 @@ MIGRATIONS = {
     "switch_errors": _RISE,
     "switch_waits": _RISE,
     "counter_readings": "time REAL PRIMARY KEY",
+    # Each step of a remedy, as gate/model/remedy.py describes it.
+    "attempts": "id INTEGER PRIMARY KEY AUTOINCREMENT, node TEXT NOT NULL, drain TEXT NOT NULL,"
+    " [check] TEXT NOT NULL, step TEXT NOT NULL, time REAL NOT NULL, result TEXT NOT NULL, text TEXT NOT NULL,"
+    " ended REAL, command TEXT NOT NULL",
 }

@@ -23,6 +23,7 @@ _EXPIRED = (
     "link_losses WHERE last_down < :oldest AND latest < :oldest",
     "outages WHERE (switch, since) NOT IN (SELECT switch, since FROM link_losses WHERE since)",
     "holds WHERE released < :oldest",
+    "attempts WHERE time < :oldest AND (node, drain) NOT IN (SELECT node, id FROM drains)",
 )
 
 
