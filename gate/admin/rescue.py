@@ -68,12 +68,28 @@ class _Rescue:
         self.alarm(f"{damage.fact}; it is kept as {self.set_aside}, and the sweep goes on with a new one")
         return True
 
-    def guard(self, sweep: Callable[[SweepRequest], SweepJson], request: SweepRequest) -> SweepJson:
-        """Runs a sweep, during which no other replaces the database."""
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Meanwhile no other sweep replaces the database."""
         with _lock(self.path, _REPLACEMENT_SECONDS, shared=True) as shared:
             if not shared:
                 raise GateError(f"another sweep is still replacing {self.path}")
+            yield
+
+    def guard(self, sweep: Callable[[SweepRequest], SweepJson], request: SweepRequest) -> SweepJson:
+        with self.in_use():
             return sweep(request)
+
+
+@contextmanager
+def sound_database(path: str, alarm: Callable[[str], None]) -> Iterator[None]:
+    """For a workflow that is too long to repeat: damage is only looked for before it."""
+    with ExitStack() as stack:
+        if not os.geteuid():  # else the workflow says that it takes root
+            rescue = _Rescue(path, alarm)
+            rescue.mend(thorough=False)
+            stack.enter_context(rescue.in_use())
+        yield
 
 
 def _joined(first: SweepJson, second: SweepJson) -> SweepJson:

@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import argparse
-import signal
-import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-
-from rich.console import Console
-from rich.progress import Progress as Display
-from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
+from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 
 from gate.admin.dry_run import dry_run
 from gate.admin.rescue import despite_damage
 from gate.cli import blame
-from gate.cli.options import COULD_NOT_RUN, guarded, print_json, warn
+from gate.cli.options import COULD_NOT_RUN, guarded, print_json, show, warn
+from gate.cli.workflow import alarm, status_line, stopped_as_by_ctrl_c
 from gate.config.flags import add_places, new_parser, setup_from
 from gate.config.values import parse_nodes
 from gate.model.nodeset import fold
 from gate.model.path import path_lines
 from gate.model.sweep import NodeJson, PlanJson, SweepJson
-from gate.model.text import printable
-from gate.store import syslog
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep.plan import DRAINED, NODES, PATROL, SweepRequest
 from gate.sweep.run import Progress, release, run_sweep
+
+# Each is a module here, with add_arguments(parser) and run(arguments), which returns the exit status.
+WORKFLOWS: dict[str, str] = {}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -60,33 +56,22 @@ def build_parser() -> argparse.ArgumentParser:
     ):
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.add_argument("operand", metavar=operand, help=meaning)
+    for name, summary in WORKFLOWS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        import_module(f"gate.cli.{name}").add_arguments(command)
+    for command in commands.choices.values():
         command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
         add_places(command)
     return parser
 
 
-@contextmanager
-def _stopped_as_by_ctrl_c() -> Iterator[None]:
-    """Lets SIGTERM raise KeyboardInterrupt, so that the sweep gives its nodes back."""
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, usual)
-
-
 class _Terminal(Progress):
-    def __init__(self) -> None:
-        columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-        self.display = Display(
-            *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-        )
-        self._task = self.display.add_task("")
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell = tell
         self._counts: Counter[str] = Counter()
 
     def doing(self, what: str) -> None:
-        so_far = f" (so far: {_tally(self._counts)})" if self._counts else ""
-        self.display.update(self._task, description=printable(what) + so_far)
+        self._tell(what + (f" (so far: {_tally(self._counts)})" if self._counts else ""))
 
     def concluded(self, conclusion: Conclusion) -> None:
         self._counts[conclusion.result] += 1
@@ -142,19 +127,9 @@ def plan_lines(document: PlanJson) -> Iterator[str]:
     yield "dry run: nothing was changed"
 
 
-def _alarm(text: str) -> None:
-    warn(f"gate-sweep: {text}")
-    syslog.log(syslog.ERROR, text)
-
-
-def _show(document: Mapping[str, object], lines: Iterable[str], as_json: bool) -> None:
-    if as_json:
-        print_json(dict(document))
-    else:
-        print("\n".join(map(printable, lines)))
-
-
 def _run(arguments: argparse.Namespace) -> int:
+    if arguments.command in WORKFLOWS:
+        return int(import_module(f"gate.cli.{arguments.command}").run(arguments))
     if arguments.command == "blame":
         return blame.run(arguments.operand, arguments.json)
     setup = setup_from(arguments)
@@ -172,14 +147,14 @@ def _run(arguments: argparse.Namespace) -> int:
     )
     if arguments.dry_run:
         planned = dry_run(setup, request)
-        _show(planned, plan_lines(planned), arguments.json)
+        show(planned, plan_lines(planned), arguments.json)
         return 0
-    progress = _Terminal()
-    with _stopped_as_by_ctrl_c(), progress.display:
+    with stopped_as_by_ctrl_c(), status_line() as tell:
+        progress = _Terminal(tell)
         document = despite_damage(
-            setup, request, lambda each: run_sweep(setup, each, progress), _alarm, arguments.check_database
+            setup, request, lambda each: run_sweep(setup, each, progress), alarm, arguments.check_database
         )
-    _show(document, result_lines(document), arguments.json)
+    show(document, result_lines(document), arguments.json)
     for problem in document["problems"]:
         warn(f"gate-sweep: {problem}")
     return COULD_NOT_RUN if document["problems"] else 0

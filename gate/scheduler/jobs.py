@@ -20,6 +20,7 @@ from gate.scheduler.commands import Commands, SlurmError, environment
 _EVERY_STEP = ("--quiet", "--chdir=/", "--export=ALL", "--propagate=NONE", "--cpu-bind=none")
 # A job cannot ask for these beside the GPUs that they are parts of.
 _GPU_SHARES = ("mps", "shard")
+OUTLIVING_A_NODE = ("--no-kill", "--kill-on-bad-exit=0", "--wait=0")
 
 
 class SweepJob(NamedTuple):
@@ -128,6 +129,13 @@ def sweep_jobs(commands: Commands) -> list[SweepJob]:
     listing = commands.call("squeue", "-h", "-a", "--user=root", "-o", "%i|%T|%N|%j")
     jobs = [SweepJob(id, name, state.lower(), nodes) for id, state, nodes, name in _rows(listing, 4)]
     return [job for job in jobs if job.name.startswith(FENCE_PREFIX)]
+
+
+def waiting_in(commands: Commands, reservation: str) -> list[str]:
+    """The ids of the pending jobs that ask for it."""
+    return commands.call(
+        "squeue", "-h", "-a", "-t", "pending", f"--reservation={reservation}", "-o", "%i"
+    ).split()
 
 
 def cancel(commands: Commands, jobs: Sequence[str]) -> None:

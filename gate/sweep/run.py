@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-import os
-import resource
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from gate import actions
@@ -34,7 +32,7 @@ from gate.store.fleet import holds, maps, open_database, outages
 from gate.store.fleet.damage import DamagedDatabase
 from gate.store.fleet.drains import note_drains
 from gate.store.fleet.outcomes import Conclusion
-from gate.store.fleet.sweeps import History, slow_pairs
+from gate.store.fleet.sweeps import slow_pairs
 from gate.store.metrics import write_metrics
 from gate.sweep import plan
 from gate.sweep.context import ProfileContext
@@ -43,10 +41,10 @@ from gate.sweep.patrol import Patroller
 from gate.sweep.plan import DRAINED, NODES, PATROL, NodeToProve, Plan, ProfilePlan, SweepRequest
 from gate.sweep.verify import Verifier
 from gate.testbed.fence import recover
-from gate.testbed.locks import Locks
 from gate.testbed.protocol import MOST_PARTNERS, Testbed
-from gate.testbed.slurm import SlurmTestbed
 from gate.testbed.threads import wait_until
+from gate.testbed.workflow import open_testbed
+from gate.testbed.workflow import require_known as require_known
 
 _BODY_VERSION = 1
 _RECEIPT_SECONDS = 86400
@@ -64,11 +62,6 @@ class Progress:
 
     def concluded(self, conclusion: Conclusion) -> None:
         pass
-
-
-def require_known(nodes: Sequence[str], states: Mapping[str, NodeState]) -> None:
-    if unknown := [node for node in nodes if node not in states]:
-        raise GateError(f"Slurm has no node {fold(unknown)} in any partition")
 
 
 class Sweep:
@@ -286,16 +279,7 @@ class Sweep:
 
 def run_sweep(setup: Setup, request: SweepRequest, progress: Progress) -> SweepJson:
     config = setup.load()
-    if os.geteuid():
-        raise GateError("a sweep takes root: only root's job passes the prolog of a drained node")
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each node in a test takes several descriptors
-    path = config.database(setup.state_dir)
-    with closing(Locks(path)) as locks:
-        slurm = connect(config.defaults, dict(setup.given))
-        require_known(request.nodes, slurm.nodes())
-        history = History(path, request.kind)
-        testbed = SlurmTestbed(slurm, config.sweep_settings, history, locks, progress.doing)
+    with open_testbed(setup, config, request.kind, request.nodes, progress.doing) as testbed:
         return Sweep(setup, config, request, testbed, progress).run()
 
 

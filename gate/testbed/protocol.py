@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
@@ -44,6 +44,7 @@ class Lease:
     agent: Agent
     reading: NodeReading
     toolkit: Toolkit
+    launch: Launcher | None = None  # for a node of an allocation, which needs no other job for MPI
 
     def __init__(self, node: str, fence: Fence | None = None, may_reserve: bool = True) -> None:
         self.node, self.fence, self.may_reserve = node, fence, may_reserve
@@ -73,6 +74,18 @@ class Lease:
         return list(map(open_fault, self.agent.call("close", proven)))
 
 
+class SharedJob(NamedTuple):
+    """One job on several nodes."""
+
+    start_agent: Callable[[Lease], Agent]  # which the lease's job stack ends
+    launch: Launcher  # on any of them
+    ends: float  # by time.monotonic()
+
+
+# Drained nodes can take a job while this is entered.
+Window = Callable[[], AbstractContextManager[None]]
+
+
 class Testbed(Protocol):
     """Any thread may use it. The methods that take a node raise Unavailable if it cannot be had."""
 
@@ -99,6 +112,11 @@ class Testbed(Protocol):
         self, leases: Sequence[Lease], staying: Collection[Lease]
     ) -> AbstractContextManager[Launcher]:
         """Moves the nodes into one job, as MPI needs. Afterwards only those that are staying have a job."""
+
+    def start_shared(
+        self, stack: ExitStack, nodes: Sequence[str], seconds: float, window: Window
+    ) -> SharedJob:
+        """Reserves the nodes and starts one job on them, until the stack ends. Workflows use allocate()."""
 
     def base_port(self, node: str) -> int:
         """The first of the TCP ports on which tools listen there."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -24,7 +25,7 @@ from gate.testbed.fence import Fence, delete_reservation
 from gate.testbed.job_watcher import JobWatcher
 from gate.testbed.leftovers import new_name
 from gate.testbed.locks import Locks
-from gate.testbed.protocol import MOST_PARTNERS, Lease, Refused, Testbed, Unavailable
+from gate.testbed.protocol import MOST_PARTNERS, Lease, Refused, SharedJob, Testbed, Unavailable, Window
 from gate.testbed.remote import KEEPER, TAKES_ERRORS, Agent, AgentLost, Explain
 from gate.testbed.terms import Obstacle
 from gate.testbed.threads import SharedReading, wait_until
@@ -88,13 +89,15 @@ class SlurmTestbed(Testbed):
             agent.hang_up()
         return agent
 
-    def _start_job(self, stack: ExitStack, submission: Submission, wait: float, at_most: float = 0) -> Agent:
+    def _start_job(
+        self, stack: ExitStack, submission: Submission, wait: float, at_most: float = 0, *more: str
+    ) -> Agent:
         seconds, longest = self.rules.job_time, submission.terms.longest
         at_most = at_most or seconds
         options = jobs.job_options(
             self.name, submission.where, min(seconds, longest), min(at_most, longest), wait
         )
-        options += self._admission.choices.options
+        options += [*more, *self._admission.choices.options]
         explain = partial(self._watcher.why_ended, terms=submission.terms, wanted=at_most)
         keeper = self._start(stack, options, KEEPER, explain)
         self._watcher.watch(keeper, submission)
@@ -117,11 +120,11 @@ class SlurmTestbed(Testbed):
             raise keeper.explain(keeper.job) or lost from None
         return agent
 
-    def _reserve(self, stack: ExitStack, nodes: Sequence[str]) -> str:
+    def _reserve(self, stack: ExitStack, nodes: Sequence[str], seconds: float = 0) -> str:
         """For the time of one job."""
         name = f"{self.name}.{next(self._serials)}"
         stack.callback(delete_reservation, self.slurm, name)
-        seconds = self.rules.job_time + _EPILOG_SECONDS + self.rules.start_wait
+        seconds = (seconds or self.rules.job_time) + _EPILOG_SECONDS + self.rules.start_wait
         jobs.reserve(self.slurm.commands, name, nodes, seconds)
         return name
 
@@ -196,9 +199,30 @@ class SlurmTestbed(Testbed):
         status, output = Srun(self.slurm.commands, [*options, "--kill-on-bad-exit=1"], argv).output(seconds)
         return Outcome(EXPIRED if status is None else status, output)
 
+    def start_shared(
+        self, stack: ExitStack, nodes: Sequence[str], seconds: float, window: Window
+    ) -> SharedJob:
+        submission = _granted(self._admission.for_nodes(nodes, may_reserve=True))
+        submission = submission.inside(self._reserve(stack, nodes, seconds + _PROLOG_SECONDS))
+        self._require_empty(nodes)
+        ends = time.monotonic() + min(seconds, submission.terms.longest)
+        with window():
+            # A node that dies under load must not end the others' test.
+            keeper = self._start_job(
+                stack, submission, self.rules.start_wait, seconds, *jobs.OUTLIVING_A_NODE
+            )
+        return SharedJob(
+            lambda lease: self._start_agent(lease.job, keeper, lease.node),
+            partial(self._launch, keeper.job),
+            ends,
+        )
+
     @contextmanager
     def in_one_job(self, leases: Sequence[Lease], staying: Collection[Lease]) -> Iterator[Launcher]:
         """A reservation bridges the gap only where it must, since each aborts a backfill cycle."""
+        if leases[0].launch:
+            yield leases[0].launch
+            return
         nodes, fences = [lease.node for lease in leases], [lease.fence for lease in leases if lease.fence]
         submission = _granted(self._admission.for_nodes(nodes, all(lease.may_reserve for lease in leases)))
         try:

@@ -8,6 +8,7 @@ print(lab.sweep("drained"))
 
 import json
 import threading
+import time
 from contextlib import closing, contextmanager
 from functools import partial
 
@@ -15,14 +16,15 @@ from gate.config.setup import Setup
 from gate.model.nodeset import unfold
 from gate.policy.markers import fence_name
 from gate.probes import perftest
+from gate.scheduler import jobs
 from gate.scheduler.slurm import Slurm
 from gate.store.fleet.sweeps import History
 from gate.sweep import run
 from gate.sweep.plan import SweepRequest
-from gate.testbed.fence import Fence
+from gate.testbed.fence import Fence, delete_reservation
 from gate.testbed.local_node import LocalNode
 from gate.testbed.locks import Locks
-from gate.testbed.protocol import Lease, Testbed, Unavailable
+from gate.testbed.protocol import Lease, SharedJob, Testbed, Unavailable
 from gate.testbed.threads import SharedReading
 from tests.lab import standins
 from tests.lab.hooked import HookedFleet
@@ -58,8 +60,11 @@ class FakeTestbed(Testbed):
         )
         self.problems, self.notes, self.stopping = [], [], threading.Event()
 
+    def _agent(self, lease):
+        return FakeAgent(self.lab.tree(lease.node), self.lab.tools)
+
     def _equip(self, lease):
-        lease.agent = FakeAgent(self.lab.tree(lease.node), self.lab.tools)
+        lease.agent = self._agent(lease)
         return lease.equip(self.rules.tools)
 
     def take_idle(self, node, may_reserve=True):
@@ -80,6 +85,13 @@ class FakeTestbed(Testbed):
     @contextmanager
     def in_one_job(self, leases, staying):
         yield standins.launch
+
+    def start_shared(self, stack, nodes, seconds, window):
+        name = f"gate-sweep-fake.{nodes[0]}"
+        stack.callback(delete_reservation, self.slurm, name)
+        jobs.reserve(self.slurm.commands, name, nodes, seconds)
+        with window():
+            return SharedJob(self._agent, standins.launch, time.monotonic() + seconds)
 
     def base_port(self, node):
         return self.rules.base_port
@@ -114,11 +126,22 @@ class FakeCluster(WithStandins):
         for node in unfold(nodes):
             self.model.drain(node, reason)
 
+    def reserve(self, name, nodes):
+        """As an admin would."""
+        self.model.reservations[name] = f"StartTime={int(time.time())} Nodes={nodes} Flags=SPEC_NODES"
+        for node in unfold(nodes):
+            self.model.nodes[node].flags.add("reserved")
+
+    @contextmanager
+    def testbed(self, kind):
+        path = str(self.database)
+        with closing(Locks(path)) as locks:
+            yield FakeTestbed(self, self.setup.load().sweep_settings, History(path, kind), locks)
+
     def sweep(self, kind, *nodes):
         """Each node's result, and the words for it. The whole of it is then in `document`."""
-        config, path = self.setup.load(), str(self.database)
-        with closing(Locks(path)) as locks:
-            testbed = FakeTestbed(self, config.sweep_settings, History(path, kind), locks)
+        config = self.setup.load()
+        with self.testbed(kind) as testbed:
             document = run.Sweep(self.setup, config, SweepRequest(kind, nodes), testbed, run.Progress()).run()
         self.document = document
         return {row["node"]: (row["result"], row["why"]) for row in document["nodes"]}

@@ -1,0 +1,179 @@
+"""Takes a set of nodes as it finds them, for as long as a workflow needs them, and gives them back as they were.
+
+Their job runs in a reservation of the gate's own, on top of the admin's, which is never changed. A drained node is
+fenced only until the job has started and its drain is back, so a run that is killed later leaves nothing.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from gate.model.cluster import NodeState, Reservation
+from gate.model.errors import GateError
+from gate.model.nodeset import unfold
+from gate.policy import markers
+from gate.policy.ownership import in_slurms_words, our_reason
+from gate.probes.host import Outcome, Task
+from gate.scheduler import jobs
+from gate.testbed.availability import in_reservation, not_empty, not_idle, reservation_of
+from gate.testbed.fence import BY_A_PERSON, Fence
+from gate.testbed.protocol import Lease, Refused, SharedJob, Testbed, Unavailable
+from gate.testbed.reclaim import reclaim
+from gate.testbed.threads import each
+
+_RESERVED = ("reserved", "maintenance")
+
+
+def named_reservation(reservations: Sequence[Reservation], name: str) -> Reservation:
+    if name.startswith("gate-"):
+        raise GateError(f"reservation {name} is the gate's own")
+    for reservation in reservations:
+        if reservation.name == name:
+            return reservation
+    raise GateError(f"Slurm has no reservation {name}")
+
+
+class Allocation:
+    """leases are the nodes that were had, in the order given, and missing says why each other one was not.
+
+    They are in one job, unless Slurm refuses that. Then each has a job of its own, and apart says why.
+    """
+
+    def __init__(self, testbed: Testbed, seconds: float) -> None:
+        self.testbed, self.seconds = testbed, seconds
+        self.leases: dict[str, Lease] = {}
+        self.missing: dict[str, GateError] = {}
+        self.found: dict[str, NodeState] = {}
+        self.apart: GateError | None = None
+        self._jobs: dict[str, SharedJob] = {}
+        self._stack = ExitStack()
+
+    def launch(self, tasks: Sequence[Task], seconds: float) -> Outcome:
+        """The Launcher for any of the nodes. Disjoint groups may run side by side. Raises Unavailable."""
+        if self.apart and len(tasks) > 1:
+            raise Refused(f"the nodes cannot have one job: {self.apart}")
+        return self._jobs[tasks[0].host.name].launch(tasks, seconds)
+
+    def seconds_left(self) -> float:
+        """Until Slurm ends the job, which a site's limit can make sooner than was asked for."""
+        return min((self._jobs[node].ends for node in self.leases), default=0) - time.monotonic()
+
+    def _obstacles(self, nodes: Sequence[str], name: str | None) -> dict[str, str]:
+        reservations, self.found = self.testbed.reservations(), self.testbed.nodes()
+        given = named_reservation(reservations, name) if name else None
+        inside = set(unfold(given.nodes)) if given else set()
+        others = reservation_of((r for r in reservations if r != given), time.time() + self.seconds)
+        # A fence does not stop the jobs of another maintenance.
+        queued = given and "maint" in given.flags and jobs.waiting_in(self.testbed.slurm.commands, given.name)
+
+        def why_not(node: str) -> str | None:
+            state = self.found[node]
+            if node in inside:
+                state = state._replace(flags=tuple(flag for flag in state.flags if flag not in _RESERVED))
+                if state.drained and queued:
+                    return f"a job waits in reservation {name}, and could start while the node is undrained"
+            return in_reservation(others.get(node)) or (not_empty if state.drained else not_idle)(state)
+
+        return {node: why for node in nodes if (why := why_not(node) if node in self.found else "unknown")}
+
+    def _lease(self, node: str) -> Lease:
+        testbed, state, fence = self.testbed, self.found[node], None
+        if state.drained:
+            reason = our_reason(state)
+            name = markers.fence_name(reason.check if reason else BY_A_PERSON, node)
+            fence = Fence(testbed.slurm, testbed.nodes, testbed.history, node, name, state.reason or "")
+        return Lease(node, fence)
+
+    @contextmanager
+    def _undrained(self, leases: Sequence[Lease]) -> Iterator[None]:
+        def lift(lease: Lease) -> None:
+            if lease.fence:
+                lease.cleanup.callback(lease.fence.remove)
+                lease.fence.erect()
+                lease.fence.open()
+
+        try:
+            each(lift, leases)
+            yield
+        finally:
+            each(Fence.shut, [lease.fence for lease in leases if lease.fence])
+
+    def _join(self, job: SharedJob, lease: Lease) -> None:
+        try:
+            lease.agent, lease.launch = job.start_agent(lease), self.launch
+            lease.equip(self.testbed.rules.tools)
+            # Putting the drain back has changed its time, by which a later sweep would have known it.
+            if lease.fence and in_slurms_words(self.found[lease.node]):
+                reclaim(lease.fence, self.found[lease.node], lease.reading)
+            lease.cleanup.close()
+            lease.fence = None
+            self.leases[lease.node], self._jobs[lease.node] = lease, job
+        except GateError as error:
+            self.missing[lease.node] = error
+            self.testbed.give_back(lease)
+
+    def _start(self, nodes: Sequence[str]) -> GateError | None:
+        """Starts one job on them. Returns why it could not."""
+        leases = list(map(self._lease, nodes))
+        try:
+            with ExitStack() as stack:
+                stack.callback(each, self.testbed.give_back, leases)  # their fences, once the job has gone
+                job = self.testbed.start_shared(stack, nodes, self.seconds, partial(self._undrained, leases))
+                stack.callback(each, lambda lease: lease.job.close(), leases)
+                each(partial(self._join, job), leases)
+                self._stack.push(stack.pop_all())
+        except GateError as error:
+            return error
+        return None
+
+    def _free(self, nodes: Sequence[str], reservation: str | None) -> list[str]:
+        self.testbed.wait_for_pings(nodes)
+        obstacles = self._obstacles(nodes, reservation)
+        self.missing.update({node: Unavailable(why) for node, why in obstacles.items()})
+        return [node for node in nodes if node not in obstacles]
+
+    def take(self, nodes: Sequence[str], reservation: str | None) -> None:
+        free, error = self._free(nodes, reservation), None
+        if len(free) > 1:
+            if not (error := self._start(free)):
+                return
+            alone = self._free(free, reservation)
+        else:
+            alone = free
+        errors = each(lambda node: self._start([node]), alone)
+        self.missing.update({node: why for node, why in zip(alone, errors) if why})
+        good = [node for node in free if node in self.leases]
+        if 1 < len(good) < len(free):
+            # One node can keep a job from all the others, as with a site's prolog that fails there.
+            self.give_back()
+            self.take(good, reservation)
+        elif len(good) > 1:
+            self.apart = error
+
+    def give_back(self) -> None:
+        self.leases = {}
+        try:
+            self._stack.close()
+        except GateError as error:
+            self.testbed.problems.append(str(error))
+
+
+@contextmanager
+def allocate(
+    testbed: Testbed, nodes: Sequence[str], reservation: str | None, seconds: float
+) -> Iterator[Allocation]:
+    """Takes those that are idle or drained, and in no reservation but the named one, for at most so long."""
+    allocation = Allocation(testbed, seconds)
+    with ExitStack() as stack:
+        for node in nodes:
+            if testbed.locks.take(node):
+                stack.callback(testbed.locks.release, node)
+            else:
+                allocation.missing[node] = Unavailable("another sweep is testing it")
+        stack.callback(allocation.give_back)
+        allocation.take([node for node in nodes if node not in allocation.missing], reservation)
+        allocation.leases = {node: allocation.leases[node] for node in nodes if node in allocation.leases}
+        yield allocation
