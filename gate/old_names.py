@@ -116,6 +116,7 @@ NAMES: dict[str, str] = {
     "gate.report.inquiry.Inquiry": "gate.report.builder:ReportBuilder",
     "gate.report.inquiry.Answer": "gate.report.builder:Report",
     "gate.report.page.Document": "gate.fleet.wire:Message",
+    "gate.report.views.diagnosis.conclusions": "gate.report.causes.network:conclusions",
     "gate.report.views.diagnosis.marks": "gate.report.views.diagnosis:over_thresholds",
     "gate.report.views.diagnosis.mark_idle": "gate.report.views.diagnosis:flag_idle",
     "gate.report.views.diagnosis.mark_odd": "gate.report.views.diagnosis:flag_odd",

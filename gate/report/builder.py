@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import NamedTuple, cast
+from functools import partial
+from typing import Callable, NamedTuple, cast
 
 from gate.config.setup import Setup
 from gate.config.values import parse_duration, parse_nodes
 from gate.model.errors import GateError
 from gate.model.nodeset import unfold
-from gate.report.documents import JobView, View
+from gate.report.documents import JobView, NcclLog, PortCell, View
 from gate.report.layouts import job, nodes, overview, rails
 from gate.report.page import Block, Row, Sheet
 from gate.report.refresh import ask_far_ends, gated_nodes, note_gaps, one_wave, refresh
@@ -69,7 +70,7 @@ class ReportBuilder:
         self._refresh([node for node in gated_nodes(self.sources) if selection.has_node(node)], hurry=True)
         return selection
 
-    def _windows(self, asked: str) -> JobView:
+    def _windows(self, asked: str, follow_log: Callable[[list[PortCell]], NcclLog] | None) -> JobView:
         sources = self.sources
         state = find_job(sources, asked)
         id = state.id if state else asked
@@ -84,7 +85,7 @@ class ReportBuilder:
             hint = f"name its nodes, as in gate-report NODESET --job {id}"
             raise GateError(f"neither Slurm nor the fetched journals know job {id}; {hint}{why}")
         trace_seconds = sources.options["refresh_deadline"] if refreshed else 0
-        return job_view(sources, id, state, self.arguments.restart, trace_seconds)
+        return job_view(sources, id, state, self.arguments.restart, trace_seconds, follow_log)
 
     def _job(self) -> Report:
         from gate.report.views import nccl
@@ -92,8 +93,9 @@ class ReportBuilder:
         arguments, sources = self.arguments, self.sources
         log = nccl.read_logs(arguments.nccl_log) if arguments.nccl_log else None
         sources.open_database(self.stack)
-        view = self._windows(arguments.job) if arguments.job else None
-        followed = nccl.follow(sources, log, view["cells"] if view else []) if log else None
+        follow_log = partial(nccl.follow, sources, log) if log else None
+        view = self._windows(arguments.job, follow_log) if arguments.job else None
+        followed = view["nccl"] if view else follow_log([]) if follow_log else None
         windows: Row = view or {"job": None, "cells": [], "conclusions": []}
         view = cast(JobView, {**windows, **sources.document("job", nccl=followed)})
         trouble = any(each["kind"] not in ("nothing", "unknown") for each in view["conclusions"])

@@ -288,6 +288,10 @@ class Conclusion(TypedDict, total=False):
     text: str
     at: list[PortCell]
     nodes: str
+    weight: str  # strong, likely or possible
+    rests_on: list[str]
+    action: str  # text ends with it
+    folded: list[str]  # the like lines that this one stands for
 
 
 class RankRow(TypedDict):
@@ -327,6 +331,7 @@ class JobView(View, total=False):
     shared: str
     refused: list[Refusal]
     conclusions: list[Conclusion]
+    looked_at: list[str]
     cells: list[PortCell]
     findings: list[NodeFinding]
     path: PathJson | None

@@ -68,7 +68,7 @@ def test_faults_that_leave_the_counters_quiet(sample):
     slow = on_rail("link.rate", 3, "200Gb/s", "400Gb/s")
     xid = Finding("gpu.xid", "0000:13:00.0", "gpu0", "Xid79", "none", "fail")
     assert kinds(run_job(sample, [], findings=[xid, slow])) == ["link", "node"]
-    assert kinds(run_job(sample, [], findings=[xid])) == ["nothing", "node"]
+    assert kinds(run_job(sample, [], findings=[xid])) == ["node"]
 
 
 def test_what_was_not_seen_is_no_all_clear(sample):

@@ -22,9 +22,9 @@ def test_a_jobs_report_puts_the_hot_module_first_and_keeps_the_advice_for_anothe
     ]
 
 
-def test_a_message_about_a_gpu_shows_beside_a_clean_network(sample):
-    (nothing, _), (kind, text) = job_report(sample, [], ("iommu", "0000:13:00.0", "IO_PAGE_FAULT"))
-    assert (nothing, kind) == ("nothing", "kernel")
+def test_a_message_about_a_gpu_is_a_cause_over_a_clean_network(sample):
+    ((kind, text),) = job_report(sample, [], ("iommu", "0000:13:00.0", "IO_PAGE_FAULT"))
+    assert kind == "kernel"
     assert 'gpu02 (0000:13:00.0), "IO_PAGE_FAULT"' in text
 
 

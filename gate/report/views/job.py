@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import cast
+from typing import Callable, cast
 
 from gate.model.counters import PHYSICAL, RETRIES
 from gate.model.finding import CAUSE_KEYS
@@ -11,7 +11,10 @@ from gate.model.path import PathJson
 from gate.model.record import FindingJson, PortJson, Record, WindowJson
 from gate.model.text import iso_time, name_order
 from gate.model.window import Movement
-from gate.report.documents import JobView, NodeFinding, PortCell, Refusal
+from gate.report.causes.ranking import weigh, without_cause
+from gate.report.causes.records import JobRun
+from gate.report.causes.registry import SOURCES
+from gate.report.documents import JobView, NcclLog, NodeFinding, PortCell, Refusal
 from gate.report.sources import Sources
 from gate.report.views import diagnosis
 from gate.report.views.entry import FAULT_KEYS
@@ -121,7 +124,9 @@ def job_view(
     state: lookup.JobState | None,
     restart: int | None = None,
     trace_seconds: float = 0,
+    follow_log: Callable[[list[PortCell]], NcclLog] | None = None,
 ) -> JobView:
+    """follow_log reads the job's NCCL log, given the ports of its windows."""
     records = sources.ask(of_job, id) or []
     run = _run(records, restart)
     listed = unfold(state.nodes) if state and restart is None else []
@@ -139,10 +144,14 @@ def job_view(
         for finding in record["findings"]
         if finding["severity"] != "info"
     ]
-    logged = [(node, each) for node, window in windows.items() for each in window["log"]]
     partly = _note_gaps(sources, run, nodes, cells)
     start = min((window["start"] for window in windows.values() if window["start"]), default=None)
     path = _path(sources, run, start, trace_seconds)
+    end = max((record["time"] for record in run), default=None)
+    log = follow_log(cells) if follow_log else None
+    evidence = JobRun(id, nodes, start, end, False, run, windows, cells, findings, path, log)
+    weighed = weigh([each for source in SOURCES for each in source(sources, evidence)])
+    sources.unseen += weighed.not_seen
     document = sources.document(
         "job",
         job=id,
@@ -158,9 +167,11 @@ def job_view(
             for each in records
             if each["hook"] == "prolog" and each["action"] in ("drained", "held") and each["findings"]
         ],
-        conclusions=diagnosis.conclusions(cells, findings, bool(windows), partly, logged, path),
+        conclusions=weighed.conclusions or [without_cause(bool(windows), partly)],
+        looked_at=weighed.looked_at,
         path=path,
         cells=cells,
         findings=findings,
+        nccl=log,
     )
     return cast(JobView, document)

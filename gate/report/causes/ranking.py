@@ -1,0 +1,85 @@
+"""From what the sources give to one conclusion: like causes folded, and the likeliest first."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from gate.model.nodeset import fold
+from gate.report.causes.records import Evidence, LikelyCause, LookedAt, NotSeen
+from gate.report.documents import Conclusion, PortCell
+from gate.report.page import counted
+
+_MOST_UNFOLDED = 2
+_LONGEST_NODESET = 60
+
+
+class Weighed(NamedTuple):
+    conclusions: list[Conclusion]
+    looked_at: list[str]
+    not_seen: list[str]
+
+
+def named(nodes: Collection[str]) -> str:
+    """A node set that fits into a sentence. A long one is cut, and counted."""
+    folded = fold(nodes)
+    if len(folded) <= _LONGEST_NODESET:
+        return folded
+    return f"{counted(len(set(nodes)), 'node')} ({fold(sorted(set(nodes))[:4])} and more)"
+
+
+def _conclusion(alike: Sequence[LikelyCause]) -> Conclusion:
+    first, nodes = alike[0], {node for cause in alike for node in cause.nodes}
+    several = len(alike) > 1
+    text = first.folded.replace("{nodes}", named(nodes)) if several else first.text
+    actions = {cause.action for cause in alike}
+    action = first.action if len(actions) == 1 else ""
+    places = (place for cause in alike for place in cause.at)
+    return {
+        "kind": first.kind,
+        "text": f"{text} {action}".strip(),
+        "at": [PortCell(node=place["node"], rail=place["rail"], name=place["name"]) for place in places],
+        "weight": max(cause.weight for cause in alike).name.lower(),
+        "nodes": fold(nodes),
+        "rests_on": list(dict.fromkeys(cause.rests_on for cause in alike)),
+        "action": action,
+        "folded": [f"{cause.text} {cause.action}".strip() for cause in alike] if several else [],
+    }
+
+
+def ranked(causes: Iterable[LikelyCause]) -> list[Conclusion]:
+    groups: dict[object, list[LikelyCause]] = {}
+    for place, cause in enumerate(causes):
+        groups.setdefault((cause.kind, cause.folded) if cause.folded else place, []).append(cause)
+    lines: list[list[LikelyCause]] = []
+    for alike in groups.values():
+        lines += [alike] if len(alike) > _MOST_UNFOLDED else [[cause] for cause in alike]
+    lines.sort(key=lambda alike: -max(cause.weight for cause in alike))
+    return list(map(_conclusion, lines))
+
+
+def without_cause(seen: bool, partly: bool) -> Conclusion:
+    if not seen:
+        return {"kind": "unknown", "text": "No conclusion: there is no window of this job to read.", "at": []}
+    limit = ", as far as it could be seen" if partly else ""
+    text = f"Nothing in the network{limit}: no errors, retries or congestion over the thresholds."
+    return {"kind": "nothing", "text": text, "at": []}
+
+
+def weigh(evidence: Sequence[Evidence]) -> Weighed:
+    looked: dict[str, set[str]] = {}
+    missed: dict[tuple[str, str], set[str]] = {}
+    for each in evidence:
+        if isinstance(each, LookedAt):
+            looked.setdefault(each.what, set()).update(each.nodes)
+        elif isinstance(each, NotSeen):
+            missed.setdefault((each.what, each.why), set()).update(each.nodes)
+
+    def on(nodes: set[str]) -> str:
+        return f" on {named(nodes)}" if nodes else ""
+
+    return Weighed(
+        ranked(each for each in evidence if isinstance(each, LikelyCause)),
+        [what + on(nodes) for what, nodes in looked.items()],
+        [f"{what}{on(nodes)}: {why}" for (what, why), nodes in missed.items()],
+    )
