@@ -27,6 +27,7 @@ SWEEP = table(
         "job_time": seconds(60, 86400),
         "start_wait": seconds(2, 3600),
         "partner_wait": seconds(0, 86400),
+        "own_rails": bool,
         "back_off": seconds(),
         "hold_drains": number(2, whole=True),
         "hold_days": number(),

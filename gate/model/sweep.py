@@ -48,6 +48,7 @@ class SweepSettings(NamedTuple):
     remedies: dict[str, list[str]] = {}  # noqa: RUF012
     remedy_time: float = 5 * 60
     partition: str | None = None
+    own_rails: bool = True
 
 
 class NodeJson(TypedDict, total=False):

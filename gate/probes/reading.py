@@ -24,7 +24,7 @@ class FaultJson(TypedDict):
     mark: str  # the fault's occurrence
 
 
-class RailJson(TypedDict):
+class RailJson(TypedDict, total=False):
     device: str
     port: int
     gid_index: int | None
@@ -32,6 +32,7 @@ class RailJson(TypedDict):
     numa_node: int | None
     cpus: str | None
     rate: float | None
+    card: str | None  # equal for the ports of one card; an agent of the first release sends none
 
 
 class ReadingJson(TypedDict, total=False):

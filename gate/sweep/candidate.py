@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gate.model.catalogue import ALL_RAILS, BANDWIDTH
+from gate.model.sweep import Status
 from gate.policy import proof
 from gate.policy.proof import Case, Trial
 from gate.sweep.plan import NodeToProve
+from gate.testbed import own_rails
 from gate.testbed.protocol import MOST_PARTNERS, Lease
 
 # Beyond those that it has to pass with, since a path can be unlucky and a partner bad.
 _SPARE_PARTNERS = 2
+# After so many of its own rails have not answered, the fabric is taken not to route between rails.
+_MOST_UNREACHED = 2
 
 
 class NodeUnderTest:
@@ -29,6 +33,7 @@ class NodeUnderTest:
         self.remarks: list[str] = []
         self.lonely = False  # it needed another partner, and none could be had
         self.obstacle: str | None = None  # the site's setting that kept a partner's job out
+        self.own_rails: set[str] | None = None  # those that have stood in for a partner; None until tried
         self.done = False
 
     @property
@@ -45,7 +50,7 @@ class NodeUnderTest:
     def needs_partner(self) -> bool:
         """Whether another partner could complete its proof, and is still worth the time."""
         gaps, paired = proof.gaps(self.case), self.paired
-        tried = {trial.partner(self.node) for trial in paired}
+        tried = {trial.partner(self.node) for trial in paired} - (self.own_rails or set())
         broke = {trial.partner(self.node) for trial in paired if not trial.measured}
         most = min(max(proof.needs(self.case).values(), default=1) + _SPARE_PARTNERS, MOST_PARTNERS)
         return (
@@ -61,19 +66,44 @@ class NodeUnderTest:
     def exhausted(self) -> bool:
         return self.lonely or len(self.met | self.missed) > 2 * MOST_PARTNERS
 
+    def open_rails(self) -> list[str]:
+        """Those that still lack their proof."""
+        lacking = {gap.rail for gap in proof.gaps(self.case)}
+        return [rail for rail in self.lease.reading.rails if rail in lacking]
+
     def rails(self) -> list[str]:
         """Those to test next, the faulty ones first."""
-        open_rails, every = {gap.rail for gap in proof.gaps(self.case)}, list(self.lease.reading.rails)
+        open_rails, every = self.open_rails(), list(self.lease.reading.rails)
         joint_failed = any(trial.why and (trial.step == ALL_RAILS or not trial.rail) for trial in self.paired)
         tested = {trial.rail for trial in self.paired}
         others = [rail for rail in every if rail not in open_rails and (joint_failed or rail not in tested)]
-        return [rail for rail in every if rail in open_rails] + others
+        return open_rails + others
 
     def lacks(self, step: str, rail: str) -> bool:
         """Whether this step has yet to pass on this rail with any partner."""
         results = proof.by_partner(self.node, self.trials)
         keys = [(step, rail), *results.keys() & {(step, "")}]  # and its run on all rails, if it had one
         return any(all(trial.complaint(self.node) for trial in results.get(key, {}).values()) for key in keys)
+
+    def meet_own_rails(self, test: Callable[[str, str], list[Trial]]) -> None:
+        """Lets its other rails stand in for partners. Only a pass counts, since the way between may be at fault."""
+        self.own_rails, unreached = set(), 0
+        for rail in self.open_rails():
+            before = list(self.trials)
+            for other in own_rails.counterparts(self.lease.reading, rail):
+                if rail not in self.open_rails():
+                    break
+                trials, name = test(rail, other), f"its own rail {other}"
+                if not (bad := next((trial for trial in trials if not trial.passed), None)):
+                    self.own_rails.add(name)
+                    self.trials += [trial._replace(b=name) for trial in trials]
+                elif bad is not trials[0] or bad.status is Status.OK:
+                    self.remarks.append(f"rail {rail} with {name}: {bad.step} {bad.complaint(self.node)}")
+                    self.trials = before
+                    return
+                elif (unreached := unreached + 1) == min(_MOST_UNREACHED, len(self.lease.reading.rails) - 1):
+                    self.remarks.append("its rails do not reach each other")
+                    return
 
 
 class Match(NamedTuple):

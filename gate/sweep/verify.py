@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from gate.model.catalogue import needs_reset
+from gate.model.catalogue import LATENCY, needs_reset
 from gate.model.errors import GateError
 from gate.policy import proof
+from gate.policy.proof import Trial
 from gate.probes.host import Run
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep import plan
@@ -15,7 +17,7 @@ from gate.sweep.context import ProfileContext
 from gate.sweep.controls import Controls
 from gate.sweep.plan import NodeToProve, SweepRequest
 from gate.sweep.resume import Resumer
-from gate.testbed import ladder
+from gate.testbed import ladder, own_rails
 from gate.testbed.availability import not_available
 from gate.testbed.fence import BY_A_PERSON
 from gate.testbed.protocol import Lease, Refused, Unavailable
@@ -177,8 +179,24 @@ class Verifier:
                 self.testbed.give_back(lease)
         self._finish_if_settled(candidate)
 
+    def _test_own_rail(self, lease: Lease, rail: str, other: str) -> list[Trial]:
+        steps = self.context.new_ladder(lease, own_rails.far_end(lease, rail, other))
+        trials = steps.in_turn(own_rails.STEPS, rail)
+        self.testbed.history.add_trials(t._replace(body={**t.body, "own_rail": other}) for t in trials)
+        return trials
+
+    def _meet_own_rails(self, candidate: NodeUnderTest) -> None:
+        try:
+            candidate.meet_own_rails(partial(self._test_own_rail, candidate.lease))
+        except GateError as error:
+            self._finish(candidate, error)
+        self._finish_if_settled(candidate)
+
     def _without_idle_partner(self, candidate: NodeUnderTest) -> None:
-        if candidate.needs_partner():
+        untried = self.rules.own_rails and candidate.own_rails is None and LATENCY in candidate.steps
+        if candidate.needs_partner() and untried:
+            self._meet_own_rails(candidate)
+        elif candidate.needs_partner():
             self._play(Match(candidate, None))
         else:
             self._finish(candidate)

@@ -90,13 +90,17 @@ class LadderRun:
 
     def _with_counters(self, trial: Trial, rails: Sequence[str], windows: Sequence[Window]) -> Trial:
         """Adds what the trial's devices have counted. Retries may be any link's fault, so count against all."""
-        deltas, own, path = {}, {}, []
+        deltas: dict[str, Counter[str]] = {lease.node: Counter() for lease in self.leases}
+        own: dict[str, list[str]] = {node: [] for node in deltas}  # both ends can be on one node
+        path = []
         for lease, window in zip(self.leases, windows):
             reading = lease.reading
             ports = [reading.rails[rail] for rail in ([trial.rail] if trial.rail else rails)]
             devices = ports + [gpu for gpu in reading.profile.gpus if gpu.address == trial.gpu]
-            deltas[lease.node] = _deltas(window, [key for each in devices for key in reading.counted(each)])
-            own[lease.node] = _own_errors(lease, window, devices)
+            deltas[lease.node].update(
+                _deltas(window, [key for each in devices for key in reading.counted(each)])
+            )
+            own[lease.node] += _own_errors(lease, window, devices)
             for moved in filter(None, (window.moved.get(port.key) for port in ports)):
                 path += [f"{each} on {lease.node}" for each in expected.path_errors(moved, self.most_retries)]
         noise = {node: ", ".join(errors + path) for node, errors in own.items() if errors or path}
@@ -162,6 +166,13 @@ class LadderRun:
         """Runs the steps of a single node, and leaves it to the caller to record them."""
         for step in self._steps:
             self._run(step, self._groups(step, self.leases[0].reading.rails))
+        return self.trials
+
+    def in_turn(self, names: Iterable[str], rail: str) -> list[Trial]:
+        """Runs these steps on one rail until one does not pass, and leaves it to the caller to record them."""
+        for step in (step for name in names for step in self._steps if step.name == name):
+            if all(trial.passed for trial in self.trials):
+                self._run(step, self._groups(step, [rail]))
         return self.trials
 
     def climb(

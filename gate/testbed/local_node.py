@@ -21,6 +21,7 @@ from gate.model.topology import real_links
 from gate.model.window import snapshot
 from gate.node.gids import routable_gid
 from gate.node.pci import DEVICES
+from gate.node.rdma import read_card
 from gate.node.reader import Request, read_node
 from gate.node.source import Source
 from gate.policy import memory
@@ -65,6 +66,7 @@ def _rail(source: Source, facts: Facts, rail: Device) -> RailJson:
         "numa_node": endpoint.numa if endpoint and (endpoint.numa or 0) >= 0 else None,
         "cpus": source.text(f"{DEVICES}/{rail.address}/local_cpulist") if endpoint else None,
         "rate": port.rate,
+        "card": read_card(source, port),
     }
 
 

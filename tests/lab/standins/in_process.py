@@ -98,6 +98,9 @@ class InProcessHost(SearchingOnce):
             return call
         if not listening:
             return call.end(1, f"Couldn't connect to {args.server}:{args.p}\n{standin_perftest.NO_SOCKET}\n")
+        if standin_perftest.unrouted((call.figures, server.figures)):
+            server.end(1, standin_perftest.PEER_LEFT)
+            return call.end(1, standin_perftest.RETRIES_EXCEEDED)
         output = "\n".join([*standin_perftest.report(tool, args, (call.figures, server.figures)), ""])
         server.end(0, output)
         return call.end(0, output)

@@ -18,6 +18,7 @@ HEALTHY = {
     "copy_gbytes": 55.3,
     "peer_gbytes": 370.0,
     "fault": None,
+    "routed": False,
 }
 
 
@@ -29,6 +30,7 @@ def behaviour(tool, device=None, name=NODE, folder=FOLDER):
         node = {}
     return {
         **HEALTHY,
+        "node": name,
         **node,
         **node.get("tools", {}).get(tool, {}),
         **node.get("devices", {}).get(device, {}),
@@ -59,10 +61,10 @@ def accept(key):
 
 
 def connect(node, key):
-    """A connection to that node's server, or to any other node's if node is None. None if there is none."""
-    for name in os.listdir(FOLDER):
+    """A connection to that node's server, or to any if node is None, its own last. None if there is none."""
+    for name in sorted(os.listdir(FOLDER), key=lambda name: name.startswith(f"{NODE}@")):
         owner, _, rest = name.partition("@")
-        if rest == f"{key}.port" and (owner == node if node else owner != NODE):
+        if rest == f"{key}.port" and node in (None, owner):
             with open(f"{FOLDER}/{name}") as notice:
                 try:
                     fcntl.lockf(notice, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, 1)

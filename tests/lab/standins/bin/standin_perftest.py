@@ -13,6 +13,7 @@ PEER_LEFT = (
     "ethernet_read_keys: Couldn't read remote address\n Unable to read to socket/rdma_cm\n"
     " Failed to exchange data between server and clients"
 )
+RETRIES_EXCEEDED = " Completion with error at client\n Failed status 12: wr_id 0 syndrom 0x81"
 
 
 def arguments(tool, cuda, words=None):
@@ -84,6 +85,11 @@ def for_this_run(mine, args):
     return mine
 
 
+def unrouted(ends):
+    """Whether these are two rails of one node, on a fabric that keeps its rails apart."""
+    return ends[0]["node"] == ends[1]["node"] and not all(end["routed"] for end in ends)
+
+
 def report(tool, args, ends):
     """What is printed before the run, and what after it."""
     title, table = ("BW", bandwidth_table) if tool == "ib_write_bw" else ("Latency", latency_table)
@@ -114,8 +120,8 @@ def main(tool):
     misbehave(mine["fault"])
     if "overhead" in mine:
         time.sleep(args.D + mine["overhead"])
-    if args.server and any(end["fault"] == "wire" for end in ends):
-        sys.exit(" Completion with error at client\n Failed status 12: wr_id 0 syndrom 0x81")
+    if args.server and (unrouted(ends) or any(end["fault"] == "wire" for end in ends)):
+        sys.exit(RETRIES_EXCEEDED)
     if not exchange(peer, "done"):
         sys.exit(PEER_LEFT)
     print(after)
