@@ -30,6 +30,7 @@ FLEET_KEYS: dict[Any, Any] = {
     "database": absolute_path,
     "read_group": _ACCOUNT,
     Optional("keep_days", default=90): number(7, 36500),
+    Optional("history_days", default=400): number(7, 36500),
     Optional("keep_records", default=2000): number(1, whole=True),
     Optional("fetch", default=True): bool,
     Optional("ssh_options", default=list): _WORDS,
@@ -48,6 +49,7 @@ class FleetTable(TypedDict, total=False):
     database: str
     read_group: str
     keep_days: float
+    history_days: float
     keep_records: int
     fetch: bool
     ssh_options: list[str]

@@ -25,6 +25,14 @@ class NodeState(NamedTuple):
     def drained(self) -> bool:
         return "drain" in self.flags
 
+    @property
+    def out_of_service(self) -> bool:
+        return not {self.base, *self.flags}.isdisjoint(("drain", "down", "fail"))
+
+    @property
+    def runs_jobs(self) -> bool:
+        return self.base in ("allocated", "mixed")
+
 
 class Reservation(NamedTuple):
     name: str

@@ -41,6 +41,9 @@ def test_what_is_old_goes_but_for_open_drains_and_the_last_outcome(database):
         == column(database, "SELECT sweep FROM outcomes ORDER BY 1")
         == [2, 3]
     )
+    assert column(database, "SELECT id FROM drains ORDER BY since") == ["over", "open"]
+
+    tend(database, parse("", "gate.toml"), 401 * DAY)
     assert column(database, "SELECT id FROM drains") == ["open"]
 
 

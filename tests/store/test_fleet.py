@@ -41,7 +41,7 @@ def test_a_writer_adds_tables_to_a_released_database_and_changes_none(released, 
             pass
         version, after = layout(path)
         assert version == 1
-        assert after.keys() - before.keys() == MIGRATIONS.keys()
+        assert after.keys() - before.keys() - {"sqlite_sequence"} == MIGRATIONS.keys()
         assert {name: after[name] for name in before} == before
     assert layout(released) == layout(tmp_path / "new.db")
 

@@ -1,4 +1,4 @@
-"""The tables drains and sightings, which are kept in step with the journals and with Slurm."""
+"""The tables drains, other_drains and sightings, which are kept in step with the journals and with Slurm."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gate.model.cluster import NodeState
 from gate.model.ledger import Account
 from gate.model.reason import decode, without_additions
 from gate.policy.ownership import failed_hook, in_slurms_words, meant_reason, our_reason
+from gate.store.fleet import downtime
 from gate.store.fleet.nodes import last_fetch
 from gate.store.fleet.rows import Database, column, insert, select, value
 
@@ -119,13 +120,36 @@ def _note_sightings(database: Database, node_states: Mapping[str, NodeState]) ->
             note_seen(database, state.name, state.reason)
 
 
+def _note_others(database: Database, others: Mapping[str, NodeState], now: float) -> None:
+    """others are the nodes that the gate does not hold."""
+    for node, since in database.execute(
+        f"SELECT node, since FROM other_drains WHERE ended IS NULL AND {_UNFENCED}"
+    ).fetchall():
+        if node not in others or not others[node].out_of_service:
+            ended = "UPDATE other_drains SET ended = ? WHERE node = ? AND since = ?"
+            database.execute(ended, (_end(database, node, since, now), node, since))
+    for state in others.values():
+        if state.out_of_service:
+            downtime.note_other(database, state, now)
+
+
+def _taken_over(state: NodeState, since: float, now: float) -> float:
+    """When a person put their own reason in place of the gate's; now if nobody has."""
+    theirs = state.drained and not in_slurms_words(state) and not our_reason(state)
+    return min(state.since, now) if theirs and state.since and state.since > since else now
+
+
 def note_drains(database: Database, node_states: Mapping[str, NodeState], now: float) -> None:
     """Opens and ends drains as Slurm shows them, and commits. Fenced nodes' drains stay open."""
+    if not node_states:
+        return
     with database:
         _note_sightings(database, node_states)
         standing = {name: _standing(database, state, now) for name, state in node_states.items()}
         unfenced = f"SELECT node, id, since FROM drains WHERE ended IS NULL AND {_UNFENCED}"
         for node, id, since in database.execute(unfenced).fetchall():
             if standing.get(node, id) != id:
-                ended = _end(database, node, since, now)
+                ended = _end(database, node, since, _taken_over(node_states[node], since, now))
                 database.execute("UPDATE drains SET ended = ? WHERE node = ? AND id = ?", (ended, node, id))
+        _note_others(database, {name: s for name, s in node_states.items() if standing[name] is None}, now)
+        downtime.note_reading(database, node_states, now)

@@ -61,6 +61,13 @@ class OutcomeRow(NamedTuple):
     why: str | None
 
 
+class DrainOutcome(NamedTuple):
+    time: float
+    result: str
+    why: str | None
+    kind: str | None  # of its sweep
+
+
 class RailRow(NamedTuple):
     rail: str
     sweep: int
@@ -72,6 +79,12 @@ class RailRow(NamedTuple):
 
 def latest(database: Database, node: str, most: int) -> list[OutcomeRow]:
     return select(database, OutcomeRow, "outcomes WHERE node = ? ORDER BY sweep DESC LIMIT ?", node, most)
+
+
+def of_drain(database: Database, node: str, since: float, until: float) -> list[DrainOutcome]:
+    """What sweeps concluded for the node in that time, the oldest first."""
+    source = "outcomes LEFT JOIN sweeps ON id = sweep WHERE node = ? AND time BETWEEN ? AND ? ORDER BY time"
+    return select(database, DrainOutcome, source, node, since, until)
 
 
 def last_time(database: Database, node: str, result: str, after: float, until: float) -> float | None:

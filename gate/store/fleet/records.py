@@ -14,6 +14,11 @@ from gate.store.fleet.rows import ALL, Database, column, horizon, insert, value
 # The condition of the index records_with_news, which SQLite uses only for a query that repeats it.
 NEWS = "(suspect OR action != 'none')"
 
+# A prolog that found the node out of service.
+REFUSAL = "hook = 'prolog' AND job IS NOT NULL AND action IN ('drained', 'held', 'taken')"
+# Job ids come round again.
+_USERS = "NOT EXISTS (SELECT 1 FROM sweep_jobs s WHERE s.job = records.job AND abs(s.time - records.time) < 604800)"
+
 
 class Kind(NamedTuple):
     """A choice among records, for the queries below."""
@@ -24,6 +29,8 @@ class Kind(NamedTuple):
 
 SUSPECTS, EPILOGS = Kind("suspect"), Kind("hook = 'epilog'")
 ANY = Kind("1")
+USERS_EPILOGS = Kind(f"hook = 'epilog' AND {_USERS}")
+REFUSALS, CAPPED = Kind(f"{REFUSAL} AND {_USERS}"), Kind("action = 'capped'")
 EPILOGS_WITH_NEWS = Kind(f"hook = 'epilog' AND {NEWS}")
 
 
@@ -68,6 +75,13 @@ def count_news(database: Database, kind: Kind, after: float) -> dict[str, int]:
     query = f"""SELECT node, count(*) FROM records INDEXED BY records_with_news
         WHERE {NEWS} AND time > ? AND {kind.condition} GROUP BY node"""
     return dict(database.execute(query, (after, *kind.values)))
+
+
+def news(database: Database, kind: Kind, after: float) -> Iterator[Record]:
+    """All nodes' records of this kind that made a suspect or led to an action, the oldest first."""
+    query = f"""SELECT body FROM records INDEXED BY records_with_news
+        WHERE {NEWS} AND time > ? AND time < ? AND {kind.condition} ORDER BY time"""
+    return map(json.loads, column(database, query, after, horizon(), *kind.values))
 
 
 def of_job(database: Database, job: str) -> list[Record]:

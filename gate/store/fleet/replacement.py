@@ -27,6 +27,11 @@ _CARRIED_OVER = (
     "link_losses",
     "outages",
     "attempts",
+    "other_drains",
+    "drain_times",
+    "readings",
+    "events",
+    "told",
 )
 
 

@@ -103,4 +103,19 @@ MIGRATIONS = {
     "attempts": "id INTEGER PRIMARY KEY AUTOINCREMENT, node TEXT NOT NULL, drain TEXT NOT NULL,"
     " [check] TEXT NOT NULL, step TEXT NOT NULL, time REAL NOT NULL, result TEXT NOT NULL, text TEXT NOT NULL,"
     " ended REAL, command TEXT NOT NULL",
+    # Each time that a node was drained or DOWN, other than by the gate.
+    "other_drains": "node TEXT NOT NULL, since REAL NOT NULL, ended REAL, reason TEXT NOT NULL,"
+    " PRIMARY KEY (node, since)",
+    # More on a drain of either table: when it began by a sound clock, until when an earlier job kept the node
+    # busy and whether it still does, and when Slurm last showed the drain.
+    "drain_times": "node TEXT NOT NULL, since REAL NOT NULL, began REAL NOT NULL, idle REAL NOT NULL,"
+    " busy INTEGER NOT NULL, seen REAL, PRIMARY KEY (node, since)",
+    # The times in which the nodes' states were read without a gap.
+    "readings": "since REAL PRIMARY KEY, until REAL NOT NULL",
+    "sweep_jobs": "job TEXT PRIMARY KEY, time REAL NOT NULL",
+    # The events that on_event has still to take, and the changes that have had theirs.
+    "events": "seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, body TEXT NOT NULL,"
+    " tries INTEGER NOT NULL, error TEXT",
+    "told": "kind TEXT NOT NULL, subject TEXT NOT NULL, [key] TEXT NOT NULL, id TEXT NOT NULL,"
+    " is_open INTEGER NOT NULL, since REAL NOT NULL, until REAL NOT NULL",
 }

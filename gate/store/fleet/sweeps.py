@@ -91,6 +91,11 @@ def measuring_since(database: Database, since: float) -> list[Sweep]:
     return select(database, Sweep, f"sweeps WHERE started >= ? AND {_MEASURED}", since)
 
 
+def first_start(database: Database) -> float | None:
+    """When the oldest sweep on record began."""
+    return value(database, "SELECT min(started) FROM sweeps") or None
+
+
 def any_unfinished(database: Database, after: float) -> bool:
     return bool(value(database, "SELECT 1 FROM sweeps WHERE ended IS NULL AND started > ?", after))
 
@@ -134,6 +139,10 @@ class History:
     def database(self) -> Iterator[Database]:
         with open_database(self.path, write=True) as database, database:
             yield database
+
+    def note_job(self, job: str) -> None:
+        with self.database() as database:
+            insert(database, "sweep_jobs", job=job, time=time.time())
 
     def add_trials(self, trials: Iterable[Trial]) -> None:
         with self.database() as database:

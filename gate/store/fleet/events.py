@@ -1,0 +1,78 @@
+"""The tables events and told: what waits for on_event, and which changes have been made into events."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from gate.store.fleet.rows import Database, first, insert, select, value
+
+
+class Told(NamedTuple):
+    """Something that has had its event. The first three fields name it."""
+
+    kind: str
+    subject: str = ""  # a node or a switch
+    key: str = ""
+    id: str = ""  # of its events
+    is_open: bool = False  # a drain whose end is still to be told
+    since: float = 0
+    until: float = 0
+
+
+class Waiting(NamedTuple):
+    seq: int
+    time: float
+    body: str
+    tries: int
+    error: str | None
+
+
+class Backlog(NamedTuple):
+    """The first waiting event, on which the program has failed, and how many wait in all."""
+
+    head: Waiting
+    size: int
+
+
+@contextmanager
+def changing(database: Database) -> Iterator[None]:
+    """One transaction, so that a change is both queued and marked as told, or neither."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def told(database: Database) -> list[Told]:
+    return select(database, Told, "told")
+
+
+def set_told(database: Database, marks: Collection[Told]) -> None:
+    if set(marks) != set(told(database)):
+        database.execute("DELETE FROM told")
+        for mark in marks:
+            insert(database, "told", **mark._asdict())
+
+
+def add(database: Database, bodies: Iterable[str], now: float) -> None:
+    for body in bodies:
+        insert(database, "events", time=now, body=body, tries=0)
+
+
+def next_waiting(database: Database) -> Waiting | None:
+    return first(database, Waiting, "events ORDER BY seq")
+
+
+def note_try(database: Database, seq: int, error: str | None) -> None:
+    """Drops the event if it was delivered, and commits."""
+    with database:
+        if error is None:
+            database.execute("DELETE FROM events WHERE seq = ?", (seq,))
+        else:
+            database.execute("UPDATE events SET tries = tries + 1, error = ? WHERE seq = ?", (error, seq))
+
+
+def backlog(database: Database) -> Backlog | None:
+    head = next_waiting(database)
+    return Backlog(head, value(database, "SELECT count(*) FROM events")) if head and head.error else None
