@@ -30,6 +30,7 @@ class Scope(NamedTuple):
     nvml_lock: str | None = None
     # From a caller with little time: its last run's read_once, which stands in for a slow second reading.
     read_once: Collection[str] | None = None
+    versions: bool = False  # those that a job's window notes
 
 
 class Examination(NamedTuple):
@@ -65,7 +66,13 @@ def with_causes(root: str, seen: Examination, events: list[Finding]) -> list[Fin
 
 
 def examine(setup: Setup, settings: Settings, scope: Scope) -> Examination:
-    request = Request(None, scope.counters, scope.log_after, firmware=scope.health)
+    request = Request(
+        None,
+        scope.counters,
+        scope.log_after,
+        firmware=scope.health or scope.versions,
+        versions=scope.versions,
+    )
     path = inspect(setup.root, settings, request)
     facts, unknown, read_once = path.facts, list(path.unknown), list[str]()
     found = {} if facts.failure else {PATH: path.findings}

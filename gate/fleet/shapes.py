@@ -68,6 +68,7 @@ _WINDOW = {
     "ports": [shape({**_MOVED, **_TRAFFIC})],
     "pcie": [shape(_MOVED)],
     "log": [shape({"kind": str, "device": str, "code": int, "count": int, Optional("words"): str})],
+    Optional("versions"): {Optional(str): str},
 }
 _HOP = {
     "address": str,
@@ -110,7 +111,9 @@ _PORT = {
     "managed": bool,
     "neighbour": maybe(ExactSequence([_NAME] * 4)),
 }
+_RUNNING = {"job": _WORD, "restart": int, "window": shape(_WINDOW), "unknown": _JUDGED["unknown"]}
 _STATUS = {
+    Optional("running"): [shape(_RUNNING)],
     Optional("ports"): [shape(_PORT)],
     "check": CHECK,
     "faults": [shape(_FAULT)],

@@ -7,6 +7,7 @@ from gate.checks.pcie import expected_link
 from gate.config.setup import Setup
 from gate.examine import Examination, Scope, examine
 from gate.fleet.own_ports import own_ports
+from gate.fleet.running import running_jobs
 from gate.model.facts import Function
 from gate.model.finding import verdict
 from gate.model.profile import Device
@@ -101,6 +102,7 @@ def pcie_paths(inspection: Examination, settings: Settings) -> list[PciePath]:
 def node_status(setup: Setup, settings: Settings) -> NodeStatus:
     setup.require_root()
     inspection, ledger = examine(setup, settings, Scope()), LedgerFile(setup.state_dir).read()
+    stuck = inspection.facts.hung or inspection.facts.late
     return {
         "check": _document(setup, settings, inspection),
         "faults": ledger.as_json()["faults"],
@@ -109,4 +111,6 @@ def node_status(setup: Setup, settings: Settings) -> NodeStatus:
         "uptime": inspection.facts.uptime,
         "paths": pcie_paths(inspection, settings),
         "ports": [port._asdict() for port in own_ports(setup, inspection)],
+        # A second reading would wait for a device that hangs, and so lose the first.
+        "running": [] if stuck else running_jobs(setup, settings, inspection.facts.boot),
     }

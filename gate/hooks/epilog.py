@@ -17,7 +17,8 @@ from gate.typed import TYPE_CHECKING
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from gate.model.record import Snapshot
+    from gate.model.facts import LogEvent
+    from gate.model.record import Snapshot, WindowJson
     from gate.policy.markers import OutageMarker
 
 
@@ -33,6 +34,29 @@ def _outages(run: HookRun, seen: Examination, window: Window) -> Sequence[Outage
     return read_outages(run)
 
 
+def _logged_since(start: Snapshot, seen: Examination) -> list[LogEvent]:
+    log, after = seen.facts.log, start["sequence"]
+    return [event for event in log.events if event.sequence > after] if log and after is not None else []
+
+
+def job_window(
+    seen: Examination, start: Snapshot, window: Window, gpus: int | None, multi_node: bool
+) -> WindowJson:
+    """A job's window as the journal has it. gpus is how many the job has here, where Slurm says."""
+    facts, profile, after = seen.facts, seen.profile, start["sequence"]
+    log, during = facts.log if after is not None else None, _logged_since(start, seen)
+    if log and log.causes:
+        from gate.checks.causes import since
+
+        during += since(after or 0, facts, profile)
+    described = describe(window, facts, profile, during)
+    whole_node = not start["shared"] and (not gpus or gpus >= len(profile.gpus))
+    described.update({"shared": start["shared"], "multi_node": multi_node, "whole_node": whole_node})
+    described["log_wrapped"] = bool(log and log.first > (after or 0) + 1)
+    described["log_read"] = bool(log)
+    return described
+
+
 def _of_window(
     run: HookRun,
     seen: Examination,
@@ -41,28 +65,18 @@ def _of_window(
     outages: Sequence[OutageMarker],
     ledger: Ledger,
 ) -> JobEvents:
-    facts, profile, settings, after = seen.facts, seen.profile, run.settings, start["sequence"]
+    facts, profile, settings = seen.facts, seen.profile, run.settings
     across_drain = start.get("drained_at", 0) != ledger.drained_at
-    log = facts.log if after is not None else None
-    during = [event for event in log.events if event.sequence > (after or 0)] if log else []
-    gpus = run.job and run.job.gpus
-    whole_node = not start["shared"] and (not gpus or gpus >= len(profile.gpus))
     multi_node = bool(start.get("multi_node") or (run.job and run.job.multi_node))
+    described = job_window(seen, start, window, run.job.gpus if run.job else None, multi_node)
     testing = bool(run.job and run.job.is_test)  # the sweep loads one rail at a time
     results = [
         *check_port_counters(window, facts, profile, settings),
-        *check_aer(window, during, facts, profile, settings),
+        *check_aer(window, _logged_since(start, seen), facts, profile, settings),
         *count_flaps(ledger, window, facts, profile, settings, across_drain, start["shared"], outages),
     ]
-    if whole_node and multi_node and not testing:
+    if described["whole_node"] and multi_node and not testing:
         results += check_idle_rails(window, facts, profile, settings)
-    if log and log.causes:
-        from gate.checks.causes import since
-
-        during += since(after or 0, facts, profile)
-    described = describe(window, facts, profile, during)
-    described.update({"shared": start["shared"], "multi_node": multi_node, "whole_node": whole_node})
-    described["log_wrapped"] = bool(log and log.first > (after or 0) + 1)
     return JobEvents(results, described, across_drain)
 
 

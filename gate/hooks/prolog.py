@@ -17,6 +17,7 @@ def steps(run: HookRun) -> Ending:
     ending = finish(run, judged)
     if run.job and start["counters"] and not ending.fails:
         start.update({"drained_at": judged.ledger.drained_at, "multi_node": run.job.multi_node})
+        start["gpus"] = run.job.gpus
         try:
             Snapshots(run.setup.state_dir).save(run.job, start)
         except OSError as error:

@@ -121,6 +121,7 @@ class Facts:
         self.instances: dict[str, str] = {}  # by port key: changes when the driver is loaded again
         self.subnets: dict[str, list[str]] = {}  # those that several netdevs share, with the netdevs
         self.arp: dict[str, dict[str, int | None]] = {}  # the settings of those netdevs
+        self.versions: dict[str, str] = {}  # of the kernel and its drivers, where the caller asked for them
         self.log: KernelLog | None = None
         self.paths: list[str] = []  # every path that was read, where the caller asked for that
 

@@ -70,7 +70,7 @@ class LoggedJson(_Words):
 
 
 class WindowJson(TypedDict, total=False):
-    """One that is missing lacks the last four keys."""
+    """One that is missing lacks the keys from shared on."""
 
     missing: str | None
     start: float | None
@@ -82,6 +82,9 @@ class WindowJson(TypedDict, total=False):
     multi_node: bool
     whole_node: bool
     log_wrapped: bool
+    log_read: bool  # this and those below are absent in older records
+    pcie_read: bool  # some function on the data path has error counters
+    versions: dict[str, str]
 
 
 class Record(TypedDict):
@@ -108,7 +111,7 @@ class Record(TypedDict):
 
 
 class Snapshot(TypedDict, total=False):
-    """A node's counters at one moment. The last four keys are those of a job's start."""
+    """A node's counters at one moment. The keys from drained_at on are those of a job's start."""
 
     version: int
     time: float
@@ -119,6 +122,7 @@ class Snapshot(TypedDict, total=False):
     instances: dict[str, str]
     drained_at: float
     multi_node: bool
+    gpus: int | None
     restart: int
     shared: bool
 

@@ -130,6 +130,8 @@ def describe(window: Window, facts: Facts, profile: Profile, events: list[LogEve
             entry["words"] = event.words
         log.setdefault((event.kind, event.address, event.code), entry)["count"] += 1
     seconds = round(window.seconds, 2)
+    rails = (facts.ports.get(rail.key) for rail in profile.rails)
+    firmware = ",".join(sorted({port.firmware for port in rails if port and port.firmware}))
     return {
         "missing": None,
         "start": window.start,
@@ -137,4 +139,6 @@ def describe(window: Window, facts: Facts, profile: Profile, events: list[LogEve
         "ports": ports,
         "pcie": pcie,
         "log": list(log.values()),
+        "pcie_read": any("/" not in address and counters for address, counters in window.before.items()),
+        "versions": {**facts.versions, "firmware": firmware} if firmware else facts.versions,
     }

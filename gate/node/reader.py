@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 # Time for the child to report what is stuck, once the deadline has passed.
 _REPORTING_SECONDS = 1.0
 _BROADCOM_AND_INTEL, _ETHERNET_CLASS = ("14e4:", "8086:"), 0x020000
+# The kernel's own mlx5_core has no version; that of NVIDIA's OFED has.
+_VERSIONS = {
+    "kernel": "proc/sys/kernel/osrelease",
+    "nvidia": "sys/module/nvidia/version",
+    "mlx5_core": "sys/module/mlx5_core/version",
+}
 
 
 class Request(NamedTuple):
@@ -35,6 +41,7 @@ class Request(NamedTuple):
     trail: bool = False
     roll_call: bool = False  # a survey of only what is where, which asks no device anything
     capabilities: bool = False  # what each bridge is and can do, though the profile has its links
+    versions: bool = False  # of the kernel and its drivers
 
 
 def _read_host(source: Source, facts: Facts, request: Request) -> None:
@@ -46,6 +53,8 @@ def _read_host(source: Source, facts: Facts, request: Request) -> None:
     if request.log_after:
         boot, sequence = request.log_after
         facts.log = read_log(source, sequence if boot == facts.boot else -1)
+    if request.versions:
+        facts.versions = {name: text for name, path in _VERSIONS.items() if (text := source.text(path))}
     profile = request.profile
     if request.capabilities or not profile or not all(each.links for each in profile.devices if each.gates):
         from gate.node.guest import is_guest

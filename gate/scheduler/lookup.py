@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gate.model.cluster import NodeState
@@ -12,6 +13,8 @@ from gate.scheduler.commands import Commands, SlurmError
 from gate.scheduler.jobs import gpu_count
 from gate.scheduler.slurm import NODE_FIELDS, Slurm, parse_nodes
 
+# The states of a job whose epilogs may be yet to run.
+RUNNING = ("RUNNING", "SUSPENDED", "STOPPED", "COMPLETING")
 _NO_SUCH_JOB = ("Invalid job id", "accounting storage is disabled")
 _NO_NODES = ("None assigned", "n/a", "(null)")
 _JOB_FIELDS = ("jobid", "state", "starttime", "restartcnt", "numnodes", "reservation", "reason")
@@ -43,22 +46,40 @@ class JobState(NamedTuple):
     name: str
 
 
+def _job_rows(slurm: Slurm, questions: dict[str, tuple[str, ...]], fields: int) -> Iterator[list[str]]:
+    """Each command is run only once the rows of the one before are used up."""
+    for command, arguments in questions.items():
+        try:
+            lines = slurm.commands.call(command, *arguments).split("\n")
+        except SlurmError as error:
+            if not any(words in str(error) for words in _NO_SUCH_JOB):
+                raise
+            continue
+        yield from (row for line in lines if len(row := line.split("|", fields - 1)) == fields)
+
+
 def job(slurm: Slurm, id: str) -> JobState | None:
     """id may be that of a task, as in 41_7. The controller forgets a job minutes after its end."""
     questions = {
         "squeue": ("-h", "-a", "-r", "-t", "all", "-j", id, "-o", "%i|%A|%T|%N|%u|%j"),
         "sacct": ("-n", "-P", "-X", "-a", "-j", id, "-o", "jobid,jobidraw,state,nodelist,user,jobname"),
     }
-    for command, arguments in questions.items():
-        try:
-            rows = [line.split("|", 5) for line in slurm.commands.call(command, *arguments).split("\n")]
-        except SlurmError as error:
-            if not any(words in str(error) for words in _NO_SUCH_JOB):
-                raise
-            continue
-        for row in rows:
-            if len(row) == 6 and id in row[:2]:
-                return JobState(row[1], row[2], "" if row[3] in _NO_NODES else row[3], row[4], row[5])
+    for row in _job_rows(slurm, questions, 6):
+        if id in row[:2]:
+            return JobState(row[1], row[2], "" if row[3] in _NO_NODES else row[3], row[4], row[5])
+    return None
+
+
+def job_times(slurm: Slurm, id: str) -> tuple[float, float | None] | None:
+    """When the job's last run started, and when it ended if it has. id is the one that the hooks know."""
+    questions = {
+        "squeue": ("-h", "-a", "-r", "-t", "all", "-j", id, "-o", "%A|%T|%S|%e"),
+        "sacct": ("-n", "-P", "-X", "-a", "-j", id, "-o", "jobidraw,state,start,end"),
+    }
+    for row in _job_rows(slurm, questions, 4):
+        # For a job that waits or runs, squeue gives the times that it expects.
+        if row[0] == id and row[1] != "PENDING" and row[2].isdecimal():
+            return float(row[2]), float(row[3]) if row[3].isdecimal() and row[1] not in RUNNING else None
     return None
 
 

@@ -72,6 +72,15 @@ class Snapshots:
         names = (name for name in self._names() if not name.endswith((_SHARED, files.DRAFT_SUFFIX)))
         return list(filter(None, map(self._read, names)))
 
+    def by_job(self) -> list[tuple[str, Snapshot]]:
+        """The same, each with its job's id, and with "restart" and "shared"."""
+        names, found = set(self._names()), list[tuple[str, "Snapshot"]]()
+        for name in sorted(name for name in names if not name.endswith((_SHARED, files.DRAFT_SUFFIX))):
+            id, restart, *_ = *name.split("."), ""
+            if id.isdecimal() and restart.isdecimal() and (start := self._read(name)):
+                found.append((id, {**start, "restart": int(restart), "shared": name + _SHARED in names}))
+        return found
+
     def clean(self, boot: str | None, clock_lead: float = 0) -> None:
         """After a reboot, Slurm runs the epilogs of lost jobs at once, or never."""
         for name in self._names():

@@ -6,7 +6,7 @@ import json
 from typing import NamedTuple, TypedDict
 
 from gate.model.finding import DRAINING, Finding
-from gate.model.record import FindingJson, UnknownJson, Verdict
+from gate.model.record import FindingJson, UnknownJson, Verdict, WindowJson
 from gate.store.fleet.rows import Database, column, horizon, insert, select, value
 
 # What a node said at the last fetch counts as its present state for this long.
@@ -50,6 +50,13 @@ class OpenFault(TypedDict):
     acted: bool
 
 
+class RunningJob(TypedDict):
+    job: str
+    restart: int
+    window: WindowJson  # up to the fetch
+    unknown: list[UnknownJson]
+
+
 class NodeStatus(TypedDict, total=False):
     """What a node says about itself. A report adds when it was fetched."""
 
@@ -60,6 +67,7 @@ class NodeStatus(TypedDict, total=False):
     uptime: float | None
     paths: list[PciePath]
     ports: list[dict[str, object]]  # each a NodePort; the database has them in a table of their own
+    running: list[RunningJob]
     fetched: float
 
 
