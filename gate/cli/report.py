@@ -14,6 +14,7 @@ from gate.config.values import parse_nodes
 from gate.model.errors import GateError
 from gate.report import bundle, spreadsheet, terminal
 from gate.report.builder import Report, ReportBuilder
+from gate.report.layouts.history import TABLES
 from gate.report.layouts.parts import unseen
 
 _FAULT_FILTERS = ("check", "older_than", "newer_than")
@@ -22,6 +23,7 @@ _CLASHES = {
     "bundle": ("html", "json", "csv", "rails", "job", "nccl_log", "partition", "exit_code", *_FAULT_FILTERS),
     "html": ("json", "csv", "rails", "exit_code"),
     "rails": ("job", "nccl_log", *_FAULT_FILTERS),
+    "since": ("bundle", "rails", "older_than", "newer_than"),
     "refresh": ("no_refresh",),
     "json": ("csv",),
 }
@@ -38,6 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
     logs = "follow each rank of NCCL_DEBUG=INFO logs"
     add("--nccl-log", metavar="FILE", nargs="+", action="extend", help=logs)
     add("--rails", action="store_true", help="the last sweep's nodes by rails, and their trends")
+    add("--since", metavar="TIME", help="the drains of this period, as in 30d, and what they cost")
     add("--html", metavar="FILE", help="write all the views as one page")
     add = parser.add_argument_group("filters").add_argument
     add_list = partial(add, type=bundle.comma_list, action="extend")
@@ -48,6 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print JSON")
     add("--csv", action="store_true", help="print CSV")
+    add("--table", choices=TABLES, help="with --since and --csv: which table (default: drains)")
     add("--all", action="store_true", help="shorten no list, and show every PCIe path")
     add("--exit-code", action="store_true", help="exit 1 if the view shows trouble")
     add = parser.add_argument_group("the fleet's database").add_argument
@@ -61,13 +65,15 @@ def _refuse_clashes(arguments: argparse.Namespace) -> None:
     given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
     clashes = dict(_CLASHES)
     if "html" not in given:
-        clashes.update(dict.fromkeys(("job", "nccl_log"), ("partition", *_FAULT_FILTERS)))
+        clashes.update(dict.fromkeys(("job", "nccl_log"), ("partition", "since", *_FAULT_FILTERS)))
     for name, others in clashes.items():
         for other in (other for other in others if {name, other} <= given):
             raise GateError(f"--{name} does not go with --{other}".replace("_", "-"))
     for name, (flag, needed) in _NEEDS.items():
         if name in given and needed not in given:
             raise GateError(f"{flag} needs --{needed}")
+    if "table" in given and not {"since", "csv"} <= given:
+        raise GateError("--table needs --since and --csv")
     if "job" in given and not re.fullmatch(r"[1-9][0-9]{0,9}([_+][0-9]{1,9})?", arguments.job):
         raise GateError(f"{arguments.job!r} is not a job id such as 4211 or 4211_7")
 

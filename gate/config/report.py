@@ -17,6 +17,8 @@ REPORT_KEYS: dict[Any, Any] = {
     Optional("trend_drop", default=0.05): number(0.001, 1),
     Optional("event_nodes", default=3): number(2, whole=True),
     Optional("event_window", default=900): seconds(1),
+    Optional("patrol_days", default=14): number(0.001, 36500),
+    Optional("sacct_deadline", default=60): seconds(1, 3600),
     Optional("congestion", default=dict): table(
         {Optional(kind, default=rate): number(0.001) for kind, rate in _CONGESTION.items()}
     ),
@@ -31,4 +33,6 @@ class ReportTable(TypedDict):
     trend_drop: float
     event_nodes: int
     event_window: float
+    patrol_days: float
+    sacct_deadline: float
     congestion: dict[str, float]

@@ -13,7 +13,7 @@ from gate.config.values import parse_duration, parse_nodes
 from gate.model.errors import GateError
 from gate.model.nodeset import unfold
 from gate.report.documents import JobView, NcclLog, PortCell, View
-from gate.report.layouts import job, nodes, overview, rails
+from gate.report.layouts import history, job, nodes, overview, rails
 from gate.report.page import Block, Row, Sheet
 from gate.report.refresh import ask_far_ends, gated_nodes, note_gaps, one_wave, refresh
 from gate.report.selection import Selection, in_partitions, known_checks, known_nodes
@@ -108,6 +108,25 @@ class ReportBuilder:
         trouble = weak or bool(view["fabric"])
         return Report(view, rails.blocks(view, self.arguments.all), rails.sheet(view), trouble)
 
+    def _period(self) -> float | None:
+        given = getattr(self.arguments, "since", None)
+        seconds = None if given is None else parse_duration(given)
+        if seconds == 0:
+            raise GateError("--since takes a time longer than nothing, such as 30d")
+        return seconds
+
+    def _history(self, seconds: float) -> Report:
+        from gate.report.views.history import history_view, needs_a_look
+
+        arguments = self.arguments
+        table = arguments.table or "drains"
+        view = history_view(self.sources, self._whole_fleet(), seconds, not arguments.csv or table == "jobs")
+        if arguments.csv:  # which has no place for them
+            view["unseen"] += [f"the whole period. {text}" for text in history.caveats(view)]
+        return Report(
+            view, history.blocks(view, arguments.all), history.sheet(view, table), needs_a_look(view)
+        )
+
     def _nodes(self) -> Report:
         selection = self._select(needs_slurm=self.arguments.exit_code)  # else silence would be good news
         refreshed = self._refresh(list(selection.nodes or ()))
@@ -120,6 +139,8 @@ class ReportBuilder:
     def answer(self) -> Report:
         if self.arguments.job or self.arguments.nccl_log:
             return self._job()
+        if seconds := self._period():
+            return self._history(seconds)
         if self.arguments.rails:
             return self._rails()
         if self.named:
@@ -132,6 +153,6 @@ class ReportBuilder:
     def page(self) -> str:
         from gate.report.html import page
 
-        selection = self._whole_fleet()
+        seconds, selection = self._period(), self._whole_fleet()
         asked = cast(JobView, self._job().document) if self.arguments.job or self.arguments.nccl_log else None
-        return page(self.sources, selection, asked, self.arguments.all)
+        return page(self.sources, selection, asked, self.arguments.all, seconds)

@@ -8,11 +8,12 @@ from markupsafe import Markup
 from gate.model.text import name_order, printable
 from gate.report import charts
 from gate.report.documents import Fault, JobView
-from gate.report.layouts import fabric, job, nodes, overview, rails
-from gate.report.page import minute, words_of
+from gate.report.layouts import fabric, history, job, nodes, overview, rails
+from gate.report.page import minute, span, words_of
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.fabric import leaves_by_rail
+from gate.report.views.history import history_view
 from gate.report.views.job import job_view
 from gate.report.views.nodes import in_full, in_service
 from gate.report.views.overview import overview as overview_view
@@ -20,6 +21,7 @@ from gate.report.views.rails import rails_view
 from gate.store.fleet.records import job_has_news
 
 _MOST_JOBS = 10
+_HISTORY_SECONDS = 30 * 86400
 
 
 def _as_text(value: object) -> object:
@@ -38,13 +40,21 @@ def _jobs(sources: Sources, faults: list[Fault], asked: JobView | None) -> list[
     return found
 
 
-def page(sources: Sources, selection: Selection, asked_job: JobView | None, everything: bool) -> str:
+def page(
+    sources: Sources,
+    selection: Selection,
+    asked_job: JobView | None,
+    everything: bool,
+    seconds: float | None = None,
+) -> str:
+    """seconds is the history's period. Only if it is given is Slurm's accounting asked."""
     now, measured = overview_view(sources, selection), rails_view(sources, selection)
     faults = [*now["nodes"], *in_service(now)]
     troubled = in_full(sources, now, sorted({fault["node"] for fault in faults}, key=name_order), everything)
     jobs = _jobs(sources, faults, asked_job)
     reading = now["fabric_reading"]
     leaves = leaves_by_rail(sources, selection, reading)
+    past = history_view(sources, selection, seconds or _HISTORY_SECONDS, with_jobs=bool(seconds))
     environment = Environment(
         loader=PackageLoader("gate.report", "."),
         autoescape=True,
@@ -53,11 +63,14 @@ def page(sources: Sources, selection: Selection, asked_job: JobView | None, ever
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(words=words_of, kind=lambda block: type(block).__name__)
+    environment.filters.update(words=words_of, hours=history.hours, kind=lambda block: type(block).__name__)
     return environment.get_template("page.html").render(
         time=minute(now["time"]),
         document=now,
-        gpu_hours=round(sum(entry["gpu_hours"] or 0 for entry in now["nodes"])),
+        gpu_hours=history.hours(past["gpu_hours"]["gate"] + past["gpu_hours"]["other"]),
+        period=span(past["seconds"]),
+        weeks=history.week_bars(past, 320),
+        history=history.page_columns(past, everything),
         overview=overview.blocks({**now, "fabric_reading": None}),
         reading=reading,
         fabric=fabric.verdict(reading, everything=True) if reading else (),

@@ -109,6 +109,7 @@ class SlurmTestbed(Testbed):
                 raise Unavailable("the sweep was stopped") from None
             raise self._watcher.why_absent(keeper, submission, lost) or lost from None
         self._watcher.note_start(keeper.job)
+        self.history.note_job(keeper.job)
         return keeper
 
     def _start_agent(self, stack: ExitStack, keeper: Agent, node: str) -> Agent:

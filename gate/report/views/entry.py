@@ -9,16 +9,15 @@ from gate.model.catalogue import describe
 from gate.model.cluster import NodeState
 from gate.model.finding import Finding
 from gate.model.reason import Reason, decode, without_additions
+from gate.policy import markers
 from gate.policy.ownership import failed_hook, our_reason, reason_replaced
 from gate.report.documents import Entry, Fault, Latest, NodeFinding
 from gate.report.sources import Sources
-from gate.store.fleet import drains, holds, outages, outcomes
+from gate.store.fleet import downtime, drains, holds, outages, outcomes
 from gate.store.fleet.drains import Drain
 from gate.store.fleet.records import with_action
 
 FAULT_KEYS = ("check", "device", "name", "hop", "rail", "observed", "expected")
-_BUSY = ("allocated", "mixed")
-_OUT = ("down", "fail")
 
 
 def fault_fields(sources: Sources, node: str, finding: Finding | None) -> Fault:
@@ -97,15 +96,29 @@ def _next_step(entry: Entry, reason: Reason | None) -> str | None:
     return f"{step}; then gate-sweep release {entry['node']}" if entry["held"] else step
 
 
+def gpu_count(sources: Sources, node: str) -> int:
+    profile = sources.config.profile_for(node)
+    return len(profile.gpus) if profile else sources.fleet.gpus(node)
+
+
+def is_fenced(sources: Sources, node: str) -> bool:
+    return any(fence.node == node for fence in markers.fences(sources.reservations))
+
+
+def is_busy(sources: Sources, node: str) -> bool:
+    """Whether a user's job still runs on the drained node."""
+    return sources.fleet.nodes[node].runs_jobs and not is_fenced(sources, node)
+
+
 def node_entry(sources: Sources, node: str) -> Entry:
     state = sources.fleet.nodes.get(node)
     # A resumed node can still show its old reason.
-    out = state if state and (state.drained or not {state.base, *state.flags}.isdisjoint(_OUT)) else None
+    out = state if state and state.out_of_service else None
     listed = sources.ask(drains.of_node, node) or []
     reason, since = _drain(sources, out, listed) if out else (None, None)
-    profile = sources.config.profile_for(node)
-    gpus = len(profile.gpus) if profile else sources.fleet.gpus(node)
-    lost = (sources.now - since) / 3600 * gpus if out and since and out.base not in _BUSY else 0
+    gpus, lost = gpu_count(sources, node), 0.0
+    if since and not is_busy(sources, node):
+        lost = (sources.now - max(since, sources.ask(downtime.last_busy, node) or 0)) / 3600 * gpus
     fields = reason.fields if reason else {}
     known = {
         "node": node,

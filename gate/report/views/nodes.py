@@ -23,7 +23,7 @@ from gate.report.views.job import port_figures
 from gate.report.views.overview import overview
 from gate.store.fleet import drains, outcomes
 from gate.store.fleet.nodes import NodeStatus, PciePath
-from gate.store.fleet.records import EPILOGS, EPILOGS_WITH_NEWS, latest, with_id
+from gate.store.fleet.records import EPILOGS, EPILOGS_WITH_NEWS, USERS_EPILOGS, latest, with_id
 from gate.store.fleet.sweeps import paths_of
 
 LATEST = 5
@@ -93,10 +93,10 @@ def _drains(sources: Sources, node: str, most: int) -> Iterator[Drain]:
 
 
 def _windows(sources: Sources, node: str, most: int) -> Iterator[Window]:
-    """The latest, and the latest that led to something, which routine jobs must not push out of sight."""
+    """Users' latest, and the latest that led to something, which routine jobs must not push out of sight."""
     found = {
         record["time"]: record
-        for kind in (EPILOGS, EPILOGS_WITH_NEWS)
+        for kind in (USERS_EPILOGS if most <= LATEST else EPILOGS, EPILOGS_WITH_NEWS)
         for record in islice(sources.latest(node, kind, most=most), most)
     }
     for time in sorted(found, key=lambda time: (time > sources.horizon, -time)):

@@ -25,6 +25,11 @@ class Drain(NamedTuple):
     ended: float | None
 
 
+def public_id(node: str, id: str) -> str:
+    """A reason's id is short, and tells only one node's drains apart."""
+    return f"{node}-{id}"
+
+
 def of_node(database: Database, node: str) -> list[Drain]:
     """The node's drains, the newest first."""
     return select(database, Drain, "drains WHERE node = ? ORDER BY since DESC", node)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from gate.model.catalogue import PASSIVE
 from gate.model.finding import DRAINING
 from gate.model.sweep import NodeJson, NodeResult, RailResult
+from gate.policy.endings import DrainOutcome
 from gate.store.fleet.rows import Database, column, horizon, select, value
 
 OBSTACLE, REPEAT, OUTAGE, BLIND = "obstacle", "repeat", "outage", "blind"
@@ -59,13 +60,6 @@ class OutcomeRow(NamedTuple):
     time: float
     result: str
     why: str | None
-
-
-class DrainOutcome(NamedTuple):
-    time: float
-    result: str
-    why: str | None
-    kind: str | None  # of its sweep
 
 
 class RailRow(NamedTuple):

@@ -1,0 +1,65 @@
+"""How users' jobs have ended, from Slurm's accounting."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gate.blame.failing_jobs import EndedJob
+from gate.model.job import FENCE_PREFIX
+from gate.node.programs import OUTPUT_LIMIT
+from gate.scheduler.commands import Commands, SlurmError
+
+MOST_JOBS = 1_000_000
+_DAY = 86400
+_MARGIN = 60  # sacct's "now" moves on between two questions
+# A job that was cancelled, preempted or out of memory says nothing about its nodes.
+_FAILED = {"COMPLETED": False, "TIMEOUT": False, "FAILED": True, "NODE_FAIL": True}
+_FIELDS = "jobid,end,state,user,partition,nodelist,jobname"
+_ROW = re.compile(
+    r"^((\d{1,10})[\d_+]*)\|(\d{1,12})\|(\w+)\|([^|\n]*)\|([^|\n]*)\|([\w.,\[\]-]+)\|(.*)", re.M
+)
+
+
+class EndedJobs(NamedTuple):
+    jobs: list[EndedJob]
+    since: float  # they are all there from this time on
+    why: str | None = None  # why that is later than was asked
+
+
+def parse(listing: str) -> Iterator[EndedJob]:
+    """A job's name may hold anything, so lines that are no job are passed over."""
+    for row in _ROW.finditer(listing):
+        id, array, end, state, user, partition, nodes, name = row.groups()
+        if state in _FAILED and not (user == "root" and name.startswith(FENCE_PREFIX)):
+            yield EndedJob(id, array, float(end), user, partition, nodes, _FAILED[state])
+
+
+def _between(commands: Commands, start: float, end: float) -> Iterator[EndedJob]:
+    now = time.time()
+    span = (f"now-{max(int(now - when), 0)}" for when in (start - _MARGIN, end + _MARGIN))
+    options = ("-n", "-P", "-X", "-a", "-D", f"--state={','.join(_FAILED)}", "-o", _FIELDS)
+    listing = commands.call("sacct", *options, "-S", next(span), "-E", next(span))
+    if len(listing) >= OUTPUT_LIMIT:
+        raise SlurmError(f"one day's jobs take more than {OUTPUT_LIMIT >> 20} MiB")
+    return (job for job in parse(listing) if start <= job.end < end)
+
+
+def ended_jobs(commands: Commands, since: float, now: float) -> EndedJobs:
+    """Asks for one day at a time, the latest first, for as long as the commands' time-out allows in all."""
+    commands.start_budget()
+    jobs: list[EndedJob] = []
+    reached, deadline = now, time.monotonic() + commands.timeout
+    while reached > since:
+        if len(jobs) >= MOST_JOBS:
+            return EndedJobs(jobs, reached, f"at most {MOST_JOBS:,} jobs are read")
+        start = max(reached - _DAY, since)
+        try:
+            jobs += _between(commands, start, reached)
+        except SlurmError as error:
+            late = f"sacct was not through within {commands.timeout:g} s (report.sacct_deadline)"
+            return EndedJobs(jobs, reached, late if time.monotonic() >= deadline else str(error))
+        reached = start
+    return EndedJobs(jobs, since)
