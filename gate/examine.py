@@ -30,6 +30,8 @@ class Scope(NamedTuple):
     nvml_lock: str | None = None
     # From a caller with little time: its last run's read_once, which stands in for a slow second reading.
     read_once: Collection[str] | None = None
+    at_intervals: bool = False  # a site check's last result stands for its interval
+    keep: bool = False  # the node remembers what the site's checks give
     versions: bool = False  # those that a job's window notes
 
 
@@ -80,7 +82,15 @@ def examine(setup: Setup, settings: Settings, scope: Scope) -> Examination:
         from gate.health import read_slow
 
         slow, read_once = read_slow(
-            setup, settings, path, scope.health, scope.site_checks, scope.nvml_lock, scope.read_once
+            setup,
+            settings,
+            path,
+            scope.health,
+            scope.site_checks,
+            scope.nvml_lock,
+            scope.read_once,
+            scope.at_intervals,
+            scope.keep,
         )
         for origin, results in slow.items():
             found[origin], unread = grade(results, settings)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gate.checks.devices import answering
 from gate.checks.gpu import check_gpus
-from gate.checks.host import check_processes, check_strays, check_versions, judge_site_check
+from gate.checks.host import check_processes, check_strays, check_versions
 from gate.config.setup import Setup
 from gate.inspection import Inspection, draining_keys, seen_twice
 from gate.model.catalogue import SITE_PREFIX
@@ -20,8 +20,8 @@ from gate.model.settings import Settings
 from gate.node.host import read_drivers, read_processes
 from gate.node.isolation import NoAnswer, in_child
 from gate.node.nvml import read_gpus
-from gate.node.programs import Started, site_environment
 from gate.node.source import Source
+from gate.site_checks import SiteChecks
 
 # With the sysfs deadline, the site's checks and Slurm's time-out, this has to fit into Slurm's 60 s.
 NVML_SECONDS = 15
@@ -66,17 +66,16 @@ def _read(
     setup: Setup,
     inspection: Inspection,
     health: bool,
+    site: SiteChecks,
     site_checks: Sequence[SiteCheck],
     lock: str | None,
 ) -> dict[str, list[Finding | Unknown]]:
     """The site's checks all start first, and run while the driver is asked."""
-    started = [
-        (check, Started(check["command"], check["deadline"], site_environment(setup.node)))
-        for check in site_checks
-    ]
+    started = [(check, site.start(check)) for check in site_checks]
     results = {HEALTH: list(check_health(setup.root, inspection, lock))} if health else {}
-    for check, program in started:
-        results[SITE_PREFIX + check["name"]] = judge_site_check(check, program.wait())
+    names = inspection.facts.names(inspection.profile)
+    for check, run in started:
+        results[SITE_PREFIX + check["name"]] = site.finish(check, run, names)
     return results
 
 
@@ -88,23 +87,33 @@ def read_slow(
     site_checks: Sequence[SiteCheck],
     nvml_lock: str | None,
     read_once: Collection[str] | None = None,
+    at_intervals: bool = False,
+    keep: bool = False,
 ) -> Slow:
     """Runs the slow checks, and again those that would drain: a restart or a reset looks like a fault.
 
     A caller with little time passes its last run's read_once, which then stands in for a slow second reading.
     """
-    started = time.monotonic()
-    first = _read(setup, inspection, health, site_checks, nvml_lock)
+    started, site = time.monotonic(), SiteChecks(setup, settings)
+    standing = {
+        SITE_PREFIX + check["name"]: last
+        for check in site_checks
+        if at_intervals and (last := site.within_interval(check)) is not None
+    }
+    site_checks = [check for check in site_checks if SITE_PREFIX + check["name"] not in standing]
+    first = _read(setup, inspection, health, site, site_checks, nvml_lock)
     faults = {origin: keys for origin, found in first.items() if (keys := draining_keys(found, settings))}
     if not faults:
-        return Slow(first, [])
-    if read_once is not None and time.monotonic() - started > QUICK_SECONDS:
+        again = set[str]()
+    elif read_once is not None and time.monotonic() - started > QUICK_SECONDS:
         again = set(read_once)
     else:
         time.sleep(SETTLE_SECONDS)
         failed = [check for check in site_checks if SITE_PREFIX + check["name"] in faults]
-        second = _read(setup, inspection, HEALTH in faults, failed, nvml_lock)
+        second = _read(setup, inspection, HEALTH in faults, site, failed, nvml_lock)
         again = {key for found in second.values() for key in draining_keys(found, settings)}
         faults = {origin: keys & again for origin, keys in faults.items()}
     results = {origin: list(seen_twice(found, again, settings)) for origin, found in first.items()}
-    return Slow(results, sorted(key for keys in faults.values() for key in keys))
+    for check in site_checks if keep else ():
+        site.keep(check, results[SITE_PREFIX + check["name"]])
+    return Slow({**results, **standing}, sorted(key for keys in faults.values() for key in keys))

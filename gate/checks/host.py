@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gate.checks.link import judged_ports
+from gate.checks.site_json import MESSAGE_LENGTH, parse_findings
 from gate.model.catalogue import SITE_PREFIX
+from gate.model.errors import GateError
 from gate.model.facts import Facts
 from gate.model.finding import Finding, Unknown
 from gate.model.health import UNLIMITED, Drivers, GpuHealth, Processes, Result
@@ -14,7 +16,6 @@ from gate.model.record import SiteCheck
 from gate.model.text import printable
 
 _WARNING = 1
-_MESSAGE_LENGTH = 200
 
 
 def check_processes(processes: Processes | None, profile: Profile) -> Iterator[Finding | Unknown]:
@@ -58,13 +59,39 @@ def check_versions(drivers: Drivers, facts: Facts, profile: Profile) -> Iterator
             yield device.finding("version.firmware", port.name, str(port.firmware), device.firmware)
 
 
-def judge_site_check(site_check: SiteCheck, result: Result) -> list[Finding | Unknown]:
-    """Reads the result of a site's own check by the Nagios convention."""
-    check = SITE_PREFIX + site_check["name"]
-    first_line = (result.output.strip() or result.errors.strip()).partition("\n")[0]
-    message = printable(first_line[:_MESSAGE_LENGTH]) or f"exit-{result.status}"
-    if result.status in site_check["critical"]:
+def _by_status(site_check: SiteCheck, result: Result) -> list[Finding | Unknown]:
+    """The Nagios convention, with the statuses that the config calls critical."""
+    check, status = SITE_PREFIX + site_check["name"], result.status
+    first_line = (result.output.strip() or result.errors.strip()).partition("\n")[0].strip()
+    message = printable(first_line[:MESSAGE_LENGTH]) or f"exit-{status}"
+    if status in site_check["critical"] or (result.timed_out and site_check.get("on_timeout") == "fail"):
         return [Finding(check, None, None, message, "ok")]
-    if result.status == _WARNING:
+    if status == _WARNING:
         return [Finding(check, None, None, message, "ok", "warn")]
-    return [] if result.status == 0 else [Unknown(check, None, message)]
+    return [] if status == 0 else [Unknown(check, None, message)]
+
+
+def _by_json(
+    site_check: SiteCheck, result: Result, names: Mapping[str, str | None]
+) -> list[Finding | Unknown]:
+    """The findings decide, and the status only where there are none."""
+    check = SITE_PREFIX + site_check["name"]
+    try:
+        found = parse_findings(check, result.output, names)
+    except GateError as error:
+        last_line = (result.errors.strip() or result.output.strip()).rpartition("\n")[2].strip()
+        ending = f"exit status {result.status}: {last_line[:MESSAGE_LENGTH] or 'no output'}"
+        return [Unknown(check, None, printable(f"its output cannot be read: {error} ({ending})"))]
+    return found or _by_status(site_check, result._replace(output=""))
+
+
+def judge_site_check(
+    site_check: SiteCheck, result: Result, names: Mapping[str, str | None] | None = None
+) -> list[Finding | Unknown]:
+    """names has the node's devices by PCI address."""
+    if site_check.get("output") == "json" and result.status is not None and result.status >= 0:
+        found = _by_json(site_check, result, names or {})
+    else:
+        found = _by_status(site_check, result)
+    steps = tuple(site_check.get("repair", ()))
+    return [each._replace(steps=steps) if isinstance(each, Finding) else each for each in found]

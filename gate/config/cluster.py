@@ -14,9 +14,11 @@ from gate.config.fabric import FabricTable
 from gate.config.fleet import FleetTable
 from gate.config.report import ReportTable
 from gate.config.schema import CONFIG, SETTINGS
+from gate.config.site import long_time
 from gate.config.values import likely
 from gate.model.catalogue import SITE_PREFIX
 from gate.model.errors import GateError
+from gate.model.nodeset import unfold
 from gate.model.profile import Device, Profile
 from gate.model.settings import THRESHOLDS, Settings
 from gate.model.sweep import SweepSettings
@@ -42,7 +44,10 @@ class Config:
         self.document = document
         self.fleet: FleetTable = document["fleet"]
         self.sweep: dict[str, object] = document["sweep"]
-        self.sweep_settings = SweepSettings(**document["sweep"])
+        rules = SweepSettings(**document["sweep"])
+        self.sweep_settings = rules._replace(
+            job_time=rules.job_time + long_time(document.get("site_checks", ()))
+        )
         self.report: ReportTable = document["report"]
         self.fabric: FabricTable = document["fabric"]
         self._tables: dict[str, dict[str, Any]] = document.get("profiles", {})
@@ -57,6 +62,11 @@ class Config:
         self.defaults = Settings(**{key: document[key] for key in SETTINGS if key in document})._replace(
             thresholds=thresholds, levels=document.get("levels", {})
         )
+        self._site_nodes = {
+            check["name"]: set(unfold(check["nodes"]))
+            for check in self.defaults.site_checks
+            if "nodes" in check
+        }
 
     def database(self, state_dir: str) -> str:
         return self.fleet.get("database") or os.path.join(state_dir, "fleet.db")
@@ -69,7 +79,10 @@ class Config:
         return self.sweep_settings._replace(perftest_options=options)
 
     def settings_for(self, node: str) -> Settings:
+        own = tuple(c for c in self.defaults.site_checks if node in self._site_nodes.get(c["name"], (node,)))
         settings = self.defaults._replace(profile=self.profile_for(node))
+        if self._site_nodes:
+            settings = settings._replace(site_checks=own)
         layers = [self._tables[settings.profile.name]] if settings.profile else []
         for layer in layers + [override for nodes, override in self._overrides if node in nodes]:
             settings = settings._replace(
@@ -99,6 +112,8 @@ class Config:
             yield f"profiles.{name}.levels", fields.get("levels", {})
         for index, (_, override) in enumerate(self._overrides):
             yield f"overrides[{index}].levels", override.get("levels", {})
+        for index, check in enumerate(self.defaults.site_checks):
+            yield f"site_checks[{index}].proves", check.get("proves", ())
         yield "sweep.remedies", self.sweep_settings.remedies
 
 

@@ -10,13 +10,15 @@ from gate.config import values
 from gate.config.fabric import FABRIC
 from gate.config.fleet import FLEET
 from gate.config.report import REPORT
+from gate.config.site import HOOKS as HOOKS
+from gate.config.site import SITE_CHECK as SITE_CHECK
+from gate.config.site import site_check
 from gate.config.sweep import PERFTEST_OPTIONS, SWEEP
 from gate.config.values import number, one_of, seconds, table
 from gate.model.settings import THRESHOLDS
 from gate.model.topology import PATH_CLASSES
 
 CONFIG_VERSION = 1
-HOOKS = ("prolog", "epilog", "healthcheck")
 _MODE = one_of("observe", "enforce")
 _LEVELS = values.by_check(one_of("fail", "drain", "warn", "off"), '{ "pcie.speed" = "warn" }')
 
@@ -92,13 +94,6 @@ PROFILE: dict[Any, Any] = {
     "data_direct": [table(DATA_DIRECT)],
     "verbs": one_of("dev", "sysfs"),
 }
-SITE_CHECK = {
-    Required("name"): values.matching("[a-z0-9_-]{1,15}", "a name of up to 15 small letters and digits"),
-    Required("command"): values.command,
-    Optional("hooks", default=["healthcheck"]): [one_of(*HOOKS)],
-    Optional("deadline", default=10): seconds(0.1, 30),
-    Optional("critical", default=[2]): [number(1, 255, whole=True)],
-}
 _THRESHOLD = table({"count": number(1, whole=True), "per_hour": number()})
 # Each is a field of Settings.
 SETTINGS: dict[str, object] = {
@@ -119,7 +114,7 @@ SETTINGS: dict[str, object] = {
     "journal_records": number(1, 100_000, whole=True),
     "journal_days": number(0.001),
     "textfile_dir": values.absolute_path,
-    "site_checks": [table(SITE_CHECK)],
+    "site_checks": [site_check],
 }
 
 

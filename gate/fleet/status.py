@@ -8,12 +8,14 @@ from gate.config.setup import Setup
 from gate.examine import Examination, Scope, examine
 from gate.fleet.own_ports import own_ports
 from gate.fleet.running import running_jobs
+from gate.inspection import grade
 from gate.model.facts import Function
-from gate.model.finding import verdict
+from gate.model.finding import Finding, Unknown, verdict
 from gate.model.profile import Device
 from gate.model.record import Mode
 from gate.model.settings import Settings
 from gate.model.topology import real_links
+from gate.site_checks import SiteChecks
 from gate.store.fleet.nodes import Checked, Hop, NodeStatus, PciePath
 from gate.store.ledger import LedgerFile
 
@@ -42,11 +44,18 @@ def _document(setup: Setup, settings: Settings, inspection: Examination) -> Chec
     }
 
 
+def _site_checks_gave(setup: Setup, settings: Settings) -> tuple[list[Finding], list[Unknown]]:
+    """What they last gave in a hook or a sweep, so that one that hangs does not leave a pass."""
+    return grade(SiteChecks(setup, settings).last_results() if settings.site_checks else (), settings)
+
+
 def check_with(setup: Setup, settings: Settings, full: bool = False) -> CheckDocument:
     """The document of gate check."""
     setup.require_root()
-    scope = Scope(full, settings.site_checks if full else ())
-    return _document(setup, settings, examine(setup, settings, scope))
+    seen = examine(setup, settings, Scope(full, settings.short_checks if full else ()))
+    if not full:
+        seen.unknown.extend(_site_checks_gave(setup, settings)[1])
+    return _document(setup, settings, seen)
 
 
 def _hop(inspection: Examination, device: Device, endpoint: Function, address: str) -> Hop:
@@ -103,8 +112,12 @@ def node_status(setup: Setup, settings: Settings) -> NodeStatus:
     setup.require_root()
     inspection, ledger = examine(setup, settings, Scope()), LedgerFile(setup.state_dir).read()
     stuck = inspection.facts.hung or inspection.facts.late
+    site_findings, unknown = _site_checks_gave(setup, settings)
+    inspection.unknown.extend(unknown)
     return {
         "check": _document(setup, settings, inspection),
+        # Apart from the rest: a sweep passes over a node that still fails, and only the sweep may read these again.
+        "site_findings": [finding.as_json() for finding in site_findings],
         "faults": ledger.as_json()["faults"],
         "account": ledger.account._asdict(),
         "boot": inspection.facts.boot,

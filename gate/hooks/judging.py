@@ -49,6 +49,8 @@ def read(run: HookRun, counters: bool, health: bool = False, log_after: int | No
         os.path.join(run.setup.state_dir, "nvml.lock"),
         # Slurm kills a health check that takes long, so the next one may be its second reading.
         earlier.read_once if run.hook == "healthcheck" else None,
+        at_intervals=True,
+        keep=True,
         versions=counters and run.hook == "epilog",
     )
     return examine(run.setup, run.settings, scope)

@@ -135,6 +135,10 @@ class Facts:
         port = self.ports.get(device.key)
         return port.name if port else device.netdev or device.name
 
+    def names(self, profile: Profile) -> dict[str, str | None]:
+        """Those of the profile's devices, by PCI address."""
+        return {device.address: self.name(device, profile) for device in profile.devices if device.address}
+
     def endpoint(self, device: Device) -> Function | None:
         """The device's PCI function, if it is there and alive."""
         function = self.functions.get(device.address or "")

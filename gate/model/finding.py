@@ -28,6 +28,7 @@ class Finding(NamedTuple):
     suspect: bool = False  # stays in service, and the sweep tests it first
     cause: str | None = None  # a key of gate/model/causes.py, where the kernel has named one
     logged: str | None = None  # the kernel's words
+    steps: tuple[str, ...] = ()  # of the repair, where the site's check has its own
 
     @property
     def key(self) -> str:
@@ -47,6 +48,10 @@ class Finding(NamedTuple):
         logged = f'; the kernel logged "{self.logged}"' if self.logged else ""
         return f"{self.check} {self.place}".strip() + f": {self.observed}, expected {self.expected}{logged}"
 
+    def account(self) -> str:
+        """The line without its check."""
+        return self.line().removeprefix(self.check).lstrip(": ")
+
     def seen_once(self) -> Unknown:
         return Unknown(self.check, self.device, f"{self.observed} was read once, and not again")
 
@@ -58,18 +63,20 @@ class Finding(NamedTuple):
 
             if self.cause in CAUSES and (steps := CAUSES[self.cause].repair):
                 return steps
-        return describe(self.check).steps(self.observed, self.expected)
+        return self.steps or describe(self.check).steps(self.observed, self.expected)
 
     def stored(self) -> dict[str, object]:
-        """Its fields, with those of a cause only where there is one."""
-        return {key: value for key, value in self._asdict().items() if value or key not in CAUSE_KEYS}
+        """Its fields, with a cause and steps only where it has them."""
+        optional = (*CAUSE_KEYS, "steps")
+        return {key: value for key, value in self._asdict().items() if value or key not in optional}
 
     def as_json(self) -> FindingJson:
         return cast("FindingJson", {**self.stored(), "action": self.repair[0]})
 
     @staticmethod
     def from_json(fields: Mapping[str, Any]) -> Finding:
-        return Finding(**{key: fields[key] for key in Finding._fields if key in fields})
+        finding = Finding(**{key: fields[key] for key in Finding._fields if key in fields})
+        return finding._replace(steps=tuple(finding.steps)) if "steps" in fields else finding
 
 
 class Unknown(NamedTuple):

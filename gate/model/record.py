@@ -19,6 +19,7 @@ Action = Literal["none", "observed", "drained", "held", "taken", "capped", "paus
 class CauseJson(TypedDict, total=False):
     cause: str
     logged: str
+    steps: list[str]  # of the repair, where the site's check has its own
 
 
 class FindingJson(CauseJson):
@@ -127,7 +128,16 @@ class Snapshot(TypedDict, total=False):
     shared: bool
 
 
-class SiteCheck(TypedDict):
+class _SiteCheckOptions(TypedDict, total=False):
+    nodes: str
+    interval: float
+    on_timeout: Literal["unknown", "fail"]
+    output: Literal["text", "json"]
+    repair: list[str]
+    proves: list[str]
+
+
+class SiteCheck(_SiteCheckOptions):
     """One of the config's [[site_checks]]."""
 
     name: str

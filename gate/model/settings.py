@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gate.model.catalogue import describe
+from gate.model.catalogue import SITE_PREFIX, describe
 from gate.model.profile import Profile
 from gate.typed import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,6 +22,8 @@ THRESHOLDS = {
     "aer_fatal": (1, 0),
     "retries": (100, 360),
 }
+# In a site check's hooks: it is a long one, which runs only in a job of the sweep.
+SWEEP_HOOK = "sweep"
 
 
 class Settings(NamedTuple):
@@ -51,6 +53,17 @@ class Settings(NamedTuple):
     def enforcing(self) -> bool:
         """A node in no profile is only ever recorded."""
         return self.mode == "enforce" and self.profile is not None
+
+    @property
+    def short_checks(self) -> list[SiteCheck]:
+        return [check for check in self.site_checks if SWEEP_HOOK not in check["hooks"]]
+
+    @property
+    def long_checks(self) -> list[SiteCheck]:
+        return [check for check in self.site_checks if SWEEP_HOOK in check["hooks"]]
+
+    def site_check(self, id: str) -> SiteCheck | None:
+        return next((check for check in self.site_checks if SITE_PREFIX + check["name"] == id), None)
 
     def level(self, check: str) -> Level:
         return self.levels.get(check) or describe(check).level

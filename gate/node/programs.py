@@ -31,6 +31,11 @@ class Started:
         except OSError as error:
             self._process = f"{argv[0]}: {error.strerror}"
 
+    @property
+    def pid(self) -> int:
+        """Also that of its process group. 0 if it did not start."""
+        return 0 if isinstance(self._process, str) else self._process.pid
+
     def _text(self, stream: int) -> str:
         return os.pread(stream, min(os.fstat(stream).st_size, OUTPUT_LIMIT), 0).decode(errors="replace")
 

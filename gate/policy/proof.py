@@ -87,6 +87,8 @@ class Trial(NamedTuple):
     others: tuple[str, ...] = ()
     failed_on: tuple[str, ...] = ()  # the nodes on which the tool is missing or broke down, or a GPU failed
     figures: tuple[Figure, ...] = ()  # only of a run with which nothing else is wrong
+    findings: tuple[Finding, ...] = ()  # of a site's long check; those that would drain were seen twice
+    unknown: tuple[Unknown, ...] = ()  # the site's short checks that gave no result
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -130,6 +132,7 @@ class Passive(NamedTuple):
     unknown: Sequence[Unknown] = ()
     blind: Mapping[str, str] = {}  # by port key: the error counters that could not show a rise
     site_checks: Collection[str] = ()
+    long_checks: Mapping[str, Collection[str]] = {}  # the site's, each with the checks whose proof it is
 
     @property
     def failing(self) -> list[Finding]:
@@ -186,6 +189,18 @@ def _forgotten(case: Case) -> bool:
     return more.isdecimal() and len(known) <= int(more)
 
 
+def long_checks_needed(case: Case) -> list[str]:
+    """The site's long checks that must pass. A fault that the node has forgotten could be any of theirs."""
+    checks = {fault.finding.check for fault in open_faults(case)}
+    # The further faults of a drain by the patrol are of its reason's own check.
+    forgotten = case.reason and case.reason.fields.get("by") != "sweep" and _forgotten(case)
+    return [
+        id
+        for id, proves in case.passive.long_checks.items()
+        if checks.intersection((id, *proves)) or (forgotten and proves)
+    ]
+
+
 def needs(case: Case) -> dict[tuple[str, str], int]:
     """For each step, and each rail or GPU that needs it, with how many partners it has to pass."""
     profile = case.passive.profile
@@ -193,11 +208,11 @@ def needs(case: Case) -> dict[tuple[str, str], int]:
         (describe(fault.finding.check).proof, _concerned(fault.finding, profile))
         for fault in open_faults(case)
     ]
-    if not case.reason or _forgotten(case):
+    if not case.reason or (_forgotten(case) and case.reason.check not in case.passive.long_checks):
         blamed = {PARTNERS}.intersection(describe(case.reason.check).proof if case.reason else ())
         wanted.append(((BANDWIDTH, GPU_COPY, *blamed), [*profile.rails, *profile.gpus]))
     served = [rail for rail in profile.rdma_rails if profile.gpu_of(rail)]
-    found: dict[tuple[str, str], int] = {}
+    found = {(check, ""): 1 for check in long_checks_needed(case)}
     for proof, devices in wanted:
         for device in devices:
             rail = str(device.rail)
@@ -265,7 +280,7 @@ def _was_reset(fault: FaultToProve, case: Case) -> bool:
 
 def _fault_gaps(fault: FaultToProve, case: Case) -> Iterator[str]:
     check = fault.finding.check
-    if check.startswith(SITE_PREFIX) and check not in case.passive.site_checks:
+    if check.startswith(SITE_PREFIX) and check not in (*case.passive.site_checks, *case.passive.long_checks):
         yield "the config no longer has this check, so nothing can prove it; resume the node by hand"
     elif not check.startswith(SITE_PREFIX) and check not in CHECKS:
         yield "this release knows no proof for it"
@@ -313,7 +328,7 @@ def _test_gap(node: str, key: tuple[str, str], results: Collection[Trial], neede
     else:
         why = f"passed with {good} of the {needed} partners that it needs" if good else "not tested"
     on_gpu = step == GPU_COPY or any(trial.gpu for trial in results)
-    alone = on_gpu or any(not trial.b for trial in results)
+    alone = on_gpu or step.startswith(SITE_PREFIX) or any(not trial.b for trial in results)
     return Gap(f"{_place(step, target, on_gpu, alone)}: {why}", None if alone else target)
 
 

@@ -30,15 +30,21 @@ def _broken_on(trial: Trial) -> list[str]:
 
 def steps_without_result(node: str, trials: Iterable[Trial]) -> list[str]:
     """Remarks for the node's result, so that it does not pass for more than was tested."""
-    own = _breakdowns(trial for trial in trials if node in _broken_on(trial))
-    return [f"{step} gave no result: {broken[0].why}" for step, broken in own.items()]
+    own = [trial for trial in trials if node in _broken_on(trial)]
+    remarks = [f"{step} gave no result: {broken[0].why}" for step, broken in _breakdowns(own).items()]
+    remarks += {
+        each.check: f"{each.check} is unknown: {each.why}" for t in own for each in t.unknown
+    }.values()
+    warnings = (each for trial in own for each in trial.findings if each.severity == "warn")
+    return [*remarks, *{each.check: f"it warns of {each.line()}" for each in warnings}.values()]
 
 
 def _tool_notices(profile: str, trials: Iterable[Trial]) -> Iterator[NoticeJson]:
     for step, broken in _breakdowns(trials).items():
         nodes = sorted({node for trial in broken for node in _broken_on(trial)}, key=name_order)
-        why = f"{_TOOLS[step]} gave no result: {broken[0].why}"
-        action = f"Repair or reinstall {_TOOLS[step]}; gate-report --bundle has the exact commands."
+        tool = _TOOLS.get(step, step)  # a site's check goes by its id
+        why = f"{tool} gave no result: {broken[0].why}"
+        action = f"Repair or reinstall {tool}; gate-report --bundle has the exact commands."
         yield NoticeJson(kind="tool", profile=profile, step=step, nodes=nodes, why=why, action=action)
 
 

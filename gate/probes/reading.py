@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from typing import TypedDict
 
+from gate.model.catalogue import SITE_PREFIX
 from gate.model.finding import Finding, Unknown
 from gate.model.ledger import Account
 from gate.model.profile import Device, Profile
-from gate.model.record import FindingJson, Snapshot, UnknownJson
+from gate.model.record import FindingJson, Level, SiteCheck, Snapshot, UnknownJson
 from gate.model.topology import NEAR, PATH_CLASSES
 from gate.model.window import between
 from gate.policy.proof import FaultToProve, Figure, Passive
@@ -36,12 +37,14 @@ class RailJson(TypedDict, total=False):
 
 
 class ReadingJson(TypedDict, total=False):
-    """The answer to the request "look". An agent of the first release sends no account, damage or invented."""
+    """The answer to the request "look". An agent of the first release leaves out the keys that came later."""
 
     profile: dict[str, object]
     findings: list[FindingJson]
     unknown: list[UnknownJson]
     site_checks: list[str]
+    long_checks: list[tuple[SiteCheck, Level]]
+    names: dict[str, str | None]  # of the profile's devices, by PCI address
     faults: list[FaultJson]
     account: dict[str, object]
     damage: str | None
@@ -78,6 +81,10 @@ class NodeReading:
             [Unknown(**unknown) for unknown in document["unknown"]],
             self._blind(),
             document["site_checks"],
+            {
+                SITE_PREFIX + each["name"]: each.get("proves", [])
+                for each, _ in document.get("long_checks", ())
+            },
         )
 
     def _blind(self) -> dict[str, str]:

@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterable, Sequence
 from gate.blame.peers import Peers, samples_of
 from gate.config.cluster import Config
 from gate.fleet import cables
+from gate.model.catalogue import SITE_PREFIX
 from gate.model.nodeset import unfold
-from gate.policy.proof import Trial
+from gate.model.reason import decode
+from gate.policy.proof import Case, Trial, long_checks_needed
 from gate.probes.host import Run
 from gate.store.fleet import samples
 from gate.store.fleet.cables import leaves, note, switch_name
 from gate.store.fleet.outcomes import Conclusion, RailVerdict, fleet_levels
+from gate.store.fleet.sweeps import passed_since
 from gate.testbed.availability import not_available
 from gate.testbed.ladder import LadderRun
 from gate.testbed.protocol import Lease, Testbed
@@ -27,6 +30,7 @@ class ProfileContext:
         self.testbed, self.config, self.profile = testbed, config, config.profiles[name]
         self.members = unfold(self.profile.nodes)
         self._concluded = concluded
+        self.routine = False  # a timer's sweep, which runs a site's long check only where it is due
         self.trials: list[Trial] = []  # all that this sweep has run, without their bodies
         states = testbed.nodes()
         self.in_service = {
@@ -56,10 +60,27 @@ class ProfileContext:
         with self.testbed.history.database() as database:
             samples.keep(database, self._layout, new, time.time())
 
-    def test_alone(self, lease: Lease) -> list[Trial]:
+    def long_checks_due(self, node: str) -> list[str]:
+        """The site's long checks that a node in service has not passed within their intervals."""
+        checks, now = self.config.settings_for(node).long_checks, time.time()
+        since = {SITE_PREFIX + check["name"]: now - check.get("interval", 0) for check in checks}
+        if not since or not self.routine:
+            return list(since)
+        with self.testbed.history.database() as database:
+            return [id for id in since if not passed_since(database, node, id, since[id])]
+
+    def long_checks_for(self, lease: Lease) -> list[str] | None:
+        """Those to run on the node now. None is all of them."""
+        if not self.routine:
+            return None
+        reason = decode(lease.fence.reason) if lease.fence else None
+        needed = long_checks_needed(Case(lease.node, lease.reading.passive, reason, lease.reading.faults))
+        return needed if lease.fence else needed + self.long_checks_due(lease.node)
+
+    def test_alone(self, lease: Lease, long_checks: bool = True) -> list[Trial]:
         """Does all that needs no partner, on a node that has passed its passive checks."""
         self.note_cables(lease)
-        return self.new_ladder(lease).alone()
+        return self.new_ladder(lease).alone(self.long_checks_for(lease) if long_checks else ())
 
     def note_cables(self, lease: Lease) -> None:
         """Records each cable's far end, which can be asked who it is only while the link is up."""

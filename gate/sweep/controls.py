@@ -68,7 +68,7 @@ class Controls:
                 return []
             ladder = self.context.new_ladder(*leases)
             if len(leases) == 1:
-                self.testbed.history.add_trials(ladder.alone())
+                self.testbed.history.add_trials(ladder.alone(long_checks=()))
             else:
                 # Once bandwidth is cleared, the higher steps will ask the same question.
                 ladder.climb(

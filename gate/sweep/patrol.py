@@ -20,7 +20,7 @@ from gate.policy import proof
 from gate.policy.proof import Case, Figure, Trial
 from gate.probes.notices import steps_without_result
 from gate.store.fleet.outcomes import Conclusion, RailVerdict
-from gate.sweep.blamed import drain_blamed
+from gate.sweep.blamed import drain_blamed, run_long_checks
 from gate.sweep.context import ProfileContext
 from gate.testbed import ladder
 from gate.testbed.protocol import Lease, Unavailable
@@ -52,6 +52,9 @@ class Patroller:
         self._rail_figures: dict[str, Figure] = {}  # each rail's place and mark
         self._blind: dict[str, list[str]] = {}  # by node
         self._examined: set[str] = set()
+        self._long: dict[
+            str, Conclusion | None
+        ] = {}  # who has had the site's long checks, and has failed one
         self._first_trial = len(context.trials)
         self._earlier_failures = [trial for trial in context.trials if trial.failing_gpus]
 
@@ -69,14 +72,14 @@ class Patroller:
     def _drop(self, node: str, result: NodeResult, why: str) -> None:
         self.dropped.setdefault(node, Conclusion(node, result, why))
 
-    def _take(self, node: str, stack: ExitStack) -> Lease | None:
+    def _take(self, node: str, stack: ExitStack, for_rails: bool = True) -> Lease | None:
         try:
             lease = self.testbed.take_idle(node, self._may_reserve)
             stack.callback(lambda: self._last_seen.update({node: time.time()}))
             stack.callback(self.testbed.give_back, lease)
             alone, steps = [ladder.passive_trial(lease)], ladder.runnable_steps(lease, self.testbed.rules)
             if node not in self.trials and not alone[0].why:
-                alone += self.context.test_alone(lease)
+                alone += self.context.test_alone(lease, long_checks=False)
         except GateError as error:
             self._drop(node, "untested", str(error))
             return None
@@ -86,7 +89,7 @@ class Patroller:
         self._note(alone)
         if alone[0].why:
             self._drop(node, "failed", f"fails {alone[0].why}")
-        elif BANDWIDTH not in steps:
+        elif self.rails and BANDWIDTH not in steps:
             self._drop(node, "untested", "ib_write_bw is not installed")
         self._boots[node] = lease.reading.passive.boot
         for label, rail in lease.reading.rails.items():
@@ -95,7 +98,19 @@ class Patroller:
             self.marks[label] = max(mark, self.marks.get(label, 0))
             self._rail_figures[label] = lease.reading.rail_figure(label, 0, self.marks[label])
         self._blind[node] = lease.reading.full_counters
-        return None if node in self.dropped else lease
+        return None if alone[0].why or (for_rails and node in self.dropped) else lease
+
+    def _long_checks(self, lease: Lease) -> None:
+        node = lease.node
+        if node not in self._long and lease.reading.passive.long_checks:
+            try:
+                trials, failure = run_long_checks(self.context, lease)
+            except GateError as error:
+                trials, failure = [], Conclusion(node, "untested", str(error))
+            self._note(trials)
+            self._long[node] = failure
+            if failure:
+                self.dropped[node] = failure
 
     def _expected(self) -> dict[str | None, float]:
         """The marks for blame. One that no rail reaches says nothing; one that its siblings reach holds."""
@@ -136,6 +151,9 @@ class Patroller:
             a = self._take(pairing.a, stack)
             b = a and self._take(pairing.b, stack)
             if not a or not b:
+                return
+            each(self._long_checks, (a, b))
+            if not self.dropped.keys().isdisjoint(nodes):
                 return
             steps, why = self.context.new_ladder(a, b), "a rail could not be read"
             ousted, failed_on = False, []
@@ -222,6 +240,19 @@ class Patroller:
         last_call = deadline - _RETEST_SHARE * max(deadline - time.monotonic(), 0)
         self._rounds(deadline, [node for node in nodes if node not in self.admitted], last_call)
 
+    def without_partner(self, nodes: Sequence[str], deadline: float) -> None:
+        """Runs the site's long checks on those that no pair has taken, as in a profile without rails."""
+
+        def test(node: str) -> None:
+            with ExitStack() as stack:
+                if not self._is_over(deadline):
+                    self.admitted[node] = None
+                    if lease := self._take(node, stack, for_rails=False):
+                        self._long_checks(lease)
+
+        due = [node for node in nodes if node not in self._long and self.context.long_checks_due(node)]
+        each(test, self.testbed.idle(due) if due else [], self.width)
+
     def second_opinions(self, deadline: float) -> None:
         """A bad result of a higher step does not say which end is bad, so each meets other nodes."""
         settled: set[str] = set()
@@ -285,7 +316,8 @@ class Patroller:
         doubts += self._blind.get(node, [])
         unproven = [str(rail) for rail in self.rails if (node, rail) not in seen.proven]
         dropped = self.dropped.get(node)
-        if dropped and (dropped.result == "failed" or (unproven and not doubts)):
+        unfinished = unproven or not self.rails
+        if dropped and (dropped.result == "failed" or self._long.get(node) or (unfinished and not doubts)):
             return dropped
         if doubts:
             return Conclusion(node, "suspect", "; ".join(doubts))

@@ -209,7 +209,7 @@ class _Planner:
         why = not_idle(state) or in_reservation(self.reservation_of.get(node))
         if why and first:
             self.plan.waiting.append(Conclusion(node, "untested", why))
-        elif first or (not why and profile.rdma_rails):
+        elif first or (not why and (profile.rdma_rails or self.config.settings_for(node).long_checks)):
             (part.first if first else part.idle).append(node)
 
 

@@ -195,6 +195,7 @@ class Sweep:
         if not (part.drained or part.first or kind == PATROL):
             return
         context = ProfileContext(self.testbed, self.config, name, self._concluded)
+        context.routine = kind != NODES
         self._verify_and_patrol(kind, context, part)
         slow = [each["rail"] for each in self.fabric["slow_rails"] if each["profile"] == name]
         self.fabric["notices"] += notices(name, context.peers, context.trials, slow)
@@ -210,17 +211,21 @@ class Sweep:
             node for node in dict.fromkeys([*part.idle[::-1], *context.members]) if node not in part.first
         ]
         Verifier(context, partners + first * (kind == NODES), self.request).run(targets)
-        if not context.profile.rdma_rails or not (first or kind == PATROL):
+        if not (context.profile.rdma_rails or self.config.defaults.long_checks) or not (
+            first or kind == PATROL
+        ):
             return
         width = plan.width(self.rules.share, len(first) + len(part.idle), self.rules)
         patrol = Patroller(context, width, self.night)
         deadline = time.monotonic() + self.rules.budget
         # A budget of nothing switches off the patrol alone.
         for_suspects = deadline if self.rules.budget and kind != NODES else math.inf
-        if first:
+        if first and context.profile.rdma_rails:
             patrol.examine(first, part.idle, for_suspects)
+        patrol.without_partner(first, for_suspects)
         if kind == PATROL:
-            patrol.patrol(part.idle, deadline)
+            patrol.patrol(part.idle if context.profile.rdma_rails else [], deadline)
+            patrol.without_partner(part.idle, deadline)
         patrol.second_opinions(for_suspects)
         for key, found in patrol.conclude().items():
             self.fabric[key] += found

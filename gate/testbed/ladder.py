@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from gate.blame.peers import Peers
-from gate.model.catalogue import BANDWIDTH, PASSIVE
+from gate.model.catalogue import BANDWIDTH, PASSIVE, SITE_PREFIX
 from gate.model.profile import Device
 from gate.model.record import Snapshot
 from gate.model.sweep import Status, SweepSettings
@@ -17,6 +17,7 @@ from gate.probes import expected
 from gate.probes.host import Launcher
 from gate.probes.perftest import has_data_direct
 from gate.probes.registry import STEPS
+from gate.probes.site import site_steps
 from gate.probes.step import Assignment, FleetLevels, Step
 from gate.testbed.protocol import Lease, Refused, Testbed, Unavailable
 
@@ -35,6 +36,7 @@ def runnable_steps(lease: Lease, rules: SweepSettings) -> set[str]:
         and (not step.needs_option or (step.tool, step.needs_option) in lease.toolkit.options)
         and (not step.needs_gpu or lease.reading.profile.gpus)
     }
+    steps.update(step.name for step in site_steps(lease.reading))
     return steps | {DATA_DIRECT} if has_data_direct(lease.toolkit) else steps
 
 
@@ -65,7 +67,8 @@ def passive_trial(lease: Lease, since: Snapshot | None = None) -> Trial:
     noise = {lease.node: ", ".join(errors)} if errors else {}
     trial = Trial(PASSIVE, lease.node, None, Status.OK, "; ".join(failing), noise=noise, time=reading.time)
     return trial._replace(
-        body={**body, "boot": reading.passive.boot, "job": lease.agent.job, "deltas": deltas}
+        unknown=tuple(each for each in reading.passive.unknown if each.check.startswith(SITE_PREFIX)),
+        body={**body, "boot": reading.passive.boot, "job": lease.agent.job, "deltas": deltas},
     )
 
 
@@ -162,10 +165,20 @@ class LadderRun:
             if isinstance(error, Refused) and note not in self.testbed.notes:
                 self.testbed.notes.append(note)
 
-    def alone(self) -> list[Trial]:
-        """Runs the steps of a single node, and leaves it to the caller to record them."""
+    def alone(self, long_checks: Collection[str] | None = None) -> list[Trial]:
+        """Runs the steps of a single node, and leaves it to the caller to record them.
+
+        The site's long checks come last: all of them, or those that are named.
+        """
         for step in self._steps:
             self._run(step, self._groups(step, self.leases[0].reading.rails))
+        return self.long_checks(long_checks)
+
+    def long_checks(self, named: Collection[str] | None = None) -> list[Trial]:
+        """As alone, with only the site's long checks."""
+        for step in site_steps(self.leases[0].reading):
+            if named is None or step.name in named:
+                self._run(step, [[]])
         return self.trials
 
     def in_turn(self, names: Iterable[str], rail: str) -> list[Trial]:

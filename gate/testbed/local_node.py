@@ -11,6 +11,7 @@ from gate.checks.xid import check_xids
 from gate.config.setup import Setup
 from gate.examine import Examination, Scope, examine
 from gate.inspection import grade
+from gate.model.catalogue import SITE_PREFIX
 from gate.model.errors import GateError
 from gate.model.facts import IPV4_MAPPED, Facts
 from gate.model.finding import DRAINING
@@ -80,8 +81,8 @@ class LocalNode:
         self._judged: Profile | None = None
 
     def _examine(self, everything: bool = False) -> Examination:
-        lock, site_checks = os.path.join(self.setup.state_dir, "nvml.lock"), self.settings.site_checks
-        scope = Scope(everything, site_checks if everything else (), True, _WHOLE_LOG, lock)
+        lock, site_checks = os.path.join(self.setup.state_dir, "nvml.lock"), self.settings.short_checks
+        scope = Scope(everything, site_checks if everything else (), True, _WHOLE_LOG, lock, keep=True)
         seen = examine(self.setup, self.settings, scope)
         self._judged = seen.profile
         return seen
@@ -125,6 +126,11 @@ class LocalNode:
             "findings": [finding.as_json() for finding in seen.findings],
             "unknown": [each.as_json() for each in seen.unknown],
             "site_checks": [origin for origin in seen.found if origin != PATH],
+            "long_checks": [
+                (check, self.settings.level(SITE_PREFIX + check["name"]))
+                for check in self.settings.long_checks
+            ],
+            "names": facts.names(profile),
             "faults": list(self._faults(ledger, seen)),
             "account": ledger.account._asdict(),
             "damage": self.ledger_file.damage,

@@ -61,6 +61,7 @@ class NodeStatus(TypedDict, total=False):
     """What a node says about itself. A report adds when it was fetched."""
 
     check: Checked
+    site_findings: list[FindingJson]  # from the last run of each of the site's checks
     faults: list[OpenFault]
     account: dict[str, object]
     boot: str | None

@@ -108,6 +108,12 @@ def tests_of(database: Database, node: str, sweeps: int) -> list[Test]:
     return [json.loads(row.pop("body")) | row for row in rows]
 
 
+def passed_since(database: Database, node: str, step: str, since: float) -> bool:
+    """Whether the node's last run of this step alone was a pass, and no earlier than that."""
+    query = "SELECT passed FROM tests WHERE a = ? AND step = ? AND time BETWEEN ? AND ? ORDER BY time DESC"
+    return bool(value(database, query, node, step, since, horizon(None)))
+
+
 def slow_pairs(database: Database, sweep: int | None) -> list[SlowPair]:
     """Those with a bandwidth test that did not pass, the slowest first."""
     query = """SELECT min(a, b), max(a, b), rail, min(time), max(time) FROM tests
