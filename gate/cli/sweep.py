@@ -22,7 +22,9 @@ from gate.sweep.plan import DRAINED, NODES, PATROL, SweepRequest
 from gate.sweep.run import Progress, release, run_sweep
 
 # Each is a module here, with add_arguments(parser) and run(arguments), which returns the exit status.
-WORKFLOWS: dict[str, str] = {}
+WORKFLOWS: dict[str, str] = {
+    "scale": "find the first size at which all-reduce falls off, and what the loss follows",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:

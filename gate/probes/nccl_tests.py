@@ -1,4 +1,4 @@
-"""nccl-tests' all_reduce_perf between two nodes, on named HCAs, with the log as proof of the path."""
+"""nccl-tests' all_reduce_perf among some nodes, on named HCAs, with the log as proof of the path."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ from gate.probes import nccl_log
 from gate.probes.cuda import gpu_failure
 from gate.probes.expected import shared_marks
 from gate.probes.host import HOST_SLACK, KILL_AFTER, Finished, Launcher, Task, finished, with_deadline
+from gate.probes.reading import NodeReading
 from gate.probes.records import MAX_NCCL_LOG, Invocation, RailEnd, Result, Verdict, missing, refuse_oversize
-from gate.probes.step import Assignment, Step
+from gate.probes.step import Assignment, Step, gpu_rail_mark
 from gate.probes.toolkit import Toolkit
 
 TOOL = "all_reduce_perf"
 # Of the marks of the rails that it runs on.
 NCCL_SHARE = 0.7
+NO_JOB = "the log shows no job"
 
 # A debug line can land in the middle of a row, which is printed in pieces.
 _DEBUG_LINE = re.compile(r"[A-Za-z][\w.-]{0,64}:\d{1,9}:\d{1,9} \[\d{1,9}\] .{0,100}?NCCL (INFO|WARN) .*\n?")
@@ -55,6 +57,10 @@ class Settings(NamedTuple):
     iterations: int = 20
     warmups: int = 5
     seconds: float = 120
+    smallest_bytes: int | None = (
+        None  # a second size, whose figure counts if the GPUs have no room for the first
+    )
+    variables: tuple[str, ...] = ()  # each NAME=VALUE
 
 
 class Row(NamedTuple):
@@ -83,15 +89,15 @@ def all_reduce(members: Sequence[Member], launch: Launcher, settings: Settings =
     clock, commands, status = time.monotonic(), [""] * len(members), None
     verdict = missing({member.toolkit.host.name: _lack(member) for member in members})
     if not verdict:
-        tasks = [Task(member.toolkit.host, _argv(member, settings)) for member in members]
+        tasks = [Task(member.toolkit.host, command(member, settings)) for member in members]
         outcome = launch(tasks, settings.seconds + KILL_AFTER + HOST_SLACK)
         nodes = ",".join(task.host.name for task in tasks)
         end = finished(nodes, "", outcome, time.monotonic() - clock >= settings.seconds)
         verdict, status = judge(end, members), end.exit_status
         commands = [shlex.join(task.argv) for task in tasks]
     ends = (
-        Invocation(member.toolkit.host.name, command, status, rail.device, rail.port, rail.gid_index)
-        for member, command in zip(members, commands)
+        Invocation(member.toolkit.host.name, line, status, rail.device, rail.port, rail.gid_index)
+        for member, line in zip(members, commands)
         for rail in member.ends
     )
     return verdict.result("nccl", ends, settings.message_bytes, clock)
@@ -127,13 +133,26 @@ def environment(member: Member) -> dict[str, str]:
     return variables
 
 
-def _argv(member: Member, settings: Settings) -> list[str]:
+def command(member: Member, settings: Settings, log: bool = True) -> list[str]:
     """Not pinned: NCCL moves its own threads to each GPU's NUMA node."""
-    variables = [f"{name}={value}" for name, value in environment(member).items()]
-    size = str(settings.message_bytes)
-    test = [member.toolkit.tools[TOOL], "-b", size, "-e", size, "-g", str(len(member.gpus)), "-c", "1"]
-    test += ["-n", str(settings.iterations), "-w", str(settings.warmups)]
-    return with_deadline(["env", "-u", "NCCL_DEBUG_FILE", *variables, *test], settings.seconds)
+    variables = [
+        f"{name}={value}" for name, value in environment(member).items() if log or "DEBUG" not in name
+    ]
+    largest, smallest = settings.message_bytes, settings.smallest_bytes or settings.message_bytes
+    test = [member.toolkit.tools[TOOL], "-b", str(smallest), "-e", str(largest)]
+    test += ["-f", str(largest // smallest)] if smallest < largest else []
+    test += [
+        "-g",
+        str(len(member.gpus)),
+        "-c",
+        "1",
+        "-n",
+        str(settings.iterations),
+        "-w",
+        str(settings.warmups),
+    ]
+    argv = ["env", *(["-u", "NCCL_DEBUG_FILE"] if log else []), *variables, *settings.variables, *test]
+    return with_deadline(argv, settings.seconds)
 
 
 def judge(end: Finished, members: Sequence[Member]) -> Verdict:
@@ -170,7 +189,7 @@ def _gpu_failure(end: Finished, members: Sequence[Member]) -> Verdict | None:
 def _proven(row: Row, ranks: list[nccl_log.Rank], members: Sequence[Member]) -> Verdict:
     count = sum(len(member.gpus) for member in members)
     if [rank.rank for rank in ranks] != list(range(count)):
-        return Verdict(Status.UNPROVEN, f"the log shows no job of {count} ranks; was {TOOL} built with MPI?")
+        return Verdict(Status.UNPROVEN, f"{NO_JOB} of {count} ranks; was {TOOL} built with MPI?")
     gpudirect = True
     for member in members:  # By rank, since a node's name need not be its host name.
         own, ranks = ranks[: len(member.gpus)], ranks[len(member.gpus) :]
@@ -225,10 +244,15 @@ def _run_step(work: Assignment) -> Result:
     return all_reduce(members, work.launch)
 
 
+def bus_mark(reading: NodeReading, rails: Sequence[str]) -> float:
+    """The lowest good bus bandwidth in GB/s on these rails at once; 0 where their paths give none."""
+    alone = {rail: gpu_rail_mark(reading, rail) or 0 for rail in rails}
+    paths = {rail: reading.gpu_path(rail) or [] for rail in rails}
+    return NCCL_SHARE * sum(shared_marks(alone, paths).values()) / 8
+
+
 def _judge_step(work: Assignment, result: Result) -> list[Trial]:
-    alone = {rail: work.gpu_mark(rail) or 0 for rail in work.rails}
-    paths = {rail: work.nodes[0].reading.gpu_path(rail) or [] for rail in work.rails}
-    mark = NCCL_SHARE * sum(shared_marks(alone, paths).values()) / 8
+    mark = bus_mark(work.nodes[0].reading, work.rails)
     return [work.trial(result, result.figures.get("bus_gbytes"), mark or None, "GB/s")]
 
 

@@ -19,6 +19,13 @@ Measured = TypeVar("Measured")
 FleetLevels = Mapping[tuple[str, float], float]  # what rails have lately reached, by label and mark
 
 
+def gpu_rail_mark(reading: NodeReading, rail: str) -> float | None:
+    """The pass mark in Gb/s of this rail from its GPU's memory. None where the path gives none."""
+    mark = wire_mark(reading.rails[rail], reading.document["rails"][rail]["rate"])
+    path = reading.gpu_path(rail)
+    return gpu_memory_mark(mark, path) if mark and path is not None else None
+
+
 class Participant(Protocol):
     toolkit: Toolkit
     reading: NodeReading
@@ -45,10 +52,7 @@ class Assignment(NamedTuple):
 
     def gpu_mark(self, rail: str) -> float | None:
         """The same from a GPU's memory. None where the path gives none."""
-        reading = self.nodes[0].reading
-        mark = wire_mark(reading.rails[rail], reading.document["rails"][rail]["rate"])
-        path = reading.gpu_path(rail)
-        return gpu_memory_mark(mark, path) if mark and path is not None else None
+        return gpu_rail_mark(self.nodes[0].reading, rail)
 
     def trial(self, result: Result, value: float | None, mark: float | None, unit: str) -> Trial:
         """A trial that is bad if the run gave no figure, or if the value is under the mark."""

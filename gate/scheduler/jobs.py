@@ -202,9 +202,28 @@ def step_options(job: str, nodes: Sequence[str], mpi: str | None = "none") -> li
     return [*options, *([f"--mpi={mpi}"] if mpi else [])]
 
 
+def mpi_job_options(where: Placement, seconds: float, mpi: str | None) -> list[str]:
+    """For a person's srun: a new job with one task on each whole node, ranked in the order of where.nodes."""
+    options = [each for each in request_options(where, seconds + 60) if not each.startswith("--node")]
+    options += [f"--nodelist={','.join(where.nodes)}", "--distribution=arbitrary", "--whole"]
+    return [
+        *options,
+        "--cpu-bind=none",
+        "--propagate=NONE",
+        "--kill-on-bad-exit=1",
+        *([f"--mpi={mpi}"] if mpi else []),
+    ]
+
+
 def one_each(commands: Mapping[str, Sequence[str]]) -> list[str]:
     """The command of a step whose task on each node runs that node's own."""
-    cases = "".join(f"{shlex.quote(node)}) exec {shlex.join(argv)};; " for node, argv in commands.items())
+    # Each command is written once, since Linux limits an argument to 128 KiB.
+    nodes_of: dict[tuple[str, ...], list[str]] = {}
+    for node, argv in commands.items():
+        nodes_of.setdefault(tuple(argv), []).append(shlex.quote(node))
+    if len(nodes_of) == 1:
+        return list(next(iter(nodes_of)))
+    cases = "".join(f"{'|'.join(nodes)}) exec {shlex.join(argv)};; " for argv, nodes in nodes_of.items())
     return ["sh", "-c", f'case "$SLURMD_NODENAME" in {cases}esac']
 
 

@@ -50,12 +50,21 @@ class Allocation:
         self.apart: GateError | None = None
         self._jobs: dict[str, SharedJob] = {}
         self._stack = ExitStack()
+        self._reservation: str | None = None
+        self._reserved: set[str] = set()
 
     def launch(self, tasks: Sequence[Task], seconds: float) -> Outcome:
         """The Launcher for any of the nodes. Disjoint groups may run side by side. Raises Unavailable."""
         if self.apart and len(tasks) > 1:
             raise Refused(f"the nodes cannot have one job: {self.apart}")
         return self._jobs[tasks[0].host.name].launch(tasks, seconds)
+
+    def placement(self, nodes: Sequence[str]) -> jobs.Placement:
+        """How a job of its own could ask for these nodes, once they have been given back."""
+        reservation = self._reservation if self._reserved.issuperset(nodes) else None
+        return self._jobs[nodes[0]].where._replace(
+            nodes=nodes, excluded=(), segment=0, reservation=reservation
+        )
 
     def seconds_left(self) -> float:
         """Until Slurm ends the job, which a site's limit can make sooner than was asked for."""
@@ -64,14 +73,14 @@ class Allocation:
     def _obstacles(self, nodes: Sequence[str], name: str | None) -> dict[str, str]:
         reservations, self.found = self.testbed.reservations(), self.testbed.nodes()
         given = named_reservation(reservations, name) if name else None
-        inside = set(unfold(given.nodes)) if given else set()
+        self._reservation, self._reserved = name, set(unfold(given.nodes) if given else ())
         others = reservation_of((r for r in reservations if r != given), time.time() + self.seconds)
         # A fence does not stop the jobs of another maintenance.
         queued = given and "maint" in given.flags and jobs.waiting_in(self.testbed.slurm.commands, given.name)
 
         def why_not(node: str) -> str | None:
             state = self.found[node]
-            if node in inside:
+            if node in self._reserved:
                 state = state._replace(flags=tuple(flag for flag in state.flags if flag not in _RESERVED))
                 if state.drained and queued:
                     return f"a job waits in reservation {name}, and could start while the node is undrained"

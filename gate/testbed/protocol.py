@@ -17,6 +17,7 @@ from gate.probes.host import Launcher
 from gate.probes.reading import NodeReading, open_fault
 from gate.probes.registry import find_tools
 from gate.probes.toolkit import Toolkit
+from gate.scheduler.jobs import Placement
 from gate.scheduler.slurm import Slurm
 from gate.store.fleet.sweeps import History
 from gate.testbed.availability import in_reservation, not_idle, reservation_of
@@ -80,6 +81,7 @@ class SharedJob(NamedTuple):
     start_agent: Callable[[Lease], Agent]  # which the lease's job stack ends
     launch: Launcher  # on any of them
     ends: float  # by time.monotonic()
+    where: Placement = Placement(())
 
 
 # Drained nodes can take a job while this is entered.

@@ -216,6 +216,7 @@ class SlurmTestbed(Testbed):
             lambda lease: self._start_agent(lease.job, keeper, lease.node),
             partial(self._launch, keeper.job),
             ends,
+            submission.where,
         )
 
     @contextmanager

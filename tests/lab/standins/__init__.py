@@ -13,6 +13,8 @@ node is a healthy 400G one without GPUs. A run takes no time unless `overhead` i
     fault                      hang, deaf (hangs and ignores SIGTERM), crash, wire, down, socket (NCCL only)
                                ecc (a GPU's memory), pattern (nvbandwidth's data arrive wrong), and two that are
                                none: efa (the port refuses RC), grh (it needs a global route header)
+    slow_from                  all_reduce_perf gets half in groups of so many nodes or more
+    crossing_gbps              the most that it gets on several rails together, unless NCCL_CROSS_NIC is 0
     network, hca_suffix        NCCL's name for its plugin, and what it adds to an HCA's name
     devices, tools             {RDMA device, GPU address or tool: {any of the above}}
 
@@ -20,7 +22,7 @@ The two ends meet over loopback TCP, on a free port that the server files under 
 given. A client that is given a node's name finds that node. One that is given an IP address takes any other
 node's server with that port, so pairs that run side by side then need different base ports.
 
-all_reduce_perf takes its rank from PMI_RANK and PMI_SIZE, else from Slurm's step, and finds the other rank
+all_reduce_perf takes its rank from PMI_RANK and PMI_SIZE, else from Slurm's step, and finds the other ranks
 by PMI_JOBID, else by that step's id.
 """
 

@@ -1,4 +1,4 @@
-"""A stand-in for all_reduce_perf with NCCL_DEBUG=INFO, on one or two nodes."""
+"""A stand-in for all_reduce_perf with NCCL_DEBUG=INFO, on any number of nodes."""
 
 import argparse
 import os
@@ -19,11 +19,22 @@ def fail(words, status):
 
 
 def meet():
+    """The first task's connections to all others, in their order, or another's to the first."""
     if TASK == 0:
-        return accept(JOB)
-    while not (peer := connect(None, JOB)):
-        time.sleep(0.05)
-    return peer
+        return [accept(f"{JOB}-{task}") for task in range(1, TASKS)]
+    while not (peer := connect(None, f"{JOB}-{TASK}")):
+        time.sleep(0.02)
+    return [peer]
+
+
+def gather(peers, mine):
+    """What each task has said, with None for one that has gone."""
+    if TASK:
+        return (exchange(peers[0], mine) and exchange(peers[0], "ready")) or [None] * TASKS
+    said = [mine, *(exchange(peer, "ready") for peer in peers)]
+    for peer in peers:
+        exchange(peer, said)
+    return said
 
 
 def print_log(gpus, hcas, first_rank, ranks, network):
@@ -66,7 +77,7 @@ def print_table(size, ranks, bus):
 
 def main(tool):
     parser = argparse.ArgumentParser(tool, description="A stand-in: it reduces nothing.")
-    for flag in "begcnw":
+    for flag in "befgcnw":
         parser.add_argument(f"-{flag}", type=int, default=1)
     args = parser.parse_args()
     node = behaviour(tool)
@@ -76,22 +87,25 @@ def main(tool):
     hcas = [hca for hca, rail in named.items() if rail["fault"] not in ("down", "socket")]
     faults = [rail["fault"] for rail in named.values()]
     gbps = len(hcas) * min(rail.get("gpu_gbps", rail["gbps"]) for rail in named.values()) or 25
-    ends = [{"gpus": len(gpus), "gbps": gbps, "wire": "wire" in faults}]
-    peer = meet() if TASKS > 1 else None
+    if len(hcas) > 1 and ENV.get("NCCL_CROSS_NIC") != "0":
+        gbps = min(gbps, node.get("crossing_gbps", gbps))
+    if node.get("slow_from", TASKS + 1) <= TASKS:
+        gbps /= 2
+    mine = {"gpus": len(gpus), "gbps": gbps, "wire": "wire" in faults}
+    peers = meet()
     if len(gpus) < args.g:
         fail("CUDA failure common.cu:1030 'no CUDA-capable device is detected'", 2)
     network = node.get("network", "IB")
     if node["fault"] == "efa" and ENV.get("NCCL_NET", network) != network:
         fail("NCCL failure common.cu:1102 'invalid usage (run with NCCL_DEBUG=WARN for details) / '", 3)
-    if peer:
-        ends.append(exchange(peer, ends[0]) or {**ends[0], "wire": True})
+    ends = [end or {**mine, "wire": True} for end in gather(peers, mine)]
     ranks = sum(end["gpus"] for end in ends)
-    print_log(gpus, hcas, ranks - len(gpus) if TASK else 0, ranks, network)
+    print_log(gpus, hcas, sum(end["gpus"] for end in ends[:TASK]), ranks, network)
     if node["fault"] == "ecc":
         fail("CUDA failure common.cu:297 'uncorrectable ECC error encountered'", 2)
     for fault in faults:
         misbehave(fault)
-    if peer and (any(end["wire"] for end in ends) or not exchange(peer, "done")):
+    if peers and (any(end["wire"] for end in ends) or not all(gather(peers, "done"))):
         fail("NCCL failure common.cu:401 'remote process exited or there was a network error / '", 3)
     if TASK == 0:
         print_table(args.e, ranks, min(end["gbps"] for end in ends) / 8)
