@@ -6,17 +6,20 @@ from collections.abc import Collection, Iterable, Sequence
 
 from gate.config.setup import Setup
 from gate.inspection import grade, inspect, worst_first
+from gate.model.catalogue import JOB
+from gate.model.errors import GateError
 from gate.model.facts import Facts, LogEvent
 from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.ledger import PATH
 from gate.model.profile import Profile
 from gate.model.settings import Settings
 from gate.node.kmsg import read_log
-from gate.node.reader import Request
+from gate.node.reader import Request, read_node
 from gate.node.source import Source
 from gate.typed import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from gate.checks.job.usage import Usage
     from gate.model.record import SiteCheck
 
 
@@ -33,6 +36,7 @@ class Scope(NamedTuple):
     at_intervals: bool = False  # a site check's last result stands for its interval
     keep: bool = False  # the node remembers what the site's checks give
     versions: bool = False  # those that a job's window notes
+    job: bool = False  # this very process, in place of the node's health
 
 
 class Examination(NamedTuple):
@@ -41,6 +45,7 @@ class Examination(NamedTuple):
     found: dict[str, list[Finding]]  # by origin, for each that could be looked at
     unknown: list[Unknown]
     read_once: list[str]  # the keys of the slow faults that it has read, and not found gone
+    usage: Usage | None = None  # for a job
 
     @property
     def findings(self) -> list[Finding]:
@@ -67,7 +72,27 @@ def with_causes(root: str, seen: Examination, events: list[Finding]) -> list[Fin
     return explain(events, causes + lately)
 
 
+def _examine_job(root: str, settings: Settings) -> Examination:
+    """It drains nothing, so one reading will do. The rails are those that gate init would learn."""
+    from gate.checks.job import check_job
+    from gate.checks.job.usage import Usage
+    from gate.config.learn import learn
+    from gate.config.roles import gpus_of
+    from gate.node.isolation import in_child
+    from gate.node.task import read_task
+
+    survey = read_node(root, Request(None), settings.deadline)
+    if survey.failure:
+        raise GateError(f"the devices could not be read: {survey.failure}")
+    task = in_child(lambda: read_task(root, survey, gpus_of(survey)), settings.deadline)
+    usage = Usage(survey, learn(survey, task.layout)[0], task)
+    findings, unknown = grade(check_job(usage), settings)
+    return Examination(survey, usage.profile, {JOB: findings}, unknown, [], usage=usage)
+
+
 def examine(setup: Setup, settings: Settings, scope: Scope) -> Examination:
+    if scope.job:
+        return _examine_job(setup.root, settings)
     request = Request(
         None,
         scope.counters,

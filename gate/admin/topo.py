@@ -10,13 +10,21 @@ from gate.checks.stale import follow_devices
 from gate.config.learn import learn
 from gate.config.roles import gpus_of
 from gate.config.setup import Setup
-from gate.model.facts import Facts, Function, Port
+from gate.model.facts import Facts, Function
+from gate.model.nccl import gid_setting, hca_setting
 from gate.model.profile import Profile
-from gate.model.topology import distance, path_class, shared_depth
+from gate.model.topology import MELLANOX, distance, path_class, shared_depth
 
 
-def _hca(port: Port) -> str:
-    return f"{port.name}:{port.number}"
+def _nic_labels(survey: Facts) -> dict[str, str]:
+    """nvidia-smi numbers NVIDIA's own RDMA devices by name, the shorter names first."""
+    made = {address for address, each in survey.functions.items() if (each.id or "").startswith(MELLANOX)}
+    names = {
+        port.name for port in survey.ports.values() if port.rdma and not port.parent and port.address in made
+    }
+    return {
+        name: f"NIC{index}" for index, name in enumerate(sorted(names, key=lambda name: (len(name), name)))
+    }
 
 
 def _nearest(gpus: list[Function], adapter: Function, tree: dict[str, Function]) -> Function:
@@ -34,7 +42,7 @@ def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[d
     """One entry for each port and each GPU that it serves. A port that serves none shows its nearest."""
     gpus = gpus_of(survey)
     listed = {device.key: device for device in profile.ports}
-    entries = []
+    labels, entries = _nic_labels(survey), []
     for port in survey.ports.values():
         device, adapter = listed.get(port.key), tree.get(port.address or "")
         rail = device.rail if device and device.role == "rail" else None
@@ -49,6 +57,7 @@ def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[d
                 "gpu": gpu and f"gpu{gpus.index(gpu)}",
                 "gpu_address": gpu and gpu.address,
                 "nic": port.name,
+                "label": labels.get(port.name),
                 "port": port.number,
                 "address": port.address,
                 "role": device.role if device else "unused",
@@ -57,7 +66,8 @@ def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[d
                 "gid_index": port.gid_index,
                 "numa": adapter.numa if adapter and adapter.numa != -1 else None,
                 "path": path_class(tree[gpu.address], adapter) if gpu and adapter else None,
-                "nccl_ib_hca": f"NCCL_IB_HCA=={_hca(port)}" if port.rdma else None,
+                "nccl_ib_hca": hca_setting([port]) if port.rdma else None,
+                "nccl_ib_gid_index": gid_setting([port]),
                 "data_direct": device.data_direct if device else None,
             }
             for gpu in partners
@@ -75,17 +85,18 @@ def map_node(setup: Setup, topology_file: str | None = None) -> dict[str, Any]:
     ends = [*gpus, *(function for function in survey.functions.values() if function.address in adapters)]
     tree = {end.address: layout.get(end.address, end) for end in sorted(ends, key=lambda end: end.address)}
     ports = _ports(survey, profile, tree)
-    rails = dict.fromkeys(
-        f"{entry['nic']}:{entry['port']}" for entry in ports if entry["rail"] and entry["nccl_ib_hca"]
-    )
+    named = {(port.name, port.number): port for port in survey.ports.values()}
+    rails = [named[entry["nic"], entry["port"]] for entry in ports if entry["rail"] and entry["nccl_ib_hca"]]
     return {
         "node": setup.node,
         "from_topology_file": not layout.keys().isdisjoint(tree),
         "blocked": [*survey.hung.values(), *survey.late.values()],
         "gpus": [
-            {"gpu": f"gpu{index}", "address": gpu.address, "numa": gpu.numa} for index, gpu in enumerate(gpus)
+            {"gpu": f"gpu{index}", "address": gpu.address, "numa": gpu.numa, "cpus": gpu.cpus}
+            for index, gpu in enumerate(gpus)
         ],
         "ports": ports,
-        "nccl_ib_hca": f"NCCL_IB_HCA=={','.join(rails)}" if rails else None,
+        "nccl_ib_hca": hca_setting(rails) if rails else None,
+        "nccl_ib_gid_index": gid_setting(rails),
         "pairs": [{"a": a, "b": b, "path": path_class(tree[a], tree[b])} for a, b in combinations(tree, 2)],
     }

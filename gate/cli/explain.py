@@ -6,7 +6,7 @@ import argparse
 import textwrap
 
 from gate.config.setup import Setup
-from gate.model.catalogue import CHECKS, FABRIC, SITE_PREFIX, describe
+from gate.model.catalogue import CHECKS, FABRIC, JOB, SITE_PREFIX, describe
 from gate.model.errors import GateError
 from gate.report.terminal import print_columns
 
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     if id not in CHECKS and not id.startswith(SITE_PREFIX):
         raise GateError(f'there is no check "{id}"{likely(id, CHECKS) or "; gate explain lists them"}')
     check = describe(id)
-    effect = "It drains no node" if check.reads == FABRIC else f"By default it {_LEVELS[check.level]}"
+    effect = "It drains no node" if check.reads in (FABRIC, JOB) else f"By default it {_LEVELS[check.level]}"
     print(textwrap.fill(f"{id}: {check.meaning} {effect}.", 79), end="\n\n")
     for number, step in enumerate(check.repair, 1):
         print(textwrap.fill(f"{number}. {step.rstrip('.')}.", 79, subsequent_indent="   "))

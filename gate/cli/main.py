@@ -14,6 +14,7 @@ from gate.config.flags import add_places, new_parser, setup_from
 COMMANDS = {
     "init": "print a config with this node's profile",
     "check": "run the prolog's checks, and change nothing",
+    "job": "inside a job: judge its NCCL settings, limits, devices and CPUs",
     "topo": "show GPUs, rails and how far apart they are",
     "fabric": "name crossed rails, absent leaves, and missing or slow links between switches",
     "explain": "say what a check means, and how to repair its fault",

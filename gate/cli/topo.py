@@ -30,37 +30,43 @@ def _print_matrix(document: dict[str, Any]) -> None:
 
 
 def _print_table(document: dict[str, Any]) -> None:
+    cpus = {gpu["gpu"]: gpu["cpus"] for gpu in document["gpus"]}
     rows = [
         [
             *(port[key] for key in ("gpu", "gpu_address")),
             port["nic"] + (f":{port['port']}" if port["port"] > 1 else ""),
             port["address"],
             port["rail"] or port["role"],
-            *(port[key] for key in ("netdev", "gid_index", "numa", "path")),
+            *(port[key] for key in ("netdev", "gid_index", "numa", "path", "label")),
+            cpus.get(port["gpu"]),
         ]
         for port in document["ports"]
     ]
     shown = {port["gpu"] for port in document["ports"]}
     rows += [
-        [gpu["gpu"], gpu["address"], *[None] * 5, gpu["numa"], None]
+        [gpu["gpu"], gpu["address"], *[None] * 5, gpu["numa"], None, None, gpu["cpus"]]
         for gpu in document["gpus"]
         if gpu["gpu"] not in shown
     ]
-    print_columns(["GPU", "AT", "NIC", "AT", "RAIL", "NETDEV", "GID", "NUMA", "PATH"], rows)
+    print_columns(
+        ["GPU", "AT", "NIC", "AT", "RAIL", "NETDEV", "GID", "NUMA", "PATH", "SMI", "GPU'S CPUS"], rows
+    )
     if document["from_topology_file"]:
         print("\nThe path classes come from NCCL's topology file.")
     direct = {port["nic"]: port["data_direct"] for port in document["ports"] if port["data_direct"]}
     if direct:
         print()
         print_columns(["NIC", "DATA DIRECT AT"], list(direct.items()))
-    rails = {
-        port["rail"]: port["nccl_ib_hca"]
-        for port in document["ports"]
-        if port["rail"] and port["nccl_ib_hca"]
-    }
+    rails = {port["rail"]: port for port in document["ports"] if port["rail"] and port["nccl_ib_hca"]}
     if rails:
         print()
-        print_columns(["RAIL", "TO USE IT ALONE"], [*rails.items(), ("all", document["nccl_ib_hca"])])
+        settings = (
+            [rail, " ".join(filter(None, (each["nccl_ib_hca"], each["nccl_ib_gid_index"])))]
+            for rail, each in (*rails.items(), ("all", document))
+        )
+        print_columns(["RAIL", "TO USE IT ALONE"], settings)
+        if not document["nccl_ib_gid_index"] and any(port["nccl_ib_gid_index"] for port in rails.values()):
+            print("\nThe rails' GID indexes differ, so leave NCCL_IB_GID_INDEX unset when you use several.")
 
 
 def run(arguments: argparse.Namespace, setup: Setup) -> int:

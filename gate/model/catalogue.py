@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 DATA_PATH, KERNEL_LOG, NVML, HOST = "data path", "kernel log", "nvml", "host"
 WINDOW, FIGURES, PROGRAM = "window", "figures", "program"  # a job's counters, the sweep's, a site's own check
 FABRIC = "fabric"  # the map of switches and cables; no level makes such a check drain a node
+JOB = "job"  # a job's own process, which only gate job judges
 
 # The sweep's steps.
 PASSIVE, BANDWIDTH, LATENCY, ALL_RAILS = "passive", "bandwidth", "latency", "all-rails"
@@ -426,6 +427,51 @@ CHECKS = {
         "Slurm has a node under another switch than the nodes that it shares its leaves with.",
         ("Move the node in Slurm's topology", "Run scontrol reconfigure."),
         reads=FABRIC,
+    ),
+    "job.transport": Check(
+        "warn",
+        "NCCL is set to avoid RDMA or GPUDirect, or misses a line of its config file.",
+        ("Take back the setting that gate job names",),
+        reads=JOB,
+    ),
+    "job.devices": Check(
+        "warn",
+        "A job cannot reach one of its GPUs, a verbs device, sysfs or NCCL's topology file.",
+        ("Pass it into the container, as gate job shows", "Compare with gate job outside the container."),
+        reads=JOB,
+    ),
+    "job.memlock": Check(
+        "warn",
+        "A job may lock less than 1 GiB of memory, so RDMA may fail to register its buffers.",
+        (
+            "Put ulimit -l unlimited first in the job script",
+            "If that is refused, set LimitMEMLOCK=infinity for slurmd.",
+        ),
+        reads=JOB,
+    ),
+    "job.hca": Check(
+        "warn",
+        "NCCL_IB_HCA chooses absent, down, slow or far adapters, or more than it names.",
+        ("Export the NCCL_IB_HCA that gate job prints",),
+        reads=JOB,
+    ),
+    "job.gid": Check(
+        "warn",
+        "NCCL would use a GID that is empty, link-local or of RoCE v1.",
+        ("Export the NCCL_IB_GID_INDEX that gate job prints",),
+        reads=JOB,
+    ),
+    "job.affinity": Check(
+        "warn",
+        "A task has no CPU on the NUMA node of its GPU or of that GPU's rail.",
+        ("Bind the task as gate job shows",),
+        reads=JOB,
+    ),
+    "job.debug": Check(
+        "warn",
+        "A setting that is meant for diagnosis, and that slows a job, is left in.",
+        ("Take back the setting that gate job names",),
+        reads=JOB,
     ),
 }
 

@@ -29,6 +29,7 @@ class Function(NamedTuple):
     driver: str | None = None  # of a GPU or Data Direct function; "" when none is bound
     busy: bool | None = None  # whether an AMD GPU was at work while its link was read
     card: str | None = None  # equal for an adapter and its Data Direct function
+    cpus: str | None = None  # in a survey, those of its NUMA node, such as 0-47,96-143
 
     @property
     def slot(self) -> str:

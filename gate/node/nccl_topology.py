@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from xml.etree import ElementTree
 
 from gate.model.errors import GateError
 from gate.model.facts import Function
+from gate.model.nccl import SITE_FILE, Setting
 from gate.model.topology import normal_address
+from gate.node.nccl_settings import own_file, read_settings
 from gate.node.source import Source
 
 DEFAULT_FILE = "var/run/nvidia-topologyd/virtualTopology.xml"
@@ -17,14 +18,13 @@ _DEPTH_LIMIT = 16
 
 
 def find_topology_file(root: str) -> str | None:
-    """Where NCCL would look: its variable, then /etc/nccl.conf, then its default."""
+    """Where NCCL would look: the file that its settings name, else its default."""
     source = Source(root)
-    configured = re.findall(r"^NCCL_TOPO_FILE=(.+?)\s*$", source.text("etc/nccl.conf") or "", re.MULTILINE)
-    variable = os.environ.get("NCCL_TOPO_FILE")
-    candidates = [source.root + name.lstrip("/") for name in (variable, *configured, DEFAULT_FILE) if name]
-    if variable:
-        candidates.insert(1, variable)
-    return next(filter(os.path.isfile, candidates), None)
+    named = read_settings(source)[0].get("NCCL_TOPO_FILE", Setting("", ""))
+    path = named.value.strip()
+    # What the root's own file names is never a file outside that root.
+    found = source.root + path.lstrip("/") if named.file == SITE_FILE else own_file(source, path)
+    return next((each for each in (found, source.root + DEFAULT_FILE) if each and os.path.isfile(each)), None)
 
 
 def _walk(

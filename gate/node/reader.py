@@ -217,6 +217,7 @@ class _Reading:
             return
         source.own = False
         if self.survey:
+            function = self.survey.with_cpus(source, function)
             function = self.facts.functions[function.address] = self.survey.with_card(source, function)
             self.facts.ports.update(
                 {p.key: p for p in (() if ports else self.survey.plain_ports(source, function))}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from gate.model.facts import Facts, Function, Port
 from gate.model.topology import DATA_DIRECT, FAST_GBPS, has_fast_link, is_adapter, is_made_for_rdma
 from gate.node import net, pci
@@ -27,6 +29,15 @@ class Survey:
         members = (f"{fabric}/{name}" for fabric in _FABRICS for name in source.names(fabric) or [])
         chains = (pci.position(source.link(member) or "")[1] for member in members)
         self.on_fabric = {chain[-1] for chain in chains if chain}
+
+    @staticmethod
+    def with_cpus(source: Source, function: Function) -> Function:
+        cpus = source.text(f"{pci.DEVICES}/{function.address}/local_cpulist")
+        if not cpus and function.numa is not None and function.numa >= 0:
+            cpus = source.text(f"sys/devices/system/node/node{function.numa}/cpulist")
+        spans = [re.fullmatch("([0-9]{1,4})(?:-([0-9]{1,4}))?", each) for each in (cpus or "").split(",")]
+        well_formed = all(span and int(span[1]) <= int(span[2] or span[1]) for span in spans)
+        return function._replace(cpus=cpus if well_formed else None)
 
     def with_card(self, source: Source, function: Function) -> Function:
         if (

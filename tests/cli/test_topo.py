@@ -31,21 +31,25 @@ def test_the_real_machine(tmp_path):
     for n, gpu in enumerate(Dell.GPUS):
         expected = ["PIX" if m == n else "NODE" if m // 4 == n // 4 else "SYS" for m in range(8)]
         assert [paths[frozenset((gpu, rail))] for rail in Dell.RAILS] == expected
+    ports = json.loads(dell.run("topo", "--json").out)["ports"]
+    assert {port["nic"]: port["label"] for port in ports} == {f"mlx5_{n}": f"NIC{n}" for n in range(12)}
     assert dell.run("topo", "--rail", "6").out == "NCCL_IB_HCA==mlx5_10:1\n"
 
 
 def test_the_table_and_the_matrix(tmp_path):
-    _, subject = built(tmp_path, "roce_node")
+    machine, subject = built(tmp_path, "roce_node")
+    write(faults.pci(machine, machine.gpus[0]), local_cpulist="0-47,96-143")
+    write(machine.root / "sys/devices/system/node/node1", cpulist="48-95")
     assert subject.run("topo").out == (
-        "GPU   AT            NIC     AT            RAIL   NETDEV  GID  NUMA  PATH\n"
-        "gpu0  0000:13:00.0  mlx5_0  0000:14:00.0  0      ens0    3    0     PIX\n"
-        "gpu1  0000:23:00.0  mlx5_1  0000:24:00.0  1      ens1    3    1     PIX\n"
-        "gpu0  0000:13:00.0  mlx5_2  0000:c1:00.0  other  ens2    3    0     NODE\n"
+        "GPU   AT            NIC     AT            RAIL   NETDEV  GID  NUMA  PATH  SMI   GPU'S CPUS\n"
+        "gpu0  0000:13:00.0  mlx5_0  0000:14:00.0  0      ens0    3    0     PIX   NIC0  0-47,96-143\n"
+        "gpu1  0000:23:00.0  mlx5_1  0000:24:00.0  1      ens1    3    1     PIX   NIC1  48-95\n"
+        "gpu0  0000:13:00.0  mlx5_2  0000:c1:00.0  other  ens2    3    0     NODE  NIC2  0-47,96-143\n"
         "\n"
         "RAIL  TO USE IT ALONE\n"
-        "0     NCCL_IB_HCA==mlx5_0:1\n"
-        "1     NCCL_IB_HCA==mlx5_1:1\n"
-        "all   NCCL_IB_HCA==mlx5_0:1,mlx5_1:1\n"
+        "0     NCCL_IB_HCA==mlx5_0:1 NCCL_IB_GID_INDEX=3\n"
+        "1     NCCL_IB_HCA==mlx5_1:1 NCCL_IB_GID_INDEX=3\n"
+        "all   NCCL_IB_HCA==mlx5_0:1,mlx5_1:1 NCCL_IB_GID_INDEX=3\n"
     )
     assert subject.run("topo", "--matrix").out == (
         "        gpu0  gpu1  mlx5_0  mlx5_1  mlx5_2\n"
@@ -89,6 +93,11 @@ def test_the_gid_index_is_found_and_not_assumed(tmp_path, name, index, netdev):
     document = json.loads(built(tmp_path, name)[1].run("topo", "--json").out)
     assert document["schema"] == 1
     assert (document["ports"][0]["gid_index"], document["ports"][0]["netdev"]) == (index, netdev)
+
+
+def test_no_gid_index_is_offered_where_the_rails_differ_or_need_none(tmp_path):
+    assert "leave NCCL_IB_GID_INDEX unset" in built(tmp_path / "a", "management_vlan")[1].run("topo").out
+    assert "NCCL_IB_GID_INDEX" not in built(tmp_path / "b", "gpu_node")[1].run("topo").out
 
 
 def test_an_infiniband_rail_shows_its_netdev(tmp_path):
