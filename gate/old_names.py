@@ -117,6 +117,7 @@ NAMES: dict[str, str] = {
     "gate.report.inquiry.Answer": "gate.report.builder:Report",
     "gate.report.page.Document": "gate.fleet.wire:Message",
     "gate.report.views.diagnosis.conclusions": "gate.report.causes.network:conclusions",
+    "gate.report.views.nccl.read_logs": "read_logs",
     "gate.report.views.diagnosis.marks": "gate.report.views.diagnosis:over_thresholds",
     "gate.report.views.diagnosis.mark_idle": "gate.report.views.diagnosis:flag_idle",
     "gate.report.views.diagnosis.mark_odd": "gate.report.views.diagnosis:flag_odd",
@@ -192,6 +193,15 @@ PROOFS = {
     id: tuple(need for need in check.proof if need != catalogue.LINK_FIGURES)
     for id, check in catalogue.CHECKS.items()
 }
+
+
+def read_logs(paths: list[str]) -> str:
+    from pathlib import Path
+
+    from gate.probes import nccl_log
+
+    nccl_log.read(paths)  # for its errors
+    return "".join(Path(path).read_text("utf-8-sig", "replace") + "\n" for path in paths)
 
 
 def check_slow(setup: Any, inspection: Any, health: bool, site_checks: Any, nvml_lock: str | None) -> Any:

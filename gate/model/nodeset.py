@@ -14,6 +14,11 @@ def fold(nodes: Iterable[str]) -> str:
     return names[0] if len(names) == 1 else str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
 
 
+def fold_numbers(numbers: Iterable[int]) -> str:
+    """As in 0-7,16."""
+    return str(RangeSet(set(numbers) or None))
+
+
 def hostlist(nodes: Iterable[str]) -> str:
     """As fold, for Slurm's ears: before 23.11 it takes brackets only at the end of a name."""
     numbers: dict[str, list[str]] = {}

@@ -1,49 +1,35 @@
-"""What a log written with NCCL_DEBUG=INFO says of each rank's way onto the network.
-
-Ranks share one file, so lines are cut short and run into each other and into the program's own output.
-A fact counts only where its message is whole.
-"""
+"""A job's NCCL logs, of any length: each rank's way onto the network, its setup, and the warnings."""
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
+from gate.model.errors import GateError
+from gate.model.text import name_order
+from gate.probes.nccl_lines import Message, messages
+from gate.probes.nccl_process import LIBFABRIC, VERSION, WANTED, Gpu, Hca, Process, family
+from gate.probes.nccl_warnings import LONGEST_TEXT, OTHERS, Kind, classify
 from gate.probes.records import MAX_NCCL_LOG, refuse_oversize
 
-LIBFABRIC = "Libfabric"
+__all__ = ["LIBFABRIC", "RDMA_NETWORKS", "Hca", "Log", "Rank", "parse", "read"]
+
 RDMA_NETWORKS = ("IB", LIBFABRIC)
+# What is kept is bounded, and not what is read. A rank takes about 40 facts; more than these are refused.
+MAX_FACTS = 3_000_000
+# Past these limits, warnings are only counted and connections are passed over.
+MAX_UNKNOWN_KINDS = 200
+MAX_PLACES = 50_000
+MAX_CONNECTION_ENDS = 200_000
+_PLACES_OF_ANY_KIND = 64
+_MAX_VERSIONS = 16
+_PIECE = 2**20
+_OVER_TCP = ("tcp", "sockets", "udp")
 
-_N = "[0-9]{1,9}"
-# After the host's name. Some builds put a function and a line number before NCCL INFO.
-_PREFIX = re.compile(rf":({_N}):{_N} \[({_N})\] (?:\S{{1,80}} {_N} )?NCCL INFO ")
-_HOST_BACKWARDS = re.compile(r"[\w.-]+")
-_COMMUNICATOR = re.compile(
-    rf"\brank ({_N}) n[rR]anks ({_N}) cudaDev ({_N}) (?:nvmlDev {_N} )?"
-    r"busId ([0-9a-f]{1,13}) (?:commId|-|p)"
-)
-_CHANNEL = re.compile(
-    rf"(?:Channel|Ring) [0-9/]{{1,9}} ?: ({_N})\[\w+\] -> ({_N})\[\w+\] \[(send|receive)\] "
-    rf"via NET/([\w ]{{1,40}})/({_N})(?:\({_N}\))?(/GDRDMA(?:\(\w+\))?)?(?:/Shared)?(?:/flush=\w+)?(?: comm .*)?"
-)
-_NETWORK = re.compile(r"Using network ([\w ]{1,40})")
-_OFFER = re.compile(rf"\[({_N})\](?:=\{{([^{{}}]*)\}}|([\w.+-]{{1,200}}:{_N})[0-9:]{{0,20}}/)")
-_HCA = re.compile(rf"([\w.+-]{{1,200}}):({_N})")
-_VIRTUAL = re.compile(rf"NET/IB ?: Made virtual device \[({_N})\] name=(\S+) speed")
-_GPUDIRECT = re.compile(r"NET/\w+ ?: GPU Direct RDMA (Enabled|Disabled) for HCA")
-_OVER_TCP = re.compile(r"NET/OFI Selected [Pp]rovider is (tcp|sockets|udp)")
-_LONGEST_MESSAGE = 2048
-
-
-class Hca(NamedTuple):
-    device: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"{self.device}:{self.port}"
+ProcessId = tuple[str, int]  # host and pid
 
 
 class Rank(NamedTuple):
@@ -59,115 +45,201 @@ class Rank(NamedTuple):
     gpudirect: bool | None
 
 
-class _Channel(NamedTuple):
-    network: str
+class Place(NamedTuple):
+    """Who gave a warning, and about what. host is empty where the line does not say."""
+
+    host: str
+    pid: int
+    device: int
+    adapter: str | None
+    peer: str | None
+
+
+class First(NamedTuple):
+    """When a place first gave a warning."""
+
+    file: int
+    order: int
+    time: float | None
+
+
+@dataclass
+class Folded:
+    """The warnings of one kind."""
+
+    example: str
+    count: int = 0
+    places: dict[Place, First] = field(default_factory=dict)
+
+
+class End(NamedTuple):
+    process: ProcessId
+    sends: bool
     device_index: int
-    gpudirect: bool
 
 
-@dataclass
-class _Gpu:
-    rank: int | None = None
-    ranks: int = 0
-    address: str | None = None
-    channels: set[_Channel] = field(default_factory=set)
+class Log:
+    """add each file, then close."""
 
+    def __init__(self) -> None:
+        self.processes: dict[ProcessId, Process] = {}
+        self.warnings: dict[Kind, Folded] = {}
+        self.connections: dict[str, tuple[End, ...]] = {}
+        self.versions: set[str] = set()  # from the lines that name no host, as older releases write them
+        self.silent_files: list[str] = []
+        self.places_dropped = self.connections_dropped = False
+        self._files = self._order = self._places = self._unknown_kinds = self._ends = 0
+        self._next_count = 0
+        self._same_ends: dict[End, End] = {}
+        self._names: dict[ProcessId, ProcessId] = {}
 
-@dataclass
-class _Process:
-    network: str | None = None
-    offered: dict[int, list[Hca]] = field(default_factory=dict)
-    virtual: dict[int, list[str]] = field(default_factory=dict)
-    gpudirect: bool | None = None
-    over_tcp: bool = False  # Libfabric has found no RDMA provider.
-    gpus: defaultdict[int, _Gpu] = field(default_factory=lambda: defaultdict(_Gpu))
+    def add(self, pieces: Iterable[str]) -> bool:
+        """Reads one file. False if it has nothing of NCCL's."""
+        self._files += 1
+        start, writers, versions = self._order, set[ProcessId](), set[str]()
+        for message in messages(pieces, WANTED):
+            self._order += 1
+            id = message.host, message.pid
+            if message.host:
+                writers.add(id)
+                process = self.processes.get(id) or self.processes.setdefault(id, Process())
+            if message.warning:
+                self._warn(message)
+            elif not message.host:
+                if len(versions | self.versions) < _MAX_VERSIONS:
+                    versions.add(message.text.split()[-1])
+            elif connection := process.note(message.device, message.text):
+                self._connect(connection.name, End(id, connection.sends, connection.device_index))
+            if self._order > self._next_count:
+                self._refuse_too_many_facts()
+        self.versions |= versions
+        if len(versions) == 1 and len({host for host, _ in writers}) == 1:
+            for id in writers:
+                self.processes[id].setup.setdefault(VERSION, min(versions))
+        return self._order > start
+
+    def _refuse_too_many_facts(self) -> None:
+        facts = sum(process.size() for process in self.processes.values())
+        if facts > MAX_FACTS:
+            raise GateError(f"the logs have more than {MAX_FACTS:,} distinct facts; give those of one job")
+        self._next_count = self._order + max(len(self.processes) // 4, MAX_FACTS // 500)
+
+    def _connect(self, name: str, end: End) -> None:
+        ends = self.connections.get(name, ())
+        # Communicators number their ranks alike, so many may share a name. A few of them tell enough.
+        if end in ends or sum(each.sends == end.sends for each in ends) >= 4:
+            return
+        if self._ends >= MAX_CONNECTION_ENDS // (1 if ends else 2):
+            self.connections_dropped = True
+            return
+        self._ends += 1
+        self.connections[name] = (*ends, self._same_ends.setdefault(end, end))
+
+    def _warn(self, message: Message) -> None:
+        kind, adapter, peer = classify(message.text)
+        if kind.id == "unknown" and kind not in self.warnings:
+            self._unknown_kinds += 1
+            kind = kind if self._unknown_kinds <= MAX_UNKNOWN_KINDS else OTHERS
+        folded = self.warnings.get(kind) or self.warnings.setdefault(
+            kind, Folded(message.text[:LONGEST_TEXT])
+        )
+        folded.count += 1
+        place = Place(message.host, message.pid, message.device, adapter, peer)
+        if place in folded.places:
+            return
+        if self._places >= MAX_PLACES and len(folded.places) >= _PLACES_OF_ANY_KIND:
+            self.places_dropped = True
+            return
+        self._places += 1
+        folded.places[place] = First(self._files, self._order, message.time)
+
+    def close(self) -> Log:
+        """Gives what was noted under a damaged host name to its process."""
+        self._names = _repaired_names(self.processes)
+        for damaged, whole in self._names.items():
+            self.processes[whole].absorb(self.processes.pop(damaged))
+        return self
+
+    def whole(self, id: ProcessId) -> ProcessId:
+        """A place's or an end's process, as processes has it."""
+        return self._names.get(id, id)
+
+    def ranks(self) -> list[Rank]:
+        ranks = [
+            _rank(host, pid, process, gpu)
+            for (host, pid), process in self.processes.items()
+            for gpu in list(process.gpus.values()) or ([Gpu()] if "network" in process.setup else [])
+        ]
+        return sorted(ranks, key=lambda rank: (rank.rank is None, rank.rank or 0, rank.host, rank.pid))
 
 
 def parse(log: str) -> list[Rank]:
     """The ranks in order. Raises GateError for a log of more than MAX_NCCL_LOG characters."""
     refuse_oversize(log, MAX_NCCL_LOG, "the NCCL log")
-    hosts = _host_names(log)
-    processes: defaultdict[tuple[str, int], _Process] = defaultdict(_Process)
-    for word, pid, device, message in _messages(log):
-        _note(processes[hosts[word, pid], pid], device, message)
-    ranks = [
-        _rank(host, pid, process, gpu)
-        for (host, pid), process in processes.items()
-        for gpu in list(process.gpus.values()) or ([_Gpu()] if process.network else [])
-    ]
-    return sorted(ranks, key=lambda rank: (rank.rank is None, rank.rank or 0, rank.host, rank.pid))
+    found = Log()
+    found.add([log])
+    return found.close().ranks()
 
 
-def _messages(log: str) -> Iterator[tuple[str, int, int, str]]:
-    for prefix in _PREFIX.finditer(log):
-        word = _HOST_BACKWARDS.match(log[max(prefix.start() - 128, 0) : prefix.start()][::-1])
-        line = log[prefix.end() : prefix.end() + _LONGEST_MESSAGE].partition("\n")[0]
-        following = _PREFIX.search(line)
-        if word:
-            message = line[: following.start()] + "..." if following else line.rstrip()
-            yield word[0][::-1], int(prefix[1]), int(prefix[2]), message
+def read(paths: list[str]) -> Log:
+    """Reads files, and the files in folders. Raises GateError if one is unreadable, or none has a line of NCCL's."""
+    log, any_line = Log(), False
+    try:
+        for path in {os.path.realpath(path): path for path in _files(paths)}.values():
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                if log.add(iter(partial(file.read, _PIECE), "")):
+                    any_line = True
+                else:
+                    log.silent_files.append(path)
+    except OSError as error:
+        raise GateError(f"{error.filename or path}: {error.strerror}") from None
+    if not any_line:
+        names = ", ".join(paths[:3]) + ", ..." * (len(paths) > 3)
+        why = "no NCCL INFO line on the ranks' setup, and no NCCL WARN line, in plain UTF-8"
+        raise GateError(f"{names}: {why}; run the job with NCCL_DEBUG=INFO")
+    return log.close()
 
 
-def _host_names(log: str) -> dict[tuple[str, int], str]:
-    """A cut line leaves its end stuck to the next host name: take the shortest seen with that process id."""
-    words = {(word, pid) for word, pid, _, _ in _messages(log)}
-    return {
-        (word, pid): next(word[-n:] for n in range(1, len(word) + 1) if (word[-n:], pid) in words)
-        for word, pid in words
-    }
+def _files(paths: list[str]) -> Iterator[str]:
+    for path in paths:
+        if os.path.isdir(path):
+            yield from sorted((entry.path for entry in os.scandir(path) if entry.is_file()), key=name_order)
+        else:
+            yield path
 
 
-def _note(process: _Process, device: int, message: str) -> None:
-    if found := _CHANNEL.fullmatch(message):
-        gpu = process.gpus[device]
-        gpu.channels.add(_Channel(_family(found[4]), int(found[5]), bool(found[6])))
-        if gpu.rank is None:
-            gpu.rank = int(found[1] if found[3] == "send" else found[2])
-    elif found := _COMMUNICATOR.search(message):
-        gpu = process.gpus[int(found[3])]
-        gpu.address = _pci_address(int(found[4], 16))
-        if int(found[2]) > gpu.ranks:
-            gpu.rank, gpu.ranks = int(found[1]), int(found[2])
-    elif found := _NETWORK.fullmatch(message):
-        process.network = _family(found[1])
-    elif message.startswith("NET/IB : Using"):
-        for index, merged, single in _OFFER.findall(message.partition("; OOB")[0]):
-            process.offered[int(index)] = [
-                Hca(_device(name), int(port))
-                for names, port in _HCA.findall(merged or single)
-                for name in names.split("+")
-            ]
-    elif found := _VIRTUAL.match(message):
-        process.virtual[int(found[1])] = list(map(_device, found[2].split("+")))
-    elif _OVER_TCP.match(message):
-        process.over_tcp = True
-    elif found := _GPUDIRECT.match(message):
-        process.gpudirect = process.gpudirect or found[1] == "Enabled"
+def _repaired_names(processes: dict[ProcessId, Process]) -> dict[ProcessId, ProcessId]:
+    """A cut line takes the start off a host's name, or leaves its own end stuck to it.
+
+    Of two such names with one pid, the more frequent is the true one, and else the shorter.
+    """
+
+    def weight(id: ProcessId) -> tuple[int, int]:
+        return processes[id].messages, -len(id[0])
+
+    better: dict[ProcessId, ProcessId] = {}
+    for host, pid in processes:
+        for shorter in ((host[n:], pid) for n in range(1, len(host))):
+            if shorter in processes and not _two_ranks(processes[shorter], processes[host, pid]):
+                worse, best = sorted((shorter, (host, pid)), key=weight)
+                better[worse] = max(best, better.get(worse, best), key=weight)
+    for id in sorted(better, key=weight, reverse=True):
+        better[id] = better.get(better[id], better[id])
+    return better
 
 
-def _family(network: str) -> str:
-    if network.startswith(("IB", "NCCL RDMA Plugin")):
-        return "IB"
-    return LIBFABRIC if network.endswith(LIBFABRIC) or network == "OFI" else network
+def _two_ranks(one: Process, other: Process) -> bool:
+    """In containers pids repeat, and one host's name may well end in another's."""
+    pairs = ((gpu, other.gpus[device]) for device, gpu in one.gpus.items() if device in other.gpus)
+    return any(a.ranks == b.ranks > 0 and a.rank != b.rank for a, b in pairs)
 
 
-def _device(name: str) -> str:
-    """NCCL has a name of its own for an HCA that it uses through Data Direct."""
-    return name.removesuffix("_dma")
-
-
-def _pci_address(bus_id: int) -> str:
-    return f"{bus_id >> 20:04x}:{bus_id >> 12 & 0xFF:02x}:{bus_id >> 4 & 0xFF:02x}.{bus_id & 0xF:x}"
-
-
-def _rank(host: str, pid: int, process: _Process, gpu: _Gpu) -> Rank:
-    offered = tuple(dict.fromkeys(hca for hcas in process.offered.values() for hca in hcas))
-    used = {
-        hca for c in gpu.channels if c.network == "IB" for hca in _behind(process, c.device_index, offered)
-    }
+def _rank(host: str, pid: int, process: Process, gpu: Gpu) -> Rank:
+    offered, named = process.hcas(), process.setup.get("network")
+    used = {hca for c in gpu.channels if c.network == "IB" for hca in process.behind(c.device_index)}
     networks = {channel.network for channel in gpu.channels}
-    network = "Socket" if "Socket" in networks else min(networks, default=process.network)
-    if network == LIBFABRIC and process.over_tcp:
+    network = "Socket" if "Socket" in networks else min(networks, default=named and family(named))
+    if network == LIBFABRIC and process.setup.get("Libfabric provider", "").startswith(_OVER_TCP):
         network = "Socket"
     if gpu.channels:  # Sending without GPUDirect while receiving with it is normal on some machines.
         gpudirect: bool | None = any(channel.gpudirect for channel in gpu.channels)
@@ -175,12 +247,3 @@ def _rank(host: str, pid: int, process: _Process, gpu: _Gpu) -> Rank:
         gpudirect = False if process.gpudirect is False else None
     in_order = tuple(hca for hca in offered if hca in used)
     return Rank(gpu.rank, host, pid, gpu.address, network, offered, in_order, gpudirect)
-
-
-def _behind(process: _Process, index: int, offered: tuple[Hca, ...]) -> list[Hca]:
-    """Channels name a device by its index, which may be that of a virtual one made of several HCAs."""
-    if index in process.offered:
-        return process.offered[index]
-    if index in process.virtual:
-        return [hca for hca in offered if hca.device in process.virtual[index]]
-    return list(offered) if len(offered) == 1 else []

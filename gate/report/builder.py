@@ -88,10 +88,11 @@ class ReportBuilder:
         return job_view(sources, id, state, self.arguments.restart, trace_seconds, follow_log)
 
     def _job(self) -> Report:
+        from gate.probes import nccl_log
         from gate.report.views import nccl
 
         arguments, sources = self.arguments, self.sources
-        log = nccl.read_logs(arguments.nccl_log) if arguments.nccl_log else None
+        log = nccl_log.read(arguments.nccl_log) if arguments.nccl_log else None
         sources.open_database(self.stack)
         follow_log = partial(nccl.follow, sources, log) if log else None
         view = self._windows(arguments.job, follow_log) if arguments.job else None

@@ -8,6 +8,7 @@ from gate.fabric.finding import FabricFindingJson
 from gate.model.path import PathJson
 from gate.model.record import Action, FindingJson, UnknownJson, Verdict
 from gate.model.sweep import SlowPath
+from gate.report.nccl_documents import Difference, FirstFailure, Merged, Rings, WarningRow
 from gate.store.fleet.nodes import PciePath
 
 Measure = Literal["traffic", "errors", "retries", "congestion"]
@@ -310,6 +311,12 @@ class RankRow(TypedDict):
 class NcclLog(TypedDict):
     ranks: list[RankRow]
     problems: list[Conclusion]
+    warnings: list[WarningRow]
+    first_failure: FirstFailure | None
+    setup: dict[str, str]  # the versions, plugins and settings that the ranks share
+    differences: list[Difference]
+    rings: Rings
+    merged: list[Merged]
 
 
 class Refusal(TypedDict):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from gate.report.causes import network
+from gate.report.causes import nccl, network
 from gate.report.causes.records import Source
 
 # Among causes of one weight, those of an earlier source come first.
 SOURCES: tuple[Source, ...] = (
     network.causes,
     network.inside_the_nodes,
+    nccl.causes,
 )

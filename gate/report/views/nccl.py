@@ -1,38 +1,17 @@
-"""Follows each rank of an NCCL log to its GPU, HCA and rail."""
+"""Follows each rank of an NCCL log to its GPU, HCA and rail, and gathers what else the log shows."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.text import name_order
 from gate.probes import nccl_log
-from gate.probes.nccl_log import Hca, Rank
-from gate.probes.records import MAX_NCCL_LOG
+from gate.probes.nccl_log import Hca, Log, Rank
 from gate.report.documents import Conclusion, NcclLog, PortCell, RankRow
+from gate.report.page import counted
 from gate.report.sources import Sources
-
-# A channel that another rank's GPU forwards (PXN) names that rank in brackets.
-_FORWARDED = re.compile(r"via NET/[\w ]{1,40}/\d+\(\d+\)")
-
-
-def read_logs(paths: list[str]) -> str:
-    text = ""
-    for path in paths:
-        try:
-            with open(path, encoding="utf-8-sig", errors="replace") as file:
-                text += file.read(MAX_NCCL_LOG - len(text) + 1) + "\n"
-        except OSError as error:
-            raise GateError(f"{path}: {error.strerror}") from None
-        if len(text) > MAX_NCCL_LOG:
-            limit = f"{MAX_NCCL_LOG >> 20} MiB"
-            raise GateError(f"{path}: the logs exceed {limit}; keep the lines with NCCL INFO")
-    if " NCCL INFO " not in text:
-        names = ", ".join(paths)
-        raise GateError(f"{names}: no NCCL INFO line in plain UTF-8; run the job with NCCL_DEBUG=INFO")
-    return text
+from gate.report.views import nccl_failure, nccl_rings, nccl_setup, nccl_warnings
 
 
 class _Layout:
@@ -117,27 +96,74 @@ def _problems(ranks: list[RankRow], unused: dict[str, list[str]]) -> Iterator[Co
         yield {"kind": "unused", "nodes": fold(names), "text": text}
 
 
-def follow(sources: Sources, log: str, cells: list[PortCell]) -> NcclLog:
-    """The log's ranks and their problems. cells are those of the job's view, if there is one."""
+def _gaps(log: Log, ranks: list[RankRow]) -> Iterator[str]:
+    size = max((gpu.ranks for process in log.processes.values() for gpu in process.gpus.values()), default=0)
+    if len(ranks) < size:
+        yield f"{size - len(ranks)} of the {size} ranks: the logs have no line of their start"
+    elif not ranks:
+        yield "the ranks' numbers, adapters and settings: run the job with NCCL_DEBUG=INFO"
+    if silent := log.silent_files:
+        yield f"a line of NCCL's in {silent[0]}" + f" and {counted(len(silent) - 1, 'other file')}" * bool(
+            silent[1:]
+        )
+    if log.places_dropped:
+        yield f"who gave the warnings beyond the first {nccl_log.MAX_PLACES:,} ranks and peers: they are only counted"
+    if log.connections_dropped:
+        yield "whether the later connections cross rails: there are too many to keep"
+
+
+def _as_log(text: str) -> Log:
+    log = Log()
+    log.add([text])
+    return log.close()
+
+
+def follow(sources: Sources, log: Log | str, cells: list[PortCell]) -> NcclLog:
+    """What a log, or its text, shows. cells are those of the job's view, if there is one."""
+    log = _as_log(log) if isinstance(log, str) else log
     known: dict[str, list[PortCell]] = {}
     for cell in cells:
         known.setdefault(cell["node"], []).append(cell)
+    nodes = {host: host if host in known else host.partition(".")[0] or host for host, _ in log.processes}
     hosts: dict[str, list[Rank]] = {}
-    for rank in nccl_log.parse(log):
-        hosts.setdefault(rank.host if rank.host in known else rank.host.partition(".")[0], []).append(rank)
-    forwarded, ranks, unmapped = bool(_FORWARDED.search(log)), [], []
+    for rank in log.ranks():
+        hosts.setdefault(nodes[rank.host], []).append(rank)
+    gpus = (gpu for process in log.processes.values() for gpu in process.gpus.values())
+    forwarded = any(channel.forwarded for gpu in gpus for channel in gpu.channels)
+    layouts = {node: _Layout(sources, node, known.get(node, [])) for node in dict.fromkeys(nodes.values())}
+    ranks: list[RankRow] = []
     unused: dict[str, list[str]] = {}
     for node, parsed in hosts.items():
-        layout = _Layout(sources, node, known.get(node, []))
-        own = [_rank(rank, node, layout) for rank in parsed]
-        _add_problems(own, layout, forwarded)
-        if idle := _unused(own, layout):
+        own = [_rank(rank, node, layouts[node]) for rank in parsed]
+        _add_problems(own, layouts[node], forwarded)
+        if idle := _unused(own, layouts[node]):
             unused.setdefault(", ".join(idle), []).append(node)
-        unmapped += [node] * (not layout.rails or not layout.near)
         ranks += own
-    if unmapped:
+    if unmapped := [node for node in hosts if not (layouts[node].rails and layouts[node].near)]:
         sources.unseen.append(f"which HCA is beside which GPU on {fold(unmapped)}: nothing fetched says")
-    if strangers := [node for node in hosts if known and node not in known]:
+    if strangers := [node for node in layouts if known and node not in known]:
         sources.unseen.append(f"a window of this job on {fold(strangers)}, which the log names")
+    sources.unseen += _gaps(log, ranks)
     ranks.sort(key=lambda rank: (rank["rank"] is None, rank["rank"] or 0))
-    return {"ranks": ranks, "problems": list(_problems(ranks, unused))}
+    rails = {node: layout.rails for node, layout in layouts.items()}
+    given = nccl_warnings.given(log, nodes, rails, known)
+    warnings, failed = nccl_warnings.by_kind(log, given), nccl_failure.first_failure(log, nodes, given)
+    shared, differences = nccl_setup.compare(log, nodes)
+    rings = nccl_rings.rings(log, nodes, rails)
+    problems = [
+        *([Conclusion(kind="failed", nodes=failed["nodes"], text=failed["text"])] if failed else []),
+        *_problems(ranks, unused),
+        *nccl_setup.problems(differences),
+        *nccl_rings.problems(rings),
+        *map(nccl_warnings.problem, warnings),
+    ]
+    return {
+        "ranks": ranks,
+        "problems": problems,
+        "warnings": warnings,
+        "first_failure": failed,
+        "setup": shared,
+        "differences": differences,
+        "rings": rings,
+        "merged": nccl_rings.merged(log, nodes),
+    }

@@ -1,0 +1,129 @@
+"""Which rank of an NCCL log failed first. One that has lost a peer is a witness, and points at that peer."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gate.model.nodeset import fold, fold_numbers
+from gate.probes.nccl_log import Log
+from gate.report.nccl_documents import FirstFailure
+from gate.report.page import counted
+from gate.report.views.nccl_warnings import Given, Nodes, nodes_of, ranks_of, who
+
+# The nodes' clocks and the launcher's buffers differ by less than this.
+_SKEW_SECONDS = 5
+# A port that went down longer before the first lost peer has not caused that.
+_PORT_SECONDS = 1800
+_NAMED_PEERS = 4
+
+
+def _earliest(warnings: Sequence[Given]) -> list[Given]:
+    """By their times; else by their order in one file. Several if neither tells them apart."""
+    if all(each.first.time for each in warnings):
+        first = min(each.first.time or 0 for each in warnings)
+        warnings = [each for each in warnings if each.first.time == first]
+    return list({each.first.file: each for each in reversed(warnings)}.values())[::-1]
+
+
+def _gap(earlier: Given, later: Given) -> float:
+    """In seconds; 0 without times."""
+    return later.first.time - earlier.first.time if earlier.first.time and later.first.time else 0
+
+
+def _named(each: Given) -> str:
+    by = each.by
+    process = f"process {by['pid']} on " if by["rank"] is None and by["pid"] is not None else ""
+    return process + who(ranks_of([by]), nodes_of([by]))
+
+
+def _what(log: Log, each: Given) -> str:
+    title = log.warnings[each.kind].example if each.kind.id == "unknown" else each.kind.title
+    adapter, time = each.by["adapter"], each.by["time"]
+    return title.rstrip(".") + f", on {adapter}" * bool(adapter) + (f", at {time[11:]}" if time else "")
+
+
+def _witnesses(lost: Sequence[Given]) -> str:
+    return counted(len({(each.by["node"], each.by["pid"]) for each in lost}), "rank")
+
+
+def _by_itself(log: Log, failed: Sequence[Given], lost: Sequence[Given]) -> FirstFailure:
+    first = _earliest(failed)
+    ranks, nodes = ranks_of(each.by for each in first), nodes_of(each.by for each in first)
+    if len(first) == 1:
+        text = f"Failed first: {_named(first[0])}. {_what(log, first[0])}."
+    else:
+        what = "; ".join(list(dict.fromkeys(_what(log, each) for each in first))[:3])
+        text = f"Failed by themselves, in an order that the logs do not show: {who(ranks, nodes)}. {what}."
+    if alike := [each.by for each in failed if each not in first[:1] and len(first) == 1]:
+        text += f" Also failed by themselves: {who(ranks_of(alike), nodes_of(alike))}."
+    if lost:
+        text += f" {_witnesses(lost)} only lost a peer."
+    return {"how": first[0].kind.role, "ranks": ranks, "nodes": nodes, "text": text}
+
+
+def _silent(log: Log, nodes: Nodes, peers: Sequence[str], lost: Sequence[Given]) -> FirstFailure:
+    """Of a peer's ranks, those that have said nothing."""
+    warned = {(each.by["node"], each.by["pid"]) for each in lost}
+    quiet = [
+        each
+        for (host, pid), each in log.processes.items()
+        if nodes[host] in peers and (nodes[host], pid) not in warned
+    ]
+    ranks = fold_numbers(gpu.rank for each in quiet for gpu in each.gpus.values() if gpu.rank is not None)
+    known = set(nodes.values())
+    named = fold(peer for peer in peers if peer in known)
+    others = [peer for peer in peers if peer not in known]
+    names = (
+        [who(ranks, named)] * bool(named) + others[:_NAMED_PEERS] + ["more"] * (len(others) > _NAMED_PEERS)
+    )
+    text = (
+        f"Went silent first: {', '.join(names)}. {_witnesses([e for e in lost if e.by['peer'] in peers])} lost it, "
+        "and the logs have no failure of its own. It was killed or crashed, or the way to it failed: read its "
+        "program's output and its node's kernel log."
+    )
+    return {"how": "silent", "ranks": ranks, "nodes": named, "text": text}
+
+
+def _by_witnesses(log: Log, nodes: Nodes, lost: Sequence[Given]) -> FirstFailure:
+    """A rank that has lost a peer ends, and is then lost by others. So follow them to one that lost nobody."""
+    links = {(each.by["node"], each.by["peer"]) for each in lost if each.by["peer"]}
+    witnesses = {node for node, peer in links if node != peer}
+    if pointing := [each for each in lost if each.by["peer"] and each.by["peer"] not in witnesses]:
+        first = _earliest(pointing)[0]
+        together = (each for each in pointing if _gap(first, each) <= _SKEW_SECONDS)
+        return _silent(log, nodes, list(dict.fromkeys(str(each.by["peer"]) for each in together)), lost)
+    pairs = {frozenset(link) for link in links if link[0] != link[1]}
+    common = [
+        str(node) for node, count in Counter(n for pair in pairs for n in pair).items() if count == len(pairs)
+    ]
+    if len(common) == 1:
+        text = (
+            f"Every lost connection starts or ends on {common[0]}: its link, or the way to it, failed first."
+        )
+        return {"how": "common", "ranks": "", "nodes": common[0], "text": text}
+    first = _earliest(lost)[0]
+    peer = first.by["peer"] or "a peer"
+    text = f"The logs do not show who failed first: {_witnesses(lost)} lost a peer, as {_named(first)} lost {peer}."
+    return {"how": "unclear", "ranks": "", "nodes": "", "text": text}
+
+
+def first_failure(log: Log, nodes: Nodes, warnings: Sequence[Given]) -> FirstFailure | None:
+    """None if no warning ends a rank."""
+    # Whatever a process says after its first failure is a consequence.
+    firsts: dict[object, Given] = {}
+    for each in (each for each in warnings if each.kind.role in ("own", "lost")):
+        firsts.setdefault((each.by["node"], each.by["pid"]), each)
+    lost = [each for each in firsts.values() if each.kind.role == "lost"]
+    failed = [each for each in firsts.values() if each.kind.role == "own"]
+    if lost:
+        began = _earliest(lost)[0]
+        ports = {
+            (each.by["node"], each.by["adapter"]): each
+            for each in reversed(warnings)
+            if each.kind.role == "port" and _gap(each, began) <= _PORT_SECONDS
+        }
+        failed = [each for each in (*failed, *ports.values()) if _gap(began, each) <= _SKEW_SECONDS]
+    if failed:
+        return _by_itself(log, sorted(failed, key=lambda each: each.first.order), lost)
+    return _by_witnesses(log, nodes, lost) if lost else None
