@@ -11,6 +11,7 @@ from gate.blame.rounds import next_round
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.model.sweep import PlanJson, ProfilePlanJson, SweepKind
+from gate.remedy.outlook import FleetView
 from gate.scheduler.library import connect
 from gate.store.fleet import cables, open_database
 from gate.store.fleet.outcomes import Conclusion
@@ -70,6 +71,7 @@ def dry_run(setup: Setup, request: SweepRequest) -> PlanJson:
         with open_database(*place) as database:
             planned = plan.make_plan(database, config, states, reservations, request.kind, request.nodes, now)
             leaves = cables.leaves(database)
+            remedies = FleetView(config, states, reservations, now).remedies(database, request.nodes)
     admission = Admission(slurm, config.sweep_settings, lambda: states, rehearse=False)
     refused = _take_out_refused(planned, admission)
     left = find_leftovers(slurm, path)
@@ -81,6 +83,7 @@ def dry_run(setup: Setup, request: SweepRequest) -> PlanJson:
             for name, part in planned.profiles.items()
         ],
         "nodes": [each.as_json() for each in planned.skipped + planned.waiting + refused],
+        "remedies": remedies,
         "leftovers": [f"reservation {each.name}" for each in left.reservations]
         + [f"job {job.id}" for job in left.jobs],
     }

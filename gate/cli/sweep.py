@@ -13,10 +13,11 @@ from gate.cli import blame
 from gate.cli.options import COULD_NOT_RUN, guarded, print_json, show, warn
 from gate.cli.workflow import alarm, status_line, stopped_as_by_ctrl_c
 from gate.config.flags import add_places, new_parser, setup_from
-from gate.config.values import parse_nodes
+from gate.config.values import parse_duration, parse_nodes
 from gate.model.nodeset import fold
 from gate.model.path import path_lines
 from gate.model.sweep import NodeJson, PlanJson, SweepJson
+from gate.remedy.due import sweep_is_due
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep.plan import DRAINED, NODES, PATROL, SweepRequest
 from gate.sweep.run import Progress, release, run_sweep
@@ -24,6 +25,21 @@ from gate.sweep.run import Progress, release, run_sweep
 # Each is a module here, with add_arguments(parser) and run(arguments), which returns the exit status.
 WORKFLOWS: dict[str, str] = {
     "scale": "find the first size at which all-reduce falls off, and what the loss follows",
+}
+_NOT_DUE: SweepJson = {
+    "sweep": None,
+    "kind": DRAINED,
+    "seconds": 0,
+    "nodes": [],
+    "groups": [],
+    "slow_rails": [],
+    "notices": [],
+    "paths": [],
+    "unreachable": [],
+    "cleared": [],
+    "notes": ["no sweep is due"],
+    "problems": [],
+    "set_aside": None,
 }
 
 
@@ -43,6 +59,11 @@ def build_parser() -> argparse.ArgumentParser:
         "--check-database",
         action="store_true",
         help="first read the whole database, and set it aside if it is damaged",
+    )
+    parser.add_argument(
+        "--every",
+        metavar="TIME",
+        help="with --drained: do nothing if the last such sweep began less than TIME ago, and no remedy needs one",
     )
     parser.add_argument("--dry-run", action="store_true", help="print the plan, and change nothing")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -126,6 +147,12 @@ def plan_lines(document: PlanJson) -> Iterator[str]:
                 f"{a} with {b or 'a partner from the queue'}" for a, b in part["pairs"]
             )
     yield from _folded(document["nodes"])
+    for remedy in document.get("remedies", ()):
+        yield from (
+            f"tried     {remedy['node']} at {each['time']}: {each['text']}" for each in remedy["tried"]
+        )
+        if remedy["next"]:
+            yield f"remedy    {remedy['node']}: {remedy['next']}"
     yield "dry run: nothing was changed"
 
 
@@ -151,6 +178,10 @@ def _run(arguments: argparse.Namespace) -> int:
         planned = dry_run(setup, request)
         show(planned, plan_lines(planned), arguments.json)
         return 0
+    if arguments.every is not None and not sweep_is_due(setup, request.kind, parse_duration(arguments.every)):
+        if arguments.json:
+            print_json(_NOT_DUE)
+        return 0
     with stopped_as_by_ctrl_c(), status_line() as tell:
         progress = _Terminal(tell)
         document = despite_damage(
@@ -169,6 +200,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--after-reset needs --nodes")
     if arguments.command and (arguments.drained or arguments.nodes or arguments.dry_run):
         parser.error(f"{arguments.command} takes none of --drained, --nodes and --dry-run")
+    if arguments.every is not None and (arguments.nodes or arguments.dry_run or not arguments.drained):
+        parser.error("--every needs --drained, and goes with neither --nodes nor --dry-run")
     if arguments.check_database and (arguments.command or arguments.dry_run):
         parser.error(f"--check-database does not go with {arguments.command or '--dry-run'}")
     return guarded("gate-sweep", lambda: _run(arguments))

@@ -1,5 +1,7 @@
 """The config's [sweep] table."""
 
+from voluptuous import Invalid
+
 from gate.config import values
 from gate.config.values import absolute_path, number, one_of, seconds, table
 
@@ -15,6 +17,26 @@ def _optional_step(value: object) -> object:
     from gate.probes.registry import OPTIONAL_STEPS
 
     return one_of(*OPTIONAL_STEPS)(value)
+
+
+def _remedy(value: object) -> object:
+    """One command, or a list of steps in which each command is a list of its own."""
+    from gate.model.remedy import PERSON, REBOOT, RESET
+
+    words = (RESET, REBOOT, PERSON)
+    listed = [value] if value in words else value
+    if not (isinstance(listed, list) and listed) or str(listed[0]).startswith("/"):
+        return values.command(value)
+    steps = [values.command(step) if isinstance(step, list) else step for step in listed]
+    for index, step in enumerate(steps):
+        if not isinstance(step, list) and step not in words:
+            kinds = 'a step is "reset", "reboot", "person", or a command with an absolute path, in a list of its own'
+            raise Invalid(f"{kinds}, not {step!r}{values.likely(str(step), words)}")
+        if step in steps[:index]:
+            raise Invalid(f"{step!r} is listed twice, and each step is taken once in a drain")
+    if PERSON in steps[:-1]:
+        raise Invalid('"person" must be the last step')
+    return steps
 
 
 _OPTION = values.matching(r"-[^\0]+", 'one option in one word, such as "--qos=high"')
@@ -42,7 +64,11 @@ SWEEP = table(
         "patience": seconds(1, 600),
         "latency_us": number(),
         "latency_p99_us": number(),
-        "remedies": values.by_check(values.command, '{ "pcie.acs" = ["/usr/bin/gate", "acs", "clear"] }'),
+        "remedies": values.by_check(_remedy, '{ "pcie.acs" = ["/usr/bin/gate", "acs", "clear"] }'),
         "remedy_time": seconds(1, 3600),
+        "reset_command": values.command,
+        "remedies_per_day": number(0, 1000, whole=True),
+        "max_reboots": number(1, whole=True),
+        "reboot_time": seconds(1, 86400),
     }
 )

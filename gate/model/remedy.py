@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Sequence
 from typing import Final, Literal, NamedTuple
 
 StepKind = Literal["command", "reset", "reboot", "person"]
@@ -13,6 +15,27 @@ PERSON: Final = "person"
 # done     the command or reset ended well, or the node is back; only the sweep's proof says that it helped
 # failed   it ended badly, or the node is not back
 AttemptResult = Literal["started", "done", "failed"]
+
+
+class Step(NamedTuple):
+    kind: StepKind
+    command: tuple[str, ...] = ()
+    repeats: bool = False  # the command is its check's whole remedy, and runs before every test
+
+    @property
+    def words(self) -> str:
+        return f"the command {shlex.join(self.command)}" if self.command else _WORDS[self.kind]
+
+
+_WORDS = {RESET: "a GPU reset", REBOOT: "a reboot", PERSON: "a person"}
+
+
+def steps_of(remedy: Sequence[str | Sequence[str]]) -> list[Step]:
+    """The steps of an entry of [sweep.remedies]. A person follows the last, whether or not it says so."""
+    if remedy and isinstance(remedy[0], str) and remedy[0].startswith("/"):
+        return [Step(COMMAND, tuple(map(str, remedy)), repeats=True)]
+    named = {RESET: Step(RESET), REBOOT: Step(REBOOT)}
+    return [named[e] if isinstance(e, str) else Step(COMMAND, tuple(e)) for e in remedy if e != PERSON]
 
 
 class Attempt(NamedTuple):

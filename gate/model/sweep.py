@@ -45,10 +45,14 @@ class SweepSettings(NamedTuple):
     patience: float = 15
     latency_us: float = 12
     latency_p99_us: float = 30
-    remedies: dict[str, list[str]] = {}  # noqa: RUF012
+    remedies: dict[str, list[str | list[str]]] = {}  # noqa: RUF012
     remedy_time: float = 5 * 60
     partition: str | None = None
     own_rails: bool = True
+    reset_command: tuple[str, ...] = ("nvidia-smi", "--gpu-reset")
+    remedies_per_day: int = 6
+    max_reboots: int = 4
+    reboot_time: float = 30 * 60
 
 
 class NodeJson(TypedDict, total=False):
@@ -109,9 +113,24 @@ class ProfilePlanJson(TypedDict):
     pairs: list[list[str | None]]
 
 
+class AttemptJson(TypedDict):
+    time: str
+    check: str
+    step: str
+    result: str
+    text: str
+
+
+class RemedyJson(TypedDict):
+    node: str
+    tried: list[AttemptJson]  # in its present drain
+    next: str | None
+
+
 class PlanJson(TypedDict):
     kind: SweepKind
     dry_run: bool
     profiles: list[ProfilePlanJson]
     nodes: list[NodeJson]
     leftovers: list[str]
+    remedies: list[RemedyJson]

@@ -1,6 +1,6 @@
 """Reservations that carry the gate's shared state, since Slurm is all that its nodes have in common.
 
-A fence is a real reservation. The others start ten years ahead, where they are in no job's way.
+Those of a fence and of a reboot are real. The others start ten years ahead, where they are in no job's way.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from gate.model.job import FENCE_PREFIX
 CLAIM_PREFIX = "gate-claim-"
 OUTAGE_PREFIX = "gate-outage-"
 PAUSE_PREFIX = "gate-pause-"
+REBOOT_PREFIX = "gate-reboot-"
 RECEIPT_PREFIX = "gate-receipt-"
 # Longer than a drain that timed out can take to land.
 CLAIM_SECONDS = 600
@@ -63,6 +64,11 @@ def fence_name(check: str, node: str) -> str:
     return f"{FENCE_PREFIX}{check}-{node}"
 
 
+def reboot_name(check: str, node: str) -> str:
+    """For the reservation that keeps jobs off a rebooting node, should Slurm lift its drain."""
+    return f"{REBOOT_PREFIX}{check}-{node}"
+
+
 def pause_name(until: float) -> str:
     return f"{PAUSE_PREFIX}{until:.0f}-{os.urandom(3).hex()}"
 
@@ -86,6 +92,10 @@ def receipts(reservations: list[Reservation]) -> list[Claim]:
 
 def fences(reservations: list[Reservation]) -> list[Claim]:
     return _of_single_nodes(reservations, FENCE_PREFIX, 0)
+
+
+def reboots(reservations: list[Reservation]) -> list[Claim]:
+    return _of_single_nodes(reservations, REBOOT_PREFIX, 0)
 
 
 def made_at(name: str, reservations: list[Reservation]) -> float:

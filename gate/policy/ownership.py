@@ -96,6 +96,15 @@ def meant_reason(node: NodeState, account: Account, last_seen: str | None = None
     return _as_repeat(reason)
 
 
+def is_rebooting(node: NodeState) -> bool:
+    return "reboot_requested" in node.flags or "reboot_issued" in node.flags
+
+
+def shows_a_reboot(node: NodeState) -> bool:
+    """Whether Slurm has rebooted the node since its reason was first written."""
+    return " : reboot issued" in (node.reason or "")
+
+
 def hands_off(node: NodeState) -> bool:
     """Down, failing, rebooting, powering down, or in a state that this release does not know."""
     return node.base not in _WORKING_STATES or not _HARMLESS_FLAGS.issuperset(node.flags)

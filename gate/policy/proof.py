@@ -273,7 +273,7 @@ def _untested(fault: FaultToProve, case: Case) -> Iterator[str]:
         yield f"unproven, since no test used Data Direct; {cure}"
 
 
-def _was_reset(fault: FaultToProve, case: Case) -> bool:
+def was_reset(fault: FaultToProve, case: Case) -> bool:
     boot = case.passive.boot
     return fault.occurrence in case.reset or bool(fault.boot and boot and not boot.startswith(fault.boot))
 
@@ -284,7 +284,7 @@ def _fault_gaps(fault: FaultToProve, case: Case) -> Iterator[str]:
         yield "the config no longer has this check, so nothing can prove it; resume the node by hand"
     elif not check.startswith(SITE_PREFIX) and check not in CHECKS:
         yield "this release knows no proof for it"
-    if needs_reset(check) and not _was_reset(fault, case):
+    if needs_reset(check) and not was_reset(fault, case):
         xid = fault.finding.observed or "the Xid"
         yield f"no reboot or GPU reset since {xid} is known; after a reset, sweep it with --after-reset"
     yield from _unread(fault, case)

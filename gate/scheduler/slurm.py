@@ -106,6 +106,13 @@ class Slurm:
         """Unlike "resume", this cannot revive a DOWN node."""
         self.commands.call("scontrol", "update", f"nodename={node}", "state=undrain")
 
+    def reboot(self, node: str) -> None:
+        """Once its jobs have ended. ASAP and nextstate would lift its drain, and a reason would replace ours."""
+        self.commands.call("scontrol", "reboot", node)
+
+    def cancel_reboot(self, node: str) -> None:
+        self.commands.call("scontrol", "cancel_reboot", node)
+
     def mark(self, name: str, nodes: str) -> None:
         """Creating a named reservation is atomic. This one starts too late to be in any job's way."""
         when = (f"starttime=now+{MARKER_WEEKS}weeks", "duration=1", "flags=overlap,ignore_jobs,maint")

@@ -14,8 +14,16 @@ from gate.model.reason import Reason, without_additions
 from gate.model.sweep import SweepKind, SweepSettings
 from gate.model.text import iso_time, name_order
 from gate.policy import markers
-from gate.policy.ownership import failed_hook, hook_failure, in_slurms_words, our_reason, reason_replaced
+from gate.policy.ownership import (
+    failed_hook,
+    hook_failure,
+    in_slurms_words,
+    is_rebooting,
+    our_reason,
+    reason_replaced,
+)
 from gate.policy.proof import LIFTING_DOWN
+from gate.remedy.outlook import FleetView
 from gate.store.fleet import Database, cables, drains, holds, outages, outcomes
 from gate.store.fleet.nodes import Status, status
 from gate.store.fleet.outcomes import Conclusion, Failures, LastTest
@@ -106,6 +114,7 @@ class _Planner:
         kind: SweepKind,
         now: float,
         refusers: Collection[str],
+        remedies: FleetView,
     ) -> None:
         self.refusers, self.obstacles = refusers, set[str]()
         self.database, self.config, self.kind, self.now = database, config, kind, now
@@ -115,6 +124,7 @@ class _Planner:
         self.tested, self.doubted = outcomes.last_tested(database, now), last_doubted(database, now)
         self.tried = outcomes.last_tried(database, now)
         self.leaf_of = next(iter(cables.leaves(database).values()), {})
+        self.remedies = remedies
         self.plan = Plan(kind, next_night(database), {}, [], [], self.obstacles)
 
     def _worth_asking(self, state: NodeState) -> bool:
@@ -148,6 +158,8 @@ class _Planner:
         if why := holds.why_held(self.database, state, reason, self.rules, self.now):
             self.plan.skipped.append(Conclusion(node, "held", why))
             return False
+        if self.remedies.outlook(self.database, state, reason).urgent:
+            return True
         if said and (stuck := [each for each in said.failing if each.check not in self.rules.remedies]):
             self.plan.skipped.append(Conclusion(node, "untested", f"still fails {stuck[0].line()}"))
             return False
@@ -166,7 +178,9 @@ class _Planner:
         reason = our_reason(state)
         if self.kind != NODES and not reason and not self._may_be_ours(state):
             return
-        if why := site_obstacle(state, self.reservation_of.get(state.name)):
+        if is_rebooting(state):
+            self.plan.waiting.append(Conclusion(state.name, "untested", "it is rebooting"))
+        elif why := site_obstacle(state, self.reservation_of.get(state.name)):
             self.plan.skipped.append(Conclusion(state.name, "untested", why))
             self.obstacles.add(state.name)
         elif why := not_empty(state) or in_reservation(self.reservation_of.get(state.name)):
@@ -224,7 +238,8 @@ def make_plan(
     refusers: Collection[str] = (),
 ) -> Plan:
     """refusers are the nodes of the jobs that Slurm still knows a prolog of ours to have refused."""
-    planner, named = _Planner(database, config, reservations, kind, now, refusers), set(named)
+    remedies = FleetView(config, states, reservations, now)
+    planner, named = _Planner(database, config, reservations, kind, now, refusers, remedies), set(named)
     for node in sorted(states, key=name_order):
         planner.add(states[node], named)
     for part in planner.plan.profiles.values():

@@ -26,6 +26,7 @@ from gate.model.text import name_order
 from gate.policy import markers
 from gate.policy.ownership import failed_hook, hands_off, in_slurms_words, our_reason
 from gate.probes.notices import notices
+from gate.remedy.reboot import follow_up
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
 from gate.store.fleet import holds, maps, open_database, outages
@@ -257,6 +258,7 @@ class Sweep:
         self.progress.doing("looking for what a killed sweep has left")
         cleared, problems = recover(self.slurm, self.testbed.nodes, self.history, self.testbed.locks)
         self.testbed.problems += problems
+        follow_up(self.testbed)
         unreachable = self._fetch(kind, named)
         self._read_fabric()
         if named or kind != NODES:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from gate.model.catalogue import LATENCY, needs_reset
+from gate.model.catalogue import LATENCY
 from gate.model.errors import GateError
+from gate.model.reason import Reason
 from gate.policy import proof
-from gate.policy.proof import Trial
-from gate.probes.host import Run
+from gate.policy.proof import Case, Trial
+from gate.remedy.steps import Remedy
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep import plan
 from gate.sweep.candidate import Match, NodeUnderTest, match
@@ -33,22 +34,19 @@ class Verifier:
         self._candidates: list[NodeUnderTest] = []
         self._resumer, self._controls = Resumer(context), Controls(context, partners)
 
-    def _remedy(self, candidate: NodeUnderTest) -> None:
-        lease, case = candidate.lease, candidate.case
-        findings = [*(fault.finding for fault in proof.open_faults(case)), *case.passive.failing]
-        before = {fault.occurrence for fault in proof.open_faults(case)}
-        checks = [check for check in dict.fromkeys(f.check for f in findings) if check in self.rules.remedies]
-        resets = [tuple(self.rules.remedies[check]) for check in checks if needs_reset(check)]
-        for command in dict.fromkeys(tuple(self.rules.remedies[check]) for check in checks):
-            self.testbed.tell(f"{lease.node}: running {command[0]}")
-            end = Run(lease.agent, command, self.rules.remedy_time).wait()
-            last_words = "no end in time" if end.timed_out else end.last_line
-            failure = f"failed with exit status {end.exit_status}: {last_words}" if end.exit_status else "ran"
-            candidate.remarks.append(f"the remedy {' '.join(command)} {failure}")
-            if not end.exit_status and command in resets:
-                candidate.reset |= before
-        if checks:
-            candidate.baseline = lease.examine().counters
+    def _remedy(self, node: str, reason: Reason | None) -> Remedy | None:
+        by_hand = self.request.kind == plan.NODES
+        if not (reason and self.rules.remedies):
+            return None
+        return Remedy(self.testbed, self.context.config, node, reason, by_hand)
+
+    def _escalate(self, failure: Conclusion, remedy: Remedy, case: Case | None) -> Conclusion:
+        """Call it once the node is given back: a reboot would end the sweep's job."""
+        try:
+            words = remedy.after_failure(case)
+        except GateError as error:
+            words = f"its remedy could not go on: {error}"
+        return failure._replace(why="; ".join(filter(None, (failure.why, words))))
 
     def _prepare(self, candidate: NodeUnderTest) -> None:
         if fence := candidate.lease.fence:
@@ -61,8 +59,11 @@ class Verifier:
             )
         if self.request.gpus_were_reset:
             candidate.reset |= {fault.occurrence for fault in proof.open_faults(candidate.case)}
-        if candidate.reason:
-            self._remedy(candidate)
+        if remedy := self._remedy(candidate.node, candidate.reason):
+            if remedy.before_test(candidate.lease, lambda: candidate.case):
+                candidate.baseline = candidate.lease.reading.counters
+            candidate.reset |= remedy.reset
+            candidate.remarks += remedy.remarks
         alone = [ladder.passive_trial(candidate.lease)]
         if not alone[0].why:
             alone += self.context.test_alone(candidate.lease)
@@ -79,7 +80,10 @@ class Verifier:
         try:
             lease = testbed.take_drained(state, check) if state.drained else testbed.take_idle(state.name)
         except GateError as error:
-            self.context.conclude([self._resumer.mishap(state.name, error)])
+            conclusion = self._resumer.mishap(state.name, error)
+            if conclusion.result == "failed" and (remedy := self._remedy(state.name, reason)):
+                conclusion = self._escalate(conclusion, remedy, None)
+            self.context.conclude([conclusion])
             return
         candidate = NodeUnderTest(target, lease, ladder.runnable_steps(lease, self.rules))
         self._candidates.append(candidate)
@@ -96,7 +100,10 @@ class Verifier:
                 self._resumer.mishap(candidate.node, error) if error else self._resumer.verdict(candidate)
             )
         except GateError as mishap:
-            conclusion = self._resumer.mishap(candidate.node, mishap)
+            conclusion, error = self._resumer.mishap(candidate.node, mishap), mishap
+        if conclusion.result == "failed" and (remedy := self._remedy(candidate.node, candidate.reason)):
+            self.testbed.give_back(candidate.lease)
+            conclusion = self._escalate(conclusion, remedy, None if error else candidate.case)
         self.context.conclude([conclusion], self._resumer.rail_verdicts(candidate))
         self.testbed.give_back(candidate.lease)
         if conclusion.result == "resumed":

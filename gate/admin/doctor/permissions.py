@@ -11,13 +11,16 @@ from pathlib import Path
 
 import gate
 from gate.admin.doctor.host import PROBLEM, WARN, Advice, Host
+from gate.model.remedy import steps_of
 
 
 def _trusted_paths(host: Host) -> Iterator[str]:
     settings = host.settings
     yield from (host.setup.config, host.setup.state_dir, host.defaults_path)
     commands = [settings.on_drain, *(check["command"] for check in settings.site_checks)]
-    commands += host.config.sweep_settings.remedies.values()
+    rules = host.config.sweep_settings
+    commands += [step.command for remedy in rules.remedies.values() for step in steps_of(remedy)]
+    commands += [rules.reset_command] if os.path.isabs(rules.reset_command[0]) else []
     yield from (command[0] for command in commands if command)
     yield from host.config.sweep_settings.tools.values()
     for wired in host.wirings:

@@ -133,6 +133,11 @@ def last_ends(database: Database, now: float | None = None) -> dict[str, float]:
     return dict(database.execute(query, (horizon(now),)))
 
 
+def last_start(database: Database, kind: str) -> float:
+    """When the last sweep of this kind began, or 0."""
+    return float(value(database, "SELECT started FROM sweeps WHERE kind = ? ORDER BY id DESC", kind) or 0)
+
+
 class History:
     """One sweep's record. Any thread may use it, since each use has a connection of its own."""
 
