@@ -21,6 +21,10 @@ class Toolkit(NamedTuple):
     memory_nodes: str
     gpus: tuple[str, ...]  # PCI addresses, in the order of CUDA_DEVICE_ORDER=PCI_BUS_ID.
 
+    @property
+    def cpu_count(self) -> int:
+        return len(_numbers(self.cpus)) or 1
+
     def pinning(self, end: RailEnd) -> list[str]:
         """The words that put a command on the rail's NUMA node; none if we may use no CPU there."""
         cpus = _numbers(end.cpus or "") & _numbers(self.cpus)

@@ -202,10 +202,11 @@ def step_options(job: str, nodes: Sequence[str], mpi: str | None = "none") -> li
     return [*options, *([f"--mpi={mpi}"] if mpi else [])]
 
 
-def mpi_job_options(where: Placement, seconds: float, mpi: str | None) -> list[str]:
+def mpi_job_options(where: Placement, cpus: int, seconds: float, mpi: str | None) -> list[str]:
     """For a person's srun: a new job with one task on each whole node, ranked in the order of where.nodes."""
     options = [each for each in request_options(where, seconds + 60) if not each.startswith("--node")]
-    options += [f"--nodelist={','.join(where.nodes)}", "--distribution=arbitrary", "--whole"]
+    options += [f"--nodelist={','.join(where.nodes)}", "--distribution=arbitrary"]
+    options.append(f"--cpus-per-task={cpus}")  # --exclusive gives the job all CPUs, and its task only these
     return [
         *options,
         "--cpu-bind=none",

@@ -143,8 +143,8 @@ class _Runner:
         """A job of its own for that run, once the nodes have been given back."""
         members, settings = self._work(run)
         commands = {each.toolkit.host.name: nccl_tests.command(each, settings, log=False) for each in members}
-        where = self.allocation.placement(run.nodes)
-        options = jobs.mpi_job_options(where, settings.seconds, self.testbed.rules.mpi)
+        where, cpus = self.allocation.placement(run.nodes), self.allocation.cpus(run.nodes)
+        options = jobs.mpi_job_options(where, cpus, settings.seconds, self.testbed.rules.mpi)
         return shlex.join(["srun", *options, *self.testbed.rules.job_options, *jobs.one_each(commands)])
 
     def loss_json(self, loss: Loss, layout: Layout) -> LossJson:

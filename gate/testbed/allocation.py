@@ -66,6 +66,10 @@ class Allocation:
             nodes=nodes, excluded=(), segment=0, reservation=reservation
         )
 
+    def cpus(self, nodes: Sequence[str]) -> int:
+        """How many a task can have on each of these nodes."""
+        return min(min(self._jobs[node].cpus, self.leases[node].toolkit.cpu_count) for node in nodes)
+
     def seconds_left(self) -> float:
         """Until Slurm ends the job, which a site's limit can make sooner than was asked for."""
         return min((self._jobs[node].ends for node in self.leases), default=0) - time.monotonic()

@@ -82,6 +82,7 @@ class SharedJob(NamedTuple):
     launch: Launcher  # on any of them
     ends: float  # by time.monotonic()
     where: Placement = Placement(())
+    cpus: int = 1  # that Slurm counts on each node, at least
 
 
 # Drained nodes can take a job while this is entered.

@@ -217,6 +217,7 @@ class SlurmTestbed(Testbed):
             partial(self._launch, keeper.job),
             ends,
             submission.where,
+            min(self._admission.machines[node].cpus for node in nodes),
         )
 
     @contextmanager

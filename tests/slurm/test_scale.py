@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from gate.probes.nccl_tests import parse
@@ -44,6 +45,9 @@ class MpiCluster(SweptCluster):
 
     def set_figure(self, node, device, gbytes):
         (self.tools / f"{node}.{device}").write_text(str(gbytes))
+
+    def ranks(self):
+        return [each for each in psutil.process_iter(["exe"]) if each.info["exe"] == str(self.program)]
 
     def scale(self, *argv):
         done = self.run_sweep("scale", "--json", *argv, check=False)
@@ -89,14 +93,22 @@ def test_a_slow_node_becomes_a_suspect_and_the_printed_line_shows_its_loss(lab):
 
 
 def test_a_hang_is_a_result(lab):
+    for device in ("mlx5_0", "mlx5_1"):
+        lab.set_figure("n1", device, 0)
+    status, document = lab.scale("n[1-2]", "--deadline", "1s")
+    assert (status, document["first_slow"], document["blamed"]) == (1, 2, []), document
+    assert document["losses"][0]["run"]["failure"] == "it hung, and was stopped after 1 s"
+    assert not lab.ranks()
+
+
+def test_an_interrupted_search_blames_nobody_and_leaves_no_rank(lab):
     lab.set_figure("n1", "mlx5_0", 0)
-    with lab.sweeping("scale", "n[1-2]", "--deadline", "2s") as process:
-        # The first round has hung by then. The rest of the search would take five more deadlines.
-        wait_for(lambda: sum("all_reduce_perf" in call for call in lab.calls()) > 1, "a second round")
+    with lab.sweeping("scale", "n[1-2]") as process:
+        wait_for(lambda: len(lab.ranks()) == 2, "the ranks to start")
         process.send_signal(signal.SIGTERM)
         document = json.loads(process.communicate(timeout=60)[0])
-    assert (process.returncode, document["stopped"]) == (130, "it was interrupted")
-    assert (document["first_slow"], document["sizes"][0]["busbw"], document["blamed"]) == (2, 0, [])
+    assert (process.returncode, document["stopped"], document["sizes"]) == (130, "it was interrupted", [])
+    wait_for(lambda: not lab.ranks(), "the ranks to end")
 
 
 def test_ranks_that_do_not_find_each_other_are_no_finding(lab):
