@@ -43,6 +43,10 @@ def check_strays(
             )
 
 
+def _allowed(versions: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (versions,) if isinstance(versions, str) else versions or ()
+
+
 def check_versions(drivers: Drivers, facts: Facts, profile: Profile) -> Iterator[Finding | Unknown]:
     if profile.gpudirect and drivers.gpudirect is None:
         yield Unknown("gpu.direct", None, "the driver's kind could not be read")
@@ -50,13 +54,13 @@ def check_versions(drivers: Drivers, facts: Facts, profile: Profile) -> Iterator
         yield Finding("gpu.direct", None, None, "unsupported", "peermem-or-dmabuf")
     if profile.driver and not drivers.version:
         yield Unknown("version.driver", None, "the driver's version could not be read")
-    elif profile.driver and drivers.version != profile.driver:
-        yield Finding("version.driver", None, "nvidia", str(drivers.version), profile.driver)
+    elif profile.driver and drivers.version not in (allowed := _allowed(profile.driver)):
+        yield Finding("version.driver", None, "nvidia", str(drivers.version), " or ".join(allowed))
     for device, port in judged_ports(facts, profile):
         if device.firmware and not port.firmware:
             yield device.unknown("version.firmware", f"the firmware of {port.name} could not be read")
-        elif device.firmware and port.firmware != device.firmware:
-            yield device.finding("version.firmware", port.name, str(port.firmware), device.firmware)
+        elif device.firmware and port.firmware not in (allowed := _allowed(device.firmware)):
+            yield device.finding("version.firmware", port.name, str(port.firmware), " or ".join(allowed))
 
 
 def _by_status(site_check: SiteCheck, result: Result) -> list[Finding | Unknown]:

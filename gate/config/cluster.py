@@ -35,6 +35,11 @@ _ERRORS_SHOWN = 10
 def _profile(name: str, fields: dict[str, Any]) -> Profile:
     own = {key: value for key, value in fields.items() if key in Profile._fields}
     gpus = [{**gpu, "role": "gpu"} for gpu in fields.get("gpus", ())]
+    shared = {"firmware": fields["firmware"]} if "firmware" in fields else {}
+    # Only an RDMA device shows its firmware.
+    own["ports"] = [
+        {**shared, **port} if port.get("rdma", True) else port for port in fields.get("ports", ())
+    ]
     own["data_direct"] = [{**dma, "role": "dma"} for dma in fields.get("data_direct", ())]
     return Profile.from_json({**own, "name": name, "nodes": str(fields["nodes"]), "gpus": gpus})
 

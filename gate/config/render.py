@@ -30,7 +30,7 @@ _FIELDS = {
     "acs": 'ACS redirection between peers on one switch: "off", "on" (Data Direct) or "ignore" (guests).',
     "gpus_hold_speed": "Whether these GPUs keep their PCIe speed when idle, so that a lower one is a fault.",
     "gpudirect": "The health check warns if GPUDirect RDMA is not supported.",
-    "driver": "The health check warns about another driver.",
+    "driver": "The health check warns about another driver. A list allows several.",
     "services": "Processes that must be running.",
     "verbs": 'Each rail needs a verbs device: in "sysfs", or in "dev" as well.',
 }
@@ -45,6 +45,7 @@ _LISTS = {
     ),
     "data_direct": ("The functions through which ConnectX adapters reach their GPUs.",),
 }
+_FIRMWARE = 'Likewise for the firmware of each port that names none itself. "" allows any.'
 _FIRST_KEYS = ("address", "netdev", "name", "port", "role", "rail")
 
 
@@ -70,6 +71,12 @@ def _device(device: Device) -> str:
     return "{ " + ", ".join(f"{key} = {_toml(fields[key])}" for key in keys) + " }"
 
 
+def _beside(firmware: object, port: Device) -> Device:
+    """The port with only what it has to say beside the profile's firmware."""
+    follows = port.firmware == firmware or port.role == "unused" or not port.rdma
+    return port._replace(firmware=None if follows else port.firmware or "")
+
+
 def render_profile(profile: Profile, facts: Facts) -> str:
     lines = [f"[profiles.{profile.name if profile.name.replace('-', '').isalnum() else _toml(profile.name)}]"]
     for key, comment in _FIELDS.items():
@@ -80,6 +87,9 @@ def render_profile(profile: Profile, facts: Facts) -> str:
             or (profile.gpus and (value or key == "gpus_hold_speed"))
         ):
             lines += [f"# {comment}", f"{key} = {_toml(value)}"]
+    if firmware := next((rail.firmware for rail in profile.rails if rail.firmware), None):
+        lines += [f"# {_FIRMWARE}", f"firmware = {_toml(firmware)}"]
+        profile = profile._replace(ports=tuple(_beside(firmware, port) for port in profile.ports))
     for key, comments in _LISTS.items():
         if devices := getattr(profile, key):
             lines += ["", *(f"# {comment}" for comment in comments), f"{key} = ["]

@@ -29,6 +29,12 @@ def _version(value: Any) -> int:
     return CONFIG_VERSION
 
 
+def _versions(value: object) -> object:
+    if not all(isinstance(each, str) for each in (value if isinstance(value, list) else [value])):
+        raise Invalid('expected a version in quotes, or several as in ["570.86.15", "575.57.08"]')
+    return value
+
+
 def _identified(port: dict[str, object]) -> dict[str, object]:
     if port.keys().isdisjoint(("address", "netdev", "name")):
         raise Invalid('a port needs an "address" or, without a PCI parent, a "netdev"')
@@ -73,7 +79,7 @@ PORT: dict[Any, Any] = {
     "gid_index": number(0, 65535, whole=True),
     "ipv6": bool,
     "legs": number(whole=True),
-    "firmware": str,
+    "firmware": _versions,
     "bandwidth": number(),
     "rdma": bool,
     "virtual": bool,
@@ -86,7 +92,8 @@ PROFILE: dict[Any, Any] = {
     "acs": one_of("off", "on", "ignore"),
     "gpus_hold_speed": bool,
     "gpudirect": bool,
-    "driver": str,
+    "driver": _versions,
+    "firmware": _versions,
     "services": [str],
     "perftest_options": PERFTEST_OPTIONS,
     "gpus": [table(GPU)],

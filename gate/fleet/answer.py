@@ -45,7 +45,8 @@ def _commands(setup: Setup, question: Message) -> Message:
     return {"results": run_here(question["commands"], question["seconds"])}
 
 
-_ANSWERS: dict[str, Callable[[Setup, Message], Message]] = {
+Answerer = Callable[[Setup, Message], Message]
+_ANSWERS: dict[str, Answerer] = {
     "evidence": _evidence,
     "capture": _capture,
     "preview": _preview,
@@ -53,10 +54,12 @@ _ANSWERS: dict[str, Callable[[Setup, Message], Message]] = {
 }
 
 
-def answer(setup: Setup, question: Message) -> Message:
+def answer(setup: Setup, question: Message, **more: Answerer) -> Message:
+    """more has the answers that the parts above this one give."""
+    answers = {**_ANSWERS, **more}
     try:
-        if question.get("ask") not in _ANSWERS:
+        if question.get("ask") not in answers:
             raise GateError(f"this release has no answer to {question.get('ask')!r}")
-        return _ANSWERS[question["ask"]](setup, question)
+        return answers[question["ask"]](setup, question)
     except (GateError, OSError) as error:
         return {"error": str(error)}

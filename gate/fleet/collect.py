@@ -18,7 +18,7 @@ from gate.fleet.ports import keep_ports
 from gate.fleet.ssh import ask
 from gate.model.errors import GateError
 from gate.model.text import printable
-from gate.store.fleet import Database, records, upkeep
+from gate.store.fleet import Database, records, upkeep, versions
 from gate.store.fleet.drains import note_recorded_drain
 from gate.store.fleet.nodes import cursor, update
 
@@ -54,6 +54,7 @@ def _store(database: Database, config: Config, node: str, answer: Any, asked: fl
     if not answer["status"]:
         raise GateError(printable(f"its checks could not run: {answer['problem']}"[:500]))
     keep_ports(database, node, answer["status"], asked)
+    versions.note(database, node, answer["status"].pop("versions", ()))
     losses.note_status(database, config, node, answer["status"], asked)
     update(database, node, fetched=asked, status=answer["status"])
     return bool(answer["more"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ from gate.config.foreign import conform, shape
 from gate.config.setup import Setup
 from gate.config.values import parse_nodes
 from gate.fleet.shapes import CHECK
-from gate.fleet.ssh import ask, require_ssh
+from gate.fleet.ssh import ask, require_ssh, without_name
 from gate.model.catalogue import rank
 from gate.model.errors import GateError
 from gate.model.finding import DRAINING
@@ -87,7 +86,7 @@ def preview(setup: Setup, nodes: list[str], full: bool) -> Document:
     causes: dict[str, list[str]] = {}
     for node, answer in answers.items():
         if isinstance(answer, str):
-            causes.setdefault(re.sub(rf"\b{re.escape(node)}\b", "NODE", answer), []).append(node)
+            causes.setdefault(without_name(answer, node), []).append(node)
     groups = _groups(results)
     worst = groups[0]["verdict"] if groups else None
     return {

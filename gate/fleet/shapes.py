@@ -115,6 +115,7 @@ _RUNNING = {"job": _WORD, "restart": int, "window": shape(_WINDOW), "unknown": _
 _STATUS = {
     Optional("running"): [shape(_RUNNING)],
     Optional("ports"): [shape(_PORT)],
+    Optional("versions"): [ExactSequence([_NAME, _NAME])],
     "check": CHECK,
     "faults": [shape(_FAULT)],
     "boot": _TEXT,

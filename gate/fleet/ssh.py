@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import selectors
 import shlex
 import subprocess
@@ -96,6 +97,11 @@ def _ssh(config: Config, seconds: float) -> list[str]:
     ours = ["-T", "-oForwardAgent=no", "-oForwardX11=no", "-oBatchMode=yes", *user]
     patience = f"-oConnectTimeout={int(min(_CONNECT_SECONDS, seconds))}"
     return ["ssh", *map(os.path.expanduser, config.fleet["ssh_options"]), *ours, patience]
+
+
+def without_name(text: str, node: str) -> str:
+    """The text with NODE for the node's name, so that like answers can be folded."""
+    return re.sub(rf"\b{re.escape(node)}\b", "NODE", text)
 
 
 def require_ssh(config: Config) -> None:

@@ -108,9 +108,23 @@ def pcie_paths(inspection: Examination, settings: Settings) -> list[PciePath]:
     return [path(device) for device in (*profile.devices, *gone) if device.gates]
 
 
+def _versions(inspection: Examination) -> list[tuple[str, str]]:
+    facts = inspection.facts
+    ports = ((device, facts.ports.get(device.key)) for device in inspection.profile.devices if device.port)
+    firmware = {
+        (f"the {device.id or 'RDMA'} adapters' firmware", port.firmware)
+        for device, port in ports
+        if port and port.firmware
+    }
+    software = [
+        (f"the {name}" + " driver" * (name != "kernel"), each) for name, each in facts.versions.items()
+    ]
+    return software + sorted(firmware)
+
+
 def node_status(setup: Setup, settings: Settings) -> NodeStatus:
     setup.require_root()
-    inspection, ledger = examine(setup, settings, Scope()), LedgerFile(setup.state_dir).read()
+    inspection, ledger = examine(setup, settings, Scope(versions=True)), LedgerFile(setup.state_dir).read()
     stuck = inspection.facts.hung or inspection.facts.late
     site_findings, unknown = _site_checks_gave(setup, settings)
     inspection.unknown.extend(unknown)
@@ -124,6 +138,7 @@ def node_status(setup: Setup, settings: Settings) -> NodeStatus:
         "uptime": inspection.facts.uptime,
         "paths": pcie_paths(inspection, settings),
         "ports": [port._asdict() for port in own_ports(setup, inspection)],
+        "versions": _versions(inspection),
         # A second reading would wait for a device that hangs, and so lose the first.
         "running": [] if stuck else running_jobs(setup, settings, inspection.facts.boot),
     }

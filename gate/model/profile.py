@@ -30,7 +30,7 @@ class Device(NamedTuple):
     mtu: int | None = None
     gid: bool = True
     legs: int = 0
-    firmware: str | None = None
+    firmware: str | tuple[str, ...] | None = None  # the version that is allowed, or several
     bandwidth: float | None = None
     rdma: bool = True  # false for a port that has only a netdev, as on Slingshot
     data_direct: str | None = None  # the address of the function through which a rail reaches its GPU
@@ -76,7 +76,7 @@ class Profile(NamedTuple):
     acs: str = "off"  # off, on or ignore
     gpus_hold_speed: bool = False
     gpudirect: bool = False
-    driver: str | None = None
+    driver: str | tuple[str, ...] | None = None  # the version that is allowed, or several
     services: tuple[str, ...] = ()
     data_direct: tuple[Device, ...] = ()
     verbs: str | None = None  # where the rails' verbs devices show: in "sysfs", or in "dev" too
@@ -116,8 +116,8 @@ class Profile(NamedTuple):
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Profile:
         lists = {kind: tuple(map(_device, fields.get(kind, ()))) for kind in _LISTS}
-        known = {key: fields[key] for key in Profile._fields if key in fields}
-        return Profile(**{**known, **lists, "services": tuple(fields.get("services", ()))})
+        known = {key: _frozen(fields[key]) for key in Profile._fields if key in fields}
+        return Profile(**{**known, **lists})
 
 
 def _given(record: Device | Profile) -> dict[str, Any]:
@@ -125,6 +125,11 @@ def _given(record: Device | Profile) -> dict[str, Any]:
     return {key: value for key, value in record._asdict().items() if defaults.get(key, ...) != value}
 
 
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
 def _device(fields: dict[str, Any]) -> Device:
-    known = {key: value for key, value in fields.items() if key in _DEVICE_KEYS}  # a later release has more
+    # A later release has more keys.
+    known = {key: _frozen(value) for key, value in fields.items() if key in _DEVICE_KEYS}
     return Device(**{**known, "links": tuple(map(tuple, fields.get("links", ())))})

@@ -222,6 +222,18 @@ class StepNotice(TypedDict):
     action: str
 
 
+class VersionInUse(TypedDict):
+    version: str
+    nodes: str
+    count: int
+
+
+class MixedVersions(TypedDict):
+    profile: str
+    part: str
+    versions: list[VersionInUse]
+
+
 class View(TypedDict):
     view: str
     time: str
@@ -237,6 +249,7 @@ class Overview(View):
     fences: list[Fence]
     fabric: list[SlowFabric]
     steps: list[StepNotice]
+    mixed: list[MixedVersions]
     fabric_reading: FabricReading | None
     events: list[Event]
     nodes: list[Entry]

@@ -187,6 +187,25 @@ def test_limits_strays_and_versions_only_warn(node):
     assert node.fleet.slurm.calls == []
 
 
+def test_a_profile_allows_several_versions_and_names_the_firmware_once(node):
+    config = node.fleet.config
+    text = config.read_text().replace('driver = "570.86.15"', 'driver = ["570.86.15", "575.57.08"]')
+    assert text.count('"28.39.1002"') == 1
+    config.write_text(text.replace('"28.39.1002"', '["28.39.1002", "28.43.1014"]'))
+
+    def found(driver, firmware):
+        write(node.root / "sys/module/nvidia", version=driver)
+        write(faults.rdma(node, RAIL), fw_ver=firmware)
+        node.healthcheck()
+        return {each["check"]: each["expected"] for record in node.records for each in record["findings"]}
+
+    assert found("575.57.08", "28.43.1014") == {}
+    assert found("575.57", "28.43") == {
+        "version.driver": "570.86.15 or 575.57.08",
+        "version.firmware": "28.39.1002 or 28.43.1014",
+    }
+
+
 def test_a_down_link_drains_after_its_grace_and_a_switch_reboot_never(node):
     for _ in range(2):
         with faults.port_down(node, RAIL):

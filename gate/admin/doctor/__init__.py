@@ -22,8 +22,8 @@ _CHECKS = (
 )
 
 
-def examine(setup: Setup) -> tuple[Host, list[Advice]]:
+def examine(setup: Setup, one_of_many: bool = False) -> tuple[Host, list[Advice]]:
     """Runs every check, and changes nothing. The worst finding comes first."""
-    host = Host(setup)
+    host = Host(setup, one_of_many)
     advice = dict.fromkeys(each for check in _CHECKS for each in check(host))
     return host, sorted(advice, key=lambda each: SEVERITIES.index(each.severity))

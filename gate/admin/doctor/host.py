@@ -31,8 +31,9 @@ class Advice(NamedTuple):
 class Host:
     """What the doctor's checks read. config_error and slurm_error say why a part is missing."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
+    def __init__(self, setup: Setup, one_of_many: bool = False) -> None:
+        """one_of_many is a node that gate doctor --nodes asks."""
+        self.setup, self.one_of_many = setup, one_of_many
         self.config_error = self.slurm_error = ""
         try:
             self.config = setup.load()
@@ -46,12 +47,15 @@ class Host:
         self.fleet = lookup.Fleet({}, {})
         try:
             self.slurm_config = self.slurm.config()
-            self.fleet = lookup.fleet(self.slurm)
+            if not one_of_many:  # thousands of nodes must not each read all the others
+                self.fleet = lookup.fleet(self.slurm)
         except SlurmError as error:
             self.slurm_error = str(error)
 
     @property
     def is_compute_node(self) -> bool:
+        if self.one_of_many:
+            return True
         return self.setup.node in self.fleet.nodes if self.fleet.nodes else self.settings.profile is not None
 
     @cached_property

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Callable, Optional, TypeVar, cast
 
 from gate.model.nodeset import fold
-from gate.report.documents import Entry, Event, Fault, Overview
+from gate.report.documents import Entry, Event, Fault, MixedVersions, Overview
 from gate.report.layouts import fabric
 from gate.report.layouts.parts import far_end, figure, slow_fabric
 from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, counted, minute, span
@@ -15,6 +15,7 @@ Events = dict[Optional[int], Event]
 F = TypeVar("F", bound=Fault)
 T = TypeVar("T")
 _WIDEST_SET = 18
+_WIDEST_LIST = 60
 _FAR_ENDS = 4
 _OUTAGES_SHOWN = 10
 _FENCES_NAMED = 16
@@ -45,6 +46,19 @@ def _outage(event: Event) -> Words:
     return Words(f"SWITCH OUTAGE: {lost}. Check that switch, and no node's cable.", "bad")
 
 
+def _mixed(mixed: MixedVersions, everything: bool) -> str:
+    groups = (
+        f"{each['version']} on "
+        + (
+            each["nodes"]
+            if everything or len(each["nodes"]) <= _WIDEST_LIST
+            else counted(each["count"], "node")
+        )
+        for each in mixed["versions"]
+    )
+    return f"Profile {mixed['profile']} has mixed versions of {mixed['part']}: {'; '.join(groups)}."
+
+
 def notices(document: Overview, everything: bool = False) -> Iterator[Block]:
     for cap in document["caps"]:
         checks = cap["check"] or f"all checks ({', '.join(cap['checks'])})"
@@ -63,6 +77,7 @@ def notices(document: Overview, everything: bool = False) -> Iterator[Block]:
     yield from slow_fabric(document, everything)
     for each in document["steps"]:
         yield Words(f"The sweep's {each['step']} on {each['nodes']}: {each['why']}. {each['action']}", "warn")
+    yield from (Words(_mixed(mixed, everything), "warn") for mixed in document["mixed"])
 
 
 def _summary(document: Overview) -> Words:

@@ -15,6 +15,7 @@ from gate.report.views import notices, watch
 from gate.report.views.entry import node_entry
 from gate.report.views.events import find_events, switch_outages
 from gate.report.views.fabric import fabric_reading
+from gate.report.views.versions import mixed_versions
 
 
 def _in_order(faults: Iterable[Fault]) -> list[Fault]:
@@ -52,6 +53,7 @@ def overview(sources: Sources, selection: Selection) -> Overview:
         fences=notices.fences(sources, selection),
         fabric=notices.fabric(sources, selection),
         steps=notices.steps(sources, selection),
+        mixed=list(mixed_versions(sources, selection)),
         fabric_reading=fabric_reading(sources, selection),
         events=[{"id": id, **event} for id, event in enumerate(events) if id in met],
         **chosen,

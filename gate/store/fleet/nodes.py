@@ -69,6 +69,7 @@ class NodeStatus(TypedDict, total=False):
     paths: list[PciePath]
     ports: list[dict[str, object]]  # each a NodePort; the database has them in a table of their own
     running: list[RunningJob]
+    versions: list[tuple[str, str]]  # each part with its version; these have a table of their own too
     fetched: float
 
 

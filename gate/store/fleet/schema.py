@@ -118,4 +118,5 @@ MIGRATIONS = {
     " tries INTEGER NOT NULL, error TEXT",
     "told": "kind TEXT NOT NULL, subject TEXT NOT NULL, [key] TEXT NOT NULL, id TEXT NOT NULL,"
     " is_open INTEGER NOT NULL, since REAL NOT NULL, until REAL NOT NULL",
+    "versions": "node TEXT NOT NULL, part TEXT NOT NULL, version TEXT NOT NULL, PRIMARY KEY (node, part, version)",
 }
