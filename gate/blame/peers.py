@@ -43,7 +43,7 @@ def _key(trial: Trial, figure: Figure) -> Key:
     return trial.step, figure.place, figure.name
 
 
-def _merit(figure: Figure, value: float) -> float:
+def merit(figure: Figure, value: float) -> float:
     """The value on a scale on which higher is better. It is its own inverse."""
     return 1 / max(value, 1e-9) if figure.at_most else value
 
@@ -52,14 +52,14 @@ def samples_of(trials: Iterable[Trial]) -> list[Sample]:
     worst: dict[tuple[Key, frozenset[str]], float] = {}
     for trial in trials:
         for figure in trial.figures:
-            run, merit = (_key(trial, figure), frozenset(trial.nodes)), _merit(figure, figure.value)
-            worst[run] = min(merit, worst.get(run, merit))
+            run, value = (_key(trial, figure), frozenset(trial.nodes)), merit(figure, figure.value)
+            worst[run] = min(value, worst.get(run, value))
     found: dict[tuple[str, Key], Sample] = {}
-    for (key, nodes), merit in worst.items():
+    for (key, nodes), value in worst.items():
         for node in nodes:
-            so_far = found.get((node, key), Sample(node, key, merit))
+            so_far = found.get((node, key), Sample(node, key, value))
             partners = (*so_far.partners, *sorted(nodes - {node}))
-            found[node, key] = Sample(node, key, max(merit, so_far.value), partners)
+            found[node, key] = Sample(node, key, max(value, so_far.value), partners)
     return list(found.values())
 
 
@@ -104,6 +104,10 @@ class Peers:
     def including(self, samples: Iterable[Sample]) -> Peers:
         return Peers(self._stored, self.in_service, [*self._fresh, *samples])
 
+    def usual(self, key: Key) -> float | None:
+        """The median of the peers' merits."""
+        return self._levels[key].usual if key in self._levels else None
+
     def is_out_of_reach(self, step: str, figure: Figure, tested: Collection[str] = ()) -> bool:
         """Whether all nodes in service miss a mark that the gate has computed."""
         level = self._levels.get((step, figure.place, figure.name))
@@ -111,12 +115,12 @@ class Peers:
             return False
         # One or two nodes cannot vouch for themselves.
         own_word = len(level.nodes) <= 2 and level.nodes.issuperset(tested)
-        return level.best < _merit(figure, figure.mark) and not own_word
+        return level.best < merit(figure, figure.mark) and not own_word
 
     def mark(self, step: str, figure: Figure, tested: Collection[str] = ()) -> float | None:
         """The mark that holds for this figure of the tested nodes."""
         key = step, figure.place, figure.name
-        level, mark = self._levels.get(key), _merit(figure, figure.mark) if figure.mark else 0
+        level, mark = self._levels.get(key), merit(figure, figure.mark) if figure.mark else 0
         if not level:
             return figure.mark
         if self.is_out_of_reach(step, figure, tested):
@@ -125,7 +129,7 @@ class Peers:
             mark = min(mark, ALIKE * level.best)
         if not figure.at_most:
             mark = max(mark, PEER_SHARE * level.usual)
-        return _merit(figure, mark) if mark else None
+        return merit(figure, mark) if mark else None
 
     def _shortfall(self, trial: Trial, figure: Figure) -> str:
         mark = self.mark(trial.step, figure, trial.nodes)
@@ -148,7 +152,7 @@ class Peers:
     def _is_settled(self, trial: Trial, figure: Figure) -> bool:
         key = _key(trial, figure)
         marks = [mark for mark in (figure.mark, self.mark(trial.step, figure, trial.nodes)) if mark]
-        missed = [_merit(figure, mark) for mark in marks if figure.misses(mark)]
+        missed = [merit(figure, mark) for mark in marks if figure.misses(mark)]
         if not missed or (figure.from_site and figure.misses(figure.mark)):
             return bool(marks)
         # The fleet may have changed since its figures were stored, so they count once a pair has borne them out.
@@ -172,6 +176,6 @@ class Peers:
                 key = _key(trial, figure)
                 if figure.misses(figure.mark) and self.is_out_of_reach(trial.step, figure, trial.nodes):
                     level = self._levels[key]
-                    usual = figure._replace(value=_merit(figure, level.usual))
+                    usual = figure._replace(value=merit(figure, level.usual))
                     found[key] = OutOfReach(trial.step, usual, level.nodes)
         return list(found.values())

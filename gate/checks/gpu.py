@@ -34,6 +34,7 @@ _CHECK_OF_FIELD = {
     "pids": "gpu.stray",
 }
 _SLOWDOWNS = {0x40: "thermal", 0x80: "power-brake", 0x08: "hardware"}
+_DRIVERS_THERMAL = 0x20
 _GENERATION_SPEEDS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0}
 _UNHEALTHY, _LIMITED = 2, 3
 # The fields of the fabric's health mask: name, shift, width, the bad values, and the summary that those imply.
@@ -45,6 +46,12 @@ _FABRIC_FIELDS = (
     ("route-recovery", 2, 0x3, (1,), _LIMITED),
     ("degraded-bandwidth", 0, 0x3, (1,), _LIMITED),
 )
+
+
+def slowdown_under_load(reasons: int | None) -> str | None:
+    """Why a busy GPU runs below its clocks, unless that is its power limit, which is in order."""
+    causes = {**_SLOWDOWNS, _DRIVERS_THERMAL: "thermal"}
+    return next((cause for bit, cause in causes.items() if (reasons or 0) & bit), None)
 
 
 def _faults(gpu: Device, health: GpuHealth) -> Iterator[tuple[str, str, str]]:

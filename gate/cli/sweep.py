@@ -24,6 +24,7 @@ from gate.sweep.run import Progress, release, run_sweep
 
 # Each is a module here, with add_arguments(parser) and run(arguments), which returns the exit status.
 WORKFLOWS: dict[str, str] = {
+    "accept": "test new or repaired nodes in full, and leave each as it was",
     "scale": "find the first size at which all-reduce falls off, and what the loss follows",
 }
 _NOT_DUE: SweepJson = {

@@ -19,6 +19,7 @@ _BUNDLE_COMMANDS = (
     "rdma statistic show",
     "mlxlink -d {hca} -m -c -e",
     "perfquery -C {hca} -P {port}",
+    "mlnx_tune --report --info_file_path={dir}/mlnx_tune.log",  # only --profile would change a setting
 )
 # Slow, or hard on the fabric, so only on request. The package doca-sosreport installs sos.
 _BUNDLE_TOOLS = {

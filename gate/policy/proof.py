@@ -361,15 +361,26 @@ def doubts(node: str, trials: Sequence[Trial], needed: Mapping[tuple[str, str], 
     return [gap for (step, at), gap in gaps.items() if step == BANDWIDTH or (BANDWIDTH, at) not in gaps]
 
 
+def still_failing(passive: Passive) -> list[Finding]:
+    """The findings that would drain, and then those that only warn although no job could use the node."""
+    unusable = (
+        each for each in passive.findings if each.severity == "warn" and describe(each.check).unusable
+    )
+    return [*passive.failing, *unusable]
+
+
+def unproven(case: Case) -> list[str]:
+    """What stands against the open faults' proof, whatever the tests give."""
+    found = [_about(fault, why) for fault in open_faults(case) for why in _fault_gaps(fault, case)]
+    return list(dict.fromkeys([*found, *missing_tools(case)]))
+
+
 def gaps(case: Case) -> list[Gap]:
     """What keeps the node drained. Empty when every open fault has its proof and nothing else looks bad."""
-    failing = [Gap(f"still fails {finding.line()}") for finding in case.passive.failing]
-    unusable = (
-        each for each in case.passive.findings if each.severity == "warn" and describe(each.check).unusable
-    )
-    failing += [Gap(f"still has {finding.line()}") for finding in unusable]
+    failing = [
+        Gap(f"still {'has' if finding.severity == 'warn' else 'fails'} {finding.line()}")
+        for finding in still_failing(case.passive)
+    ]
     if worst := gpu_failures(case.node, case.trials) + failing:
         return worst
-    found = [_about(fault, why) for fault in open_faults(case) for why in _fault_gaps(fault, case)]
-    unproven = [Gap(why) for why in dict.fromkeys([*found, *missing_tools(case)])]
-    return unproven or doubts(case.node, case.trials, needs(case))
+    return list(map(Gap, unproven(case))) or doubts(case.node, case.trials, needs(case))

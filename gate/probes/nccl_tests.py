@@ -24,6 +24,7 @@ from gate.probes.toolkit import Toolkit
 TOOL = "all_reduce_perf"
 # Of the marks of the rails that it runs on.
 NCCL_SHARE = 0.7
+SIZES = (2**16, 2**20, 2**25)
 NO_JOB = "the log shows no job"
 
 # A debug line can land in the middle of a row, which is printed in pieces.
@@ -241,7 +242,7 @@ def parse(output: str) -> Table:
 def _run_step(work: Assignment) -> Result:
     assert work.launch
     members = [Member(node.toolkit, list(map(node.reading.end, work.rails))) for node in work.nodes]
-    return all_reduce(members, work.launch)
+    return all_reduce(members, work.launch, Settings(work.message_bytes or DEFAULTS.message_bytes))
 
 
 def bus_mark(reading: NodeReading, rails: Sequence[str]) -> float:
@@ -257,5 +258,15 @@ def _judge_step(work: Assignment, result: Result) -> list[Trial]:
 
 
 STEPS = [
-    Step(NCCL, TOOL, "nccl-tests", _run_step, _judge_step, rails="each+all", needs_gpu=True, one_job=True)
+    Step(
+        NCCL,
+        TOOL,
+        "nccl-tests",
+        _run_step,
+        _judge_step,
+        rails="each+all",
+        needs_gpu=True,
+        one_job=True,
+        sizes=SIZES,
+    )
 ]

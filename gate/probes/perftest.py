@@ -172,6 +172,12 @@ def _option(word: str) -> str:
     return _SHORT_FORMS.get(name, name)
 
 
+def at_size(settings: Settings, size: int) -> Settings:
+    """With this message size, whichever the site's options give."""
+    options = tuple(word for word in settings.extra_arguments if _option(word) != "-s")
+    return settings._replace(message_bytes=size, latency_bytes=size, extra_arguments=options)
+
+
 def _own_options(test: _Test, side: Side, server_address: str, settings: Settings) -> list[list[str]]:
     toolkit, end = side
     options = [["-d", end.device], ["-i", str(end.port)]]

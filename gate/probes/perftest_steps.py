@@ -15,6 +15,7 @@ from gate.probes.perftest import (
     WITH_CUDA,
     Settings,
     Side,
+    at_size,
     bandwidth,
     bandwidth_together,
     gpu_bandwidth,
@@ -25,6 +26,7 @@ from gate.probes.records import Result
 from gate.probes.step import Assignment, FleetLevels, Step
 
 _DEFAULT_RULES = SweepSettings()
+_SIZES = (2**12, 2**16, 2**20)
 
 
 def _sides(work: Assignment, rail: str) -> tuple[Side, Side]:
@@ -34,7 +36,8 @@ def _sides(work: Assignment, rail: str) -> tuple[Side, Side]:
 
 def _settings(work: Assignment) -> Settings:
     options = tuple(work.rules.perftest_options)
-    return Settings(base_port=work.base_port, patience=work.rules.patience, extra_arguments=options)
+    settings = Settings(base_port=work.base_port, patience=work.rules.patience, extra_arguments=options)
+    return at_size(settings, work.message_bytes) if work.message_bytes else settings
 
 
 def _on_one_rail(probe: Callable[[Side, Side, Settings], Result]) -> Callable[[Assignment], Result]:
@@ -102,12 +105,12 @@ def _judge_all_rails(work: Assignment, results: Sequence[Result]) -> Iterator[Tr
         )
 
 
-_write_bw = partial(Step, tool="ib_write_bw", package="perftest", both_ways=True)
+_write_bw = partial(Step, tool="ib_write_bw", package="perftest", both_ways=True, sizes=_SIZES)
 STEPS = [
     _write_bw(
         BANDWIDTH, run=_on_one_rail(bandwidth), judge=_judge_rail, compare=_compare_rails, required=True
     ),
-    Step(LATENCY, "ib_write_lat", "perftest", _on_one_rail(latency), _judge_latency),
+    Step(LATENCY, "ib_write_lat", "perftest", _on_one_rail(latency), _judge_latency, sizes=_SIZES[:2]),
     _write_bw(ALL_RAILS, run=_on_all_rails, judge=_judge_all_rails, rails="all"),
     _write_bw(
         GPU_MEMORY,

@@ -44,6 +44,7 @@ class Assignment(NamedTuple):
     rules: SweepSettings
     base_port: int  # of the node that receives
     launch: Launcher | None  # for a step with one_job
+    message_bytes: int | None = None  # in place of the step's usual size
 
     def mark(self, rail: str) -> float | None:
         """The pass mark in Gb/s of this rail alone: the lowest of the nodes'."""
@@ -97,5 +98,6 @@ class Step(Generic[Measured]):
     options: tuple[str, ...] = ()  # to look for in the tool's --help, since only some builds have them
     needs_option: str | None = None  # one of those
     one_job: bool = False  # its nodes must be in one Slurm job, as for MPI
+    sizes: tuple[int, ...] = ()  # the other message sizes at which an acceptance runs it
     required: bool = False  # it cannot be skipped, and only a rail that passes it goes on to the others
     compare: Callable[[Sequence[Trial], FleetLevels], Iterable[Trial]] | None = None  # judges all its runs

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from gate.model.acceptance import AcceptJson
+from gate.model.nodeset import fold
 from gate.model.text import name_order, printable
 from gate.report import charts
 from gate.report.documents import Fault, JobView
-from gate.report.layouts import fabric, history, job, nodes, overview, rails
+from gate.report.layouts import accept, fabric, history, job, nodes, overview, rails
 from gate.report.page import minute, span, words_of
 from gate.report.selection import Selection
 from gate.report.sources import Sources
@@ -27,6 +29,33 @@ _HISTORY_SECONDS = 30 * 86400
 def _as_text(value: object) -> object:
     plain = isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable()
     return printable(str(value)) if plain else value
+
+
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("gate.report", "."),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(words=words_of, hours=history.hours, kind=lambda block: type(block).__name__)
+    return environment.get_template(name)
+
+
+def acceptance_page(run: AcceptJson) -> str:
+    names = [row["node"] for row in run["nodes"]]
+    return _template("accept.html").render(
+        time=minute(run["started"]),
+        document=run,
+        nodeset=fold(names),
+        headline=accept.headline(run).text,
+        sections=accept.sections(run, on_page=True),
+        nodes=[(row, accept.one_node(run, row)) for row in run["nodes"]],
+        linked=set(names),
+        panels=(),
+    )
 
 
 def _jobs(sources: Sources, faults: list[Fault], asked: JobView | None) -> list[JobView]:
@@ -55,16 +84,7 @@ def page(
     reading = now["fabric_reading"]
     leaves = leaves_by_rail(sources, selection, reading)
     past = history_view(sources, selection, seconds or _HISTORY_SECONDS, with_jobs=bool(seconds))
-    environment = Environment(
-        loader=PackageLoader("gate.report", "."),
-        autoescape=True,
-        finalize=_as_text,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(words=words_of, hours=history.hours, kind=lambda block: type(block).__name__)
-    return environment.get_template("page.html").render(
+    return _template("page.html").render(
         time=minute(now["time"]),
         document=now,
         gpu_hours=history.hours(past["gpu_hours"]["gate"] + past["gpu_hours"]["other"]),

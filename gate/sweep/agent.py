@@ -63,7 +63,7 @@ class _Server:
         elif op == "stop":
             if arguments[0] in self.tools:
                 self.tools[arguments[0]].kill()
-        elif op in ("look", "counters", "speeds", "close"):
+        elif op in ("look", "counters", "speeds", "close", "parts", "throttling"):
             _answer(id, result=getattr(self.node, op)(*arguments))
         else:
             _answer(id, error=f"it knows no request {op!r}; its release of slurm-gate may be older")

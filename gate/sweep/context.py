@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from gate.blame.peers import Peers, samples_of
 from gate.config.cluster import Config
@@ -25,10 +25,16 @@ from gate.testbed.protocol import Lease, Testbed
 
 class ProfileContext:
     def __init__(
-        self, testbed: Testbed, config: Config, name: str, concluded: Callable[[Conclusion], None]
+        self,
+        testbed: Testbed,
+        config: Config,
+        name: str,
+        concluded: Callable[[Conclusion], None],
+        apart: Collection[str] = (),
     ) -> None:
+        """The nodes that are apart count as no members, so that they are not their own peers."""
         self.testbed, self.config, self.profile = testbed, config, config.profiles[name]
-        self.members = unfold(self.profile.nodes)
+        self.members = [node for node in unfold(self.profile.nodes) if node not in apart]
         self._concluded = concluded
         self.routine = False  # a timer's sweep, which runs a site's long check only where it is due
         self.trials: list[Trial] = []  # all that this sweep has run, without their bodies

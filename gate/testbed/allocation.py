@@ -174,6 +174,14 @@ class Allocation:
             self.testbed.problems.append(str(error))
 
 
+def _lock(testbed: Testbed, node: str, ends: float) -> bool:
+    while not testbed.locks.take(node):
+        testbed.tell(f"{node}: waiting for another sweep's test of it")
+        if time.monotonic() >= ends or testbed.stopping.wait(1):
+            return False
+    return True
+
+
 @contextmanager
 def allocate(
     testbed: Testbed, nodes: Sequence[str], reservation: str | None, seconds: float
@@ -181,8 +189,10 @@ def allocate(
     """Takes those that are idle or drained, and in no reservation but the named one, for at most so long."""
     allocation = Allocation(testbed, seconds)
     with ExitStack() as stack:
-        for node in nodes:
-            if testbed.locks.take(node):
+        # A patrol keeps a node for one pair's test. In one order, so that two admins cannot block each other.
+        ends = time.monotonic() + testbed.rules.job_time
+        for node in sorted(nodes):
+            if _lock(testbed, node, ends):
                 stack.callback(testbed.locks.release, node)
             else:
                 allocation.missing[node] = Unavailable("another sweep is testing it")

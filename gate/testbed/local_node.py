@@ -10,7 +10,9 @@ from gate.checks.pcie import capability_counts
 from gate.checks.xid import check_xids
 from gate.config.setup import Setup
 from gate.examine import Examination, Scope, examine
+from gate.health import NVML_SECONDS
 from gate.inspection import grade
+from gate.model.acceptance import PartJson
 from gate.model.catalogue import SITE_PREFIX
 from gate.model.errors import GateError
 from gate.model.facts import IPV4_MAPPED, Facts
@@ -21,6 +23,7 @@ from gate.model.record import Snapshot
 from gate.model.topology import real_links
 from gate.model.window import snapshot
 from gate.node.gids import routable_gid
+from gate.node.nvml import read_gpus
 from gate.node.pci import DEVICES
 from gate.node.rdma import read_card
 from gate.node.reader import Request, read_node
@@ -152,6 +155,22 @@ class LocalNode:
     def speeds(self) -> dict[str, float | None]:
         """GT/s of each PCI function's link at this moment."""
         return {address: function.speed for address, function in self._read(counters=False).functions.items()}
+
+    def parts(self) -> list[PartJson]:
+        """The host, its GPUs and its ports, with their versions and serial numbers."""
+        from gate.capture.parts import describe_parts
+
+        return describe_parts(self.setup)
+
+    def throttling(self) -> dict[str, int | None]:
+        """NVML's reasons for each GPU's clocks at this moment."""
+        gpus = [
+            str(gpu.address) for gpu in (self._judged or self._examine().profile).gpus if gpu.may_be_nvidia
+        ]
+        found = read_gpus(
+            self.setup.root, gpus, NVML_SECONDS, os.path.join(self.setup.state_dir, "nvml.lock")
+        )
+        return {} if isinstance(found, str) else {address: gpu.throttle for address, gpu in found.items()}
 
     def close(self, proven: Collection[str]) -> list[FaultJson]:
         """Closes all faults if these occurrences cover them. Else it changes nothing, and returns the others."""

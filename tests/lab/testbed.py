@@ -20,12 +20,14 @@ from gate.scheduler import jobs
 from gate.scheduler.slurm import Slurm
 from gate.store.fleet.sweeps import History
 from gate.sweep import run
+from gate.sweep.accept import Acceptance
 from gate.sweep.plan import SweepRequest
 from gate.testbed.fence import Fence, delete_reservation
 from gate.testbed.local_node import LocalNode
 from gate.testbed.locks import Locks
 from gate.testbed.protocol import Lease, SharedJob, Testbed, Unavailable
 from gate.testbed.threads import SharedReading
+from gate.testbed.workflow import carry_out
 from tests.lab import standins
 from tests.lab.hooked import HookedFleet
 from tests.lab.machines import gpu_node
@@ -145,6 +147,13 @@ class FakeCluster(WithStandins):
             document = run.Sweep(self.setup, config, SweepRequest(kind, nodes), testbed, run.Progress()).run()
         self.document = document
         return {row["node"]: (row["result"], row["why"]) for row in document["nodes"]}
+
+    def accept(self, *nodes, reservation=None, load=0, show=lambda doing, left: None):
+        """As sweep. `running` is its testbed meanwhile."""
+        with self.testbed("accept") as self.running:
+            run = Acceptance(self.setup, self.setup.load(), self.running, nodes, reservation, load)
+            self.document = carry_out(self.running, lambda: run.run(show))
+        return {row["node"]: (row["result"], row["why"]) for row in self.document["nodes"]}
 
     def writes(self):
         return [call for call in self.model.writes() if not call.startswith("squeue")]

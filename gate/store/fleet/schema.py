@@ -98,6 +98,8 @@ MIGRATIONS = {
     "switch_totals": "switch TEXT PRIMARY KEY, time REAL NOT NULL, source TEXT NOT NULL, body TEXT NOT NULL",
     "switch_errors": _RISE,
     "switch_waits": _RISE,
+    # The document of a run of gate-sweep accept, as far as it has got.
+    "acceptances": "sweep INTEGER PRIMARY KEY, body TEXT NOT NULL",
     "counter_readings": "time REAL PRIMARY KEY",
     # Each step of a remedy, as gate/model/remedy.py describes it.
     "attempts": "id INTEGER PRIMARY KEY AUTOINCREMENT, node TEXT NOT NULL, drain TEXT NOT NULL,"

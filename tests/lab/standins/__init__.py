@@ -6,6 +6,8 @@ node is a healthy 400G one without GPUs. A run takes no time unless `overhead` i
     gbps, latency_us, p99_us   this end's figures; the worse end's are printed
     long_run_gbps              in place of gbps in runs of 5 s or more, such as all rails at once
     gpu_gbps                   in place of gbps with GPU memory
+    small_gbps                 in place of gbps with messages up to 4 KiB
+    inside_gbytes              all_reduce_perf's figure on one node
     overhead                   makes perftest take the duration that it is asked for, and these seconds more
     cuda                       False for a perftest built without CUDA, "early" for one without Data Direct
     gpus                       the node's GPUs, by PCI address; nvbandwidth and all_reduce_perf need them

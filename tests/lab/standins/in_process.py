@@ -86,6 +86,8 @@ class InProcessHost(SearchingOnce):
         return '"fault"' not in texts and '"overhead"' not in texts
 
     def _perftest(self, tool, words):
+        if words == ["--version"]:
+            return Call().end(0, f"{standin_perftest.VERSION}\n")
         args = standin_perftest.arguments(tool, self._behaviour(tool)["cuda"], words)
         call = Call(standin_perftest.for_this_run(self._behaviour(tool, args.d), args))
         key = self._folder, args.server or self.name, args.p

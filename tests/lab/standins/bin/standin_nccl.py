@@ -75,6 +75,18 @@ def print_table(size, ranks, bus):
     print(f"# Out of bounds values : 0 OK\n# Avg bus bandwidth    : {bus:g} \n#")
 
 
+def inside(node, gpus, args):
+    """Without an adapter."""
+    if ENV.get("NCCL_DEBUG") == "VERSION":
+        print("NCCL version 2.23.4+cuda12.6")
+    if len(gpus) < args.g:
+        fail("CUDA failure common.cu:1030 'no CUDA-capable device is detected'", 2)
+    if node["fault"] == "ecc":
+        fail("CUDA failure common.cu:297 'uncorrectable ECC error encountered'", 2)
+    misbehave(node["fault"])
+    print_table(args.e, len(gpus), node.get("inside_gbytes", 480.0))
+
+
 def main(tool):
     parser = argparse.ArgumentParser(tool, description="A stand-in: it reduces nothing.")
     for flag in "befgcnw":
@@ -83,6 +95,8 @@ def main(tool):
     node = behaviour(tool)
     visible = ENV.get("CUDA_VISIBLE_DEVICES", "0").split(",")
     gpus = [gpu for n, gpu in enumerate(sorted(node["gpus"])) if str(n) in visible][: args.g]
+    if "NCCL_IB_HCA" not in ENV:
+        return inside(node, gpus, args)
     named = {hca: behaviour(tool, hca.split(":")[0]) for hca in ENV["NCCL_IB_HCA"].lstrip("=").split(",")}
     hcas = [hca for hca, rail in named.items() if rail["fault"] not in ("down", "socket")]
     faults = [rail["fault"] for rail in named.values()]

@@ -7,6 +7,7 @@ import time
 
 from standin_node import accept, behaviour, connect, exchange, misbehave
 
+VERSION = "Version: 6.06"
 RULE = "-" * 87
 NO_SOCKET = "Unable to open file descriptor for socket connection Unable to init the socket connection"
 PEER_LEFT = (
@@ -23,6 +24,7 @@ def arguments(tool, cuda, words=None):
     numbers = {"-i": 1, "-x": None, "-p": 18515, "-s": 65536, "-n": 5000, "-D": 0, "-f": 0, "-q": 1, "-u": 14}
     for flag, default in {**numbers, "--tclass": 0, "--sl": 0}.items():
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("--version", action="version", version=VERSION)
     parser.add_argument("-c", default="RC")
     for flag in ("-F", "--ipv6", "--ipv6-addr"):
         parser.add_argument(flag, action="store_true")
@@ -79,7 +81,8 @@ def latency_table(args, ends):
 
 
 def for_this_run(mine, args):
-    for key, applies in (("long_run_gbps", args.D >= 5), ("gpu_gbps", args.use_cuda_bus_id)):
+    cases = {"long_run_gbps": args.D >= 5, "gpu_gbps": args.use_cuda_bus_id, "small_gbps": args.s <= 4096}
+    for key, applies in cases.items():
         if applies:
             mine["gbps"] = mine.get(key, mine["gbps"])
     return mine

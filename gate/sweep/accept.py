@@ -1,0 +1,344 @@
+"""gate-sweep accept: tests new or repaired nodes in full, and leaves each as it found it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
+
+from gate import __version__
+from gate.blame.acceptance import conclude, has_failed, judge_cabling
+from gate.blame.batch import Batch, Cabling, NodeRecord, rotation
+from gate.blame.peers import Peers
+from gate.config.cluster import Config
+from gate.config.setup import Setup
+from gate.fabric.finding import FabricFinding
+from gate.fleet.fabric import read_fabric
+from gate.model.acceptance import LOAD, SCALE, AcceptedJson, AcceptJson
+from gate.model.catalogue import BANDWIDTH, NCCL
+from gate.model.errors import GateError
+from gate.model.scale import ScaleJson
+from gate.model.text import iso_time, name_order
+from gate.policy.ownership import our_reason
+from gate.probes.notices import notices
+from gate.store.fleet import acceptances, maps, open_database
+from gate.store.fleet.outcomes import Conclusion, suspects
+from gate.sweep.context import ProfileContext
+from gate.sweep.scale import search_scale, seconds_needed
+from gate.testbed.batch_tests import BatchTests, Group, Interrupted
+from gate.testbed.ladder import Wanted
+from gate.testbed.protocol import MOST_PARTNERS, Testbed
+from gate.testbed.workflow import by_profile
+
+KIND = "accept"
+_INTERRUPTED, _UNFINISHED = "the run was interrupted", "the run had not finished"
+# Where most of a batch has met a slow node, its median is low too, so retests go by its better nodes.
+_RETEST_QUANTILE = 0.75
+# A round of the search, in runs of perftest.
+_RUNS_A_SCALE_ROUND = 6
+
+
+class _ProfileRun:
+    """The stages of an acceptance, for the nodes of one profile."""
+
+    def __init__(self, run: Acceptance, name: str, nodes: Sequence[str]) -> None:
+        self.run, self.testbed, self.own = run, run.testbed, nodes
+        self.context = ProfileContext(run.testbed, run.config, name, lambda _: None, apart=set(run.nodes))
+        self.tests = BatchTests(
+            run.testbed, run.config, self.context.new_ladder, run.reservation, run.load_seconds
+        )
+        self.records = self.tests.records
+        self.records.update({node: NodeRecord(node, name) for node in nodes})
+        self.scale: ScaleJson | None = None
+        self.finished = False
+
+    def batch(self, quantile: float = 0.5) -> Batch:
+        return Batch(list(self.records.values()), quantile)
+
+    def _in_test(self) -> list[str]:
+        return [node for node in self.own if not self.records[node].out]
+
+    def _pairable(self) -> list[str]:
+        able = (node for node in self.tests.nodes if BANDWIDTH not in self.records[node].not_tested)
+        return [node for node in able if self.records[node].rails]
+
+    def _borrow(self, count: int, take: bool = True) -> bool:
+        """Adds idle nodes in service as partners, until it has so many."""
+        with self.testbed.history.database() as database:
+            unfit = {*self.run.nodes, *self.records, *(row.node for row in suspects(database))}
+        count -= sum(self.records[node].borrowed for node in self.tests.nodes)
+        count = min(count, MOST_PARTNERS + len(self.own) - len(self.records))
+        idle = self.testbed.idle([node for node in self.context.members if node not in unfit])[
+            : max(count, 0)
+        ]
+        self.records.update(
+            {node: NodeRecord(node, self.context.profile.name, borrowed=True) for node in idle}
+        )
+        if idle and take:
+            self.tests.take()
+        return bool(idle)
+
+    def _alone(self) -> None:
+        """A figure that is short is measured again, and the second one counts."""
+        self.tests.in_full([[node] for node in self._in_test()], lambda _: lambda *_: True)
+        batch, again = self.batch(), {}
+        for node in self._in_test():
+            record = self.records[node]
+            short = {step for step, _ in batch.open[node]}
+            if steps := short - {trial.step for trial in record.trials if not trial.figures}:
+                again[node], record.trials = steps, [t for t in record.trials if t.step not in steps]
+        self.tests.in_full([[node] for node in again], lambda group: lambda step, _: step in again[group[0]])
+
+    def _in_pairs(self) -> None:
+        def wanted(batch: Batch, pair: Group) -> Wanted:
+            return lambda step, rail: any(batch.wants(node, step, rail) for node in pair)
+
+        while own := [node for node in self._pairable() if node in self.own]:
+            batch, nodes = self.batch(_RETEST_QUANTILE), self._pairable()
+            if pairs := batch.next_pairs(nodes):
+                self.tests.in_full(pairs, partial(wanted, batch))
+            elif len(nodes) == 1 and not self.records[own[0]].met:
+                if not self._borrow(1):
+                    self._without_partner(own[0])
+                    return
+            elif not (batch.lacks_witness(nodes) and self._borrow(2)):
+                break
+        for record in self.records.values():
+            record.retested = True
+
+    def _without_partner(self, node: str) -> None:
+        record, why = (
+            self.records[node],
+            f"profile {self.context.profile.name} has no idle node for a partner",
+        )
+        if self.testbed.rules.own_rails:
+            self.tests.meet_own_rails(node)
+        record.not_tested = {**dict.fromkeys(record.steps, why), **record.not_tested}
+
+    def _drop_failed(self) -> None:
+        """They would only spoil their partners' figures. A borrowed node stays only where it is needed."""
+        batch = self.batch()
+        for record in self.records.values():
+            if not record.out and has_failed(record, batch):
+                record.out = "it had failed by then"
+        spare = [node for node in self.tests.nodes if node not in self.own][len(self._in_test()) == 1 :]
+        for node in spare:
+            self.records[node].out = "it was needed no more"
+        if spare and self._in_test() and self.run.load_seconds:
+            self.tests.take()
+
+    def _under_load(self) -> None:
+        """A bad result in the last round gets one more, since one alone proves nothing."""
+        ends, longest, overtime = self.tests.begin_load(), 0.0, False
+        for round in itertools.count(1):
+            self.tests.make_time(2 * longest + 60)
+            began, paired = time.monotonic(), self._pairable()
+            groups = [*rotation(paired, round), *((node,) for node in self.tests.nodes if node not in paired)]
+            trials = self.tests.as_load(groups) if self._in_test() else []
+            longest, due = max(longest, time.monotonic() - began), time.monotonic() >= ends
+            if not trials or (due and (overtime or all(trial.passed for trial in trials))):
+                return
+            overtime = due
+
+    def _at_scale(self) -> None:
+        nodes = self._in_test()
+        whys = {
+            node: self.records[node].not_tested.get(NCCL)
+            for node in nodes
+            if NCCL in self.records[node].steps
+        }
+        able = [node for node, why in whys.items() if not why]
+        if len(able) > 1:
+            self.tests.countdown.expect({SCALE: _RUNS_A_SCALE_ROUND * math.log2(len(able))})
+            self.tests.make_time(seconds_needed(len(able)) / 4)  # few rounds last until their deadline
+            self.scale = search_scale(self.tests.held, self.run.config, able)
+            if self.testbed.stopping.is_set():
+                raise Interrupted
+            whys.update(dict.fromkeys(able, self.scale["stopped"]))
+            whys.update({row["node"]: row["why"] for row in self.scale["untested"]})
+            for loss in (loss for loss in self.scale["losses"] if loss["follows"] == "node"):
+                self.records[loss["nodes"][0]].failures.append(f"in all-reduce, {loss['why']}")
+        else:
+            whys.update(dict.fromkeys(able, "it takes two nodes that have passed so far"))
+        for node, why in whys.items():
+            if why:
+                self.records[node].not_tested[SCALE] = why
+            elif not self.records[node].failures:
+                self.records[node].passed.append(SCALE)
+
+    def _expect(self) -> None:
+        nodes, countdown = self._pairable(), self.tests.countdown
+        if len(nodes) > 1:
+            rounds = math.ceil(len(nodes) // 2 / self.testbed.rules.max_pairs) + len(nodes) % 2
+            runs = self.tests.runs(nodes[:2], lambda *_: True)
+            countdown.expect({step: count * rounds for step, count in runs.items()})
+            countdown.expect({SCALE: _RUNS_A_SCALE_ROUND * math.log2(len(nodes)) * (NCCL in runs)})
+
+    def test(self) -> None:
+        try:
+            if len(self.own) == 1 and self.context.profile.rdma_rails:
+                self._borrow(1, take=False)  # now, so that a drained node is fenced only once
+            self.tests.take()
+            self._expect()
+            self.tests.each_node(
+                lambda node: self.context.note_cables(self.tests.held.leases[node]), self._in_test()
+            )
+            self._alone()
+            self._in_pairs()
+            self._drop_failed()
+            if self.run.load_seconds:
+                self._under_load()
+                self._drop_failed()
+            self._at_scale()
+            self.finished = True
+        except Interrupted:
+            pass
+        finally:
+            self.tests.give_back()
+
+    def results(self, unfinished: str | None) -> Iterator[AcceptedJson]:
+        batch, unfinished = self.batch(), None if self.finished else unfinished
+        for record in (self.records[node] for node in self.own):
+            scaled = self.scale and record.node in self.scale["tested"] and not self.scale["stopped"]
+            due = record.steps + [SCALE] * (NCCL in record.steps and not scaled)
+            due += [LOAD] * bool(self.run.load_seconds and not record.load_rounds)
+            why = record.out or unfinished or self.tests.apart or "no partner or rail was fit for it"
+            yield conclude(record, batch, self.context.peers, dict.fromkeys(due, why), unfinished)
+
+    def learn(self, passed: Collection[str]) -> None:
+        """What passes is a peer of the next batch, once it is in service."""
+        trials = [trial for node in self.own for trial in self.records[node].trials if trial.a == node]
+        found = notices(self.context.profile.name, self.context.peers, [t for t in trials if t.measured], ())
+        self.testbed.notes += [f"{each['step']}: {each['why']}" for each in found]
+        self.context.learn(
+            trial for trial in trials if trial.passed and all(n in passed for n in trial.nodes)
+        )
+
+
+class Acceptance:
+    """show gets what is being done, and the seconds that are left."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        config: Config,
+        testbed: Testbed,
+        nodes: Sequence[str],
+        reservation: str | None = None,
+        load_seconds: float = 0,
+    ) -> None:
+        self.setup, self.config, self.testbed, self.nodes = setup, config, testbed, nodes
+        self.reservation, self.load_seconds, self.started = reservation, load_seconds, time.time()
+        profiles, strangers = by_profile(config, nodes)
+        self._profiles = [_ProfileRun(self, name, members) for name, members in profiles.items()]
+        self._strangers = [NodeRecord(node, None) for node in strangers]
+        for record in self._strangers:
+            record.doubts.append(strangers[record.node])
+            record.cabling = Cabling("it is in no profile")
+        self._fabric_notes: list[str] = []
+        self._doing = ""
+
+    def _read_fabric(self) -> None:
+        """Before the tests and after them, since only two readings show what a switch has counted."""
+        findings: Sequence[FabricFinding] = ()
+        mapped: set[str | None] = set()
+        why = "read under [fabric] is off"
+        if self.config.fabric["read"]:
+            self.testbed.tell("reading the fabric")
+            try:
+                with open_database(self.testbed.history.path, write=True) as database:
+                    news, judgement, _ = read_fabric(
+                        database, self.config, self.setup, self.nodes, by_hand=True
+                    )
+                    fabric = maps.stored_map(database)
+                why = (
+                    "; ".join(news)
+                    or "no InfiniBand port of this host reaches a switch, and no node has reported one"
+                )
+            except GateError as error:
+                judgement, why = None, str(error)
+            if judgement and fabric:
+                findings, why = judgement.findings, "the fabric's map does not have the node"
+                mapped = {link.adapter.node for link in fabric.host_links}
+                self._fabric_notes = [finding.line() for finding in findings if not finding.nodes]
+                self._fabric_notes += [f"{each.check} is unknown: {each.why}" for each in judgement.unknown]
+        for record in (run.records[node] for run in self._profiles for node in run.own):
+            record.cabling = judge_cabling(record.node, findings)._replace(
+                unread=None if record.node in mapped else why
+            )
+
+    def document(self, unfinished: str | None) -> AcceptJson:
+        rows = [row for run in self._profiles for row in run.results(unfinished)]
+        rows += [conclude(record, Batch([record]), Peers(), {}, None) for record in self._strangers]
+        return AcceptJson(
+            sweep=self.testbed.history.id or 0,
+            kind="accept",
+            version=__version__,
+            started=iso_time(self.started),
+            seconds=round(time.time() - self.started, 1),
+            finished=not unfinished,
+            reservation=self.reservation,
+            load_seconds=self.load_seconds,
+            nodes=sorted(rows, key=lambda row: name_order(row["node"])),
+            scale=[run.scale for run in self._profiles if run.scale],
+            notes=[*self._fabric_notes, *self.testbed.notes],
+            problems=list(self.testbed.problems),
+            against=None,
+        )
+
+    def _keep(self, unfinished: str | None) -> AcceptJson:
+        document = self.document(unfinished)
+        with self.testbed.history.database() as database:
+            acceptances.keep(database, document)
+        return document
+
+    def _test_all(self, show: Callable[[str, float], None]) -> None:
+        """Profiles go side by side. This thread stores what they have so far, with a tenth of its time at most."""
+        kept, rests_until = -1, 0.0
+        with ThreadPoolExecutor(len(self._profiles) or 1) as pool:
+            tests = [pool.submit(run.test) for run in self._profiles]
+            try:
+                while not all(test.done() for test in tests):
+                    for test in wait(tests, 0.5, FIRST_EXCEPTION).done:
+                        test.result()
+                    show(self._doing, max(run.tests.countdown.seconds_left() for run in self._profiles))
+                    changes, began = sum(run.tests.changes for run in self._profiles), time.monotonic()
+                    if changes != kept and began >= rests_until:
+                        self._keep(_UNFINISHED)
+                        kept, rests_until = changes, began + 10 * (time.monotonic() - began)
+                for test in tests:
+                    test.result()
+            except BaseException:
+                self.testbed.stop()
+                raise
+
+    def _note_outcomes(self, rows: Sequence[AcceptedJson]) -> None:
+        """The patrol tests a node that has failed first. The gate's own drains are the sweep's business."""
+        states = self.testbed.nodes()
+        self.testbed.history.conclude(
+            Conclusion(row["node"], "passed")
+            if row["result"] == "passed"
+            else Conclusion(row["node"], "suspect", f"it failed its acceptance: {row['why']}")
+            for row in rows
+            if row["result"] != "untested" and row["node"] in states and not our_reason(states[row["node"]])
+        )
+
+    def run(self, show: Callable[[str, float], None]) -> AcceptJson:
+        self._read_fabric()
+        tell, self.testbed.tell = self.testbed.tell, partial(setattr, self, "_doing")
+        try:
+            self._test_all(show)
+        finally:
+            self.testbed.tell = tell
+        if not self.testbed.stopping.is_set():
+            self._read_fabric()
+        unfinished = None if all(run.finished for run in self._profiles) else _INTERRUPTED
+        rows = self._keep(unfinished)["nodes"]
+        for run in self._profiles:
+            run.learn({row["node"] for row in rows if row["result"] == "passed"})
+        self._note_outcomes(rows)
+        self.testbed.history.end({"version": 1})
+        return self._keep(unfinished)
