@@ -124,6 +124,8 @@ def _fold() -> int:
 def run(arguments: argparse.Namespace, setup: Setup) -> int:
     if arguments.fold:
         return _fold()
+    if not os.path.isdir("/proc/self"):
+        raise GateError("/proc is not mounted here, so this process cannot be judged")
     if not any(os.path.isdir(os.path.join(setup.root, name)) for name in ("proc", "dev")):
         setup.require_root()  # a container that lacks only sysfs is a finding
     settings = Settings(levels=dict.fromkeys(arguments.ignore, "off"), deadline=_DEADLINE)

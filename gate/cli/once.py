@@ -10,6 +10,16 @@ from hashlib import sha256
 
 # The tasks of a step start within this time of each other. A later one repeats the line, which does no harm.
 _HOLD_SECONDS = 10
+# A container's init keeps the task's output open until its last process has ended.
+_CONTAINED_SECONDS = 1
+
+
+def _contained() -> bool:
+    """Whether this process has a PID namespace of its own, in which those that started it do not show."""
+    try:
+        return not os.getpgid(0) or not os.getpgid(int(os.environ.get("SLURM_TASK_PID", "0")))
+    except (OSError, ValueError, OverflowError):
+        return True
 
 
 class Speaker:
@@ -49,7 +59,7 @@ class Speaker:
                     null = os.open(os.devnull, os.O_RDWR)
                     for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - kept:
                         os.dup2(null, descriptor)  # srun waits for all holders of a task's output
-                    time.sleep(_HOLD_SECONDS)
+                    time.sleep(_CONTAINED_SECONDS if _contained() else _HOLD_SECONDS)
                 finally:
                     os._exit(0)
         except OSError:

@@ -104,8 +104,8 @@ def hca_setting(ports: list[Port]) -> str:
 
 def gid_setting(ports: list[Port]) -> str | None:
     """The assignment that suits all RoCE ports among these, if one does."""
-    indexes = {port.gid_index for port in ports if port.gid_index is not None}
-    return f"NCCL_IB_GID_INDEX={indexes.pop()}" if len(indexes) == 1 else None
+    indexes = {port.gid_index for port in ports if port.active and port.link_layer == "Ethernet"}
+    return f"NCCL_IB_GID_INDEX={indexes.pop()}" if len(indexes) == 1 and None not in indexes else None
 
 
 class Gid(NamedTuple):
@@ -123,6 +123,12 @@ class Gid(NamedTuple):
 
 
 GID_SEARCH = ("NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
+
+
+def fixed_gid(settings: Mapping[str, Setting]) -> int | None:
+    """The index that is set, if one is."""
+    index = settings.get("NCCL_IB_GID_INDEX", Setting("", "")).number
+    return index if index is not None and index >= 0 else None
 
 
 def pick_gid(table: Mapping[int, Gid], settings: Mapping[str, Setting]) -> int:

@@ -11,6 +11,12 @@ from gate.typed import NamedTuple
 # What this process finds of a device's file. A cgroup, which confines a job, leaves it there and denies it.
 OPEN, DENIED, MISSING = "open", "denied", "missing"
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # the batch script's, and salloc's shell's
+# Launchers that start processes below one of Slurm's: their rank and count, in all and on this node.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),  # torchrun
+    tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),  # MPICH and Intel MPI
+)
 
 
 def _count(text: str | None) -> int | None:
@@ -59,13 +65,16 @@ class Placement(NamedTuple):
             if _count(each) is not None
         ]
         binding = ("SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURM_TRES_PER_TASK")
+        local_tasks = _tasks_on(count("SLURM_NODEID") or 0, layout) if in_step or rank else 1
+        ranks = [rank, tasks, count("SLURM_LOCALID"), local_tasks]
+        ranks = next((own for names in _LAUNCHERS if None not in (own := list(map(count, names)))), ranks)
         return Placement(
             job=environment.get("SLURM_JOB_ID"),
             nodes=count("SLURM_JOB_NUM_NODES"),
-            rank=rank,
-            tasks=max(tasks or 1, rank + 1),
-            local_rank=count("SLURM_LOCALID") or 0,
-            local_tasks=_tasks_on(count("SLURM_NODEID") or 0, layout) if in_step or rank else 1,
+            rank=ranks[0] or 0,
+            tasks=max(ranks[1] or 1, (ranks[0] or 0) + 1),
+            local_rank=ranks[2] or 0,
+            local_tasks=ranks[3],
             gpus=gpus,
             gpu_count=len(gpus) or count("SLURM_GPUS_ON_NODE") or 0,
             gpus_bound=any(name in environment for name in binding),

@@ -10,7 +10,7 @@ from ipaddress import IPv6Address
 
 from gate.model.errors import GateError
 from gate.model.facts import IPV4_MAPPED, Facts, Function, Port
-from gate.model.nccl import GID_SEARCH, Gid, Setting
+from gate.model.nccl import GID_SEARCH, Gid, Setting, fixed_gid
 from gate.model.task import DENIED, MISSING, OPEN, GpuAccess, Placement, Task
 from gate.model.topology import AMD, NVIDIA
 from gate.node.nccl_settings import read_settings
@@ -25,6 +25,7 @@ _COMMON_FILES = {NVIDIA: "dev/nvidiactl", AMD: "dev/kfd"}
 _CAP_IPC_LOCK = 1 << 14
 _ALL_USERS = ["0", "0", "4294967295"]
 _INFINIBAND_CLASS = 0x020700
+_FIRST_ADDRESS = 3  # its index of RoCE v2, after the two of the link-local address
 
 
 def _access(source: Source, path: str) -> str:
@@ -66,7 +67,7 @@ def _verbs(source: Source, survey: Facts) -> dict[str, str]:
         none = _shows_devices(source) and not source.names(_VERBS_FILES)
         return {port.name: MISSING for port in survey.ports.values() if port.rdma and none}
     found = {name: MISSING for name, place in survey.verbs.items() if not place}
-    for name in names if _shows_devices(source) or not source.absent(_VERBS_FILES) else ():
+    for name in names:
         if device := source.text(f"{_VERBS}/{name}/ibdev"):
             found[device] = _access(source, f"{_VERBS_FILES}/{name}")
     return found
@@ -93,32 +94,30 @@ def _hidden(source: Source, survey: Facts) -> Iterator[str]:
         yield f"/{INFINIBAND}"
 
 
-def _gid_table(source: Source, port: Port) -> dict[int, Gid] | None:
+def _gid_table(source: Source, port: Port, only: int | None) -> dict[int, Gid] | None:
+    """Index 0 is always among those read: it shows whether this network namespace has any."""
     folder, table = folder_of(port), {}
-    indexes = [name for name in source.names(f"{folder}/gids") or [] if name.isdecimal()]
-    for index in indexes:
+    indexes = [int(name) for name in source.names(f"{folder}/gids") or [] if name.isdecimal()]
+    for index in indexes if only is None else {0, only}.intersection(indexes):
+        text = source.text(f"{folder}/gids/{index}") or ""
+        if text and not text.strip("0:"):
+            continue
+        kind = source.text(f"{folder}/gid_attrs/types/{index}")
         try:
-            text = source.text(f"{folder}/gids/{index}") or ""
-            if text and not text.strip("0:"):
-                continue
-            kind = source.text(f"{folder}/gid_attrs/types/{index}")
-            table[int(index)] = Gid(IPv6Address(text), {"IB/RoCE v1": 1, "RoCE v2": 2}.get(kind or ""))
+            table[index] = Gid(IPv6Address(text), {"IB/RoCE v1": 1, "RoCE v2": 2}.get(kind or ""))
         except ValueError:
             return None
     return table if indexes else None
 
 
 def _gids(source: Source, survey: Facts, settings: Mapping[str, Setting]) -> dict[str, dict[int, Gid]]:
-    """A table has 256 files, so it is left unread where NCCL takes the GID that the survey has found."""
-    index = settings.get("NCCL_IB_GID_INDEX")
-    tables = {}
+    """A table has 256 files, so it is left unread where NCCL takes the port's first address, as the survey did."""
+    fixed, tables = fixed_gid(settings), {}
     for port in survey.ports.values():
-        if index and index.number is not None and index.number >= 0:
-            evident = index.number == port.gid_index
-        else:
-            evident = (port.gid or "").startswith(IPV4_MAPPED) and settings.keys().isdisjoint(GID_SEARCH)
+        first = (port.gid or "").startswith(IPV4_MAPPED) and (port.gid_index or 0) <= _FIRST_ADDRESS
+        evident = first and fixed is None and settings.keys().isdisjoint(GID_SEARCH)
         if port.rdma and port.active and port.link_layer == "Ethernet" and not evident:
-            tables[port.key] = _gid_table(source, port)
+            tables[port.key] = _gid_table(source, port, fixed)
     return {key: table for key, table in tables.items() if table is not None}
 
 

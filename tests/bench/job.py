@@ -38,7 +38,9 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         bin = install(folder)
-        dell, p5 = ([bin / "gate", "job", "--root", tree(folder, each)] for each in ("dell-hgx-h100", "aws-p5"))
+        dell, p5 = (
+            [bin / "gate", "job", "--root", tree(folder, each)] for each in ("dell-hgx-h100", "aws-p5")
+        )
         cases = {
             "python -c pass": ([bin / "python", "-c", "pass"], {}),
             "HGX H100, clean": (dell, GPUS),
@@ -48,7 +50,9 @@ def main():
         rounds = [[timed(*case) for case in cases.values()] for _ in range(ROUNDS)]
         medians = [statistics.median(times) for times in zip(*rounds)]
         for label, median, times in zip(cases, medians, zip(*rounds)):
-            print(f"{label:42} {median * 1000:6.0f} ms, least {min(times) * 1000:.0f}, {median / medians[0]:.1f} times")
+            print(
+                f"{label:42} {median * 1000:6.0f} ms, least {min(times) * 1000:.0f}, {median / medians[0]:.1f} times"
+            )
 
 
 if __name__ == "__main__":

@@ -4,13 +4,12 @@ import json
 import os
 import pwd
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.lab.job_node import with_device_files
+from tests.lab.job_node import public_gate, with_device_files
 from tests.lab.machines import gpu_node
 from tests.lab.slurm import USER
 
@@ -22,6 +21,7 @@ TWO_GPUS = {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "0,1", "CUDA_VISIBLE_DEVICES"
 def root():
     with tempfile.TemporaryDirectory() as folder:  # other users cannot enter pytest's
         os.chmod(folder, 0o755)
+        public_gate(Path(folder, "lib"))
         yield with_device_files(gpu_node(Path(folder, "root")), ("0-1023", "0-1023")).root
 
 
@@ -33,7 +33,8 @@ def contained(root, *more, without=()):
     mounts += ["--ro-bind", "/proc", "/proc/own", "--symlink", "own/self", "/proc/self"]
     for name in {"nvidiactl", "nvidia0", "nvidia1", "infiniband"} - set(without):
         mounts += ["--bind", root / "dev" / name, f"/dev/{name}"]
-    command = [Path(sys.executable).with_name("gate"), "job", "--json", "--ignore", "job.memlock"]
+    mounts += ["--ro-bind", root.with_name("lib"), "/mnt"]
+    command = ["/mnt/gate-command", "job", "--json", "--ignore", "job.memlock"]
     user = {"user": USER, "group": pwd.getpwnam(USER).pw_gid, "extra_groups": []} if os.geteuid() == 0 else {}
     done = subprocess.run(
         ["bwrap", *mounts, *more, "--", *command],

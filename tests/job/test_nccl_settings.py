@@ -173,3 +173,8 @@ def test_any_text_is_parsed_and_a_printed_choice_selects_just_its_ports(text, ch
         )
     wanted = [port for port in ports if (int(port.name[5:]), port.number) in chosen]
     assert list(filter(HcaList.parse(hca_setting(wanted).partition("=")[2]).allows, ports)) == wanted
+
+
+def test_an_index_that_one_rail_lacks_is_not_offered(job, node):
+    with faults.drop_gids(node, node.rails[1]):
+        assert_found_and_fixed(job, node, "job.gid", "empty on mlx5_1", NCCL_IB_GID_INDEX="3")

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from gate.cli.once import Speaker
 from tests.checks.test_published_machines import MACHINES
 from tests.lab.captures import unpack
 from tests.lab.catalogue import HEALTHY, guests
@@ -132,3 +133,22 @@ def test_with_a_task_for_each_gpu_the_local_rank_tells_which_is_whose(job, node)
     assert [judged(rank, 4).code for rank in range(4)] == [0, 0, 1, 1]
     assert judged(3, 4).fix.startswith("srun --cpu-bind=map_ldom:0,0,1,1 ")
     assert judged(3, 8).checks == []
+
+
+def test_a_rank_of_mpirun_needs_cpus_only_beside_its_own_gpu(job, node):
+    def judged(rank):
+        ranks = {"RANK": rank, "SIZE": 4, "LOCAL_RANK": rank, "LOCAL_SIZE": 4}
+        return job(
+            node, cpus=[0], **of_gpus(range(4)), **{f"OMPI_COMM_WORLD_{k}": v for k, v in ranks.items()}
+        )
+
+    assert [judged(rank).code for rank in range(4)] == [0, 0, 1, 1]
+
+
+def test_one_task_says_a_line_and_may_say_it_again(tmp_path):
+    first, second, again = (Speaker(str(tmp_path), rank) for rank in (5, 6, 5))
+    assert [each.may_say("a") for each in (first, second, second, again)] == [True, False, False, True]
+    assert second.may_say("b")
+    for speaker in (first, second, again):
+        for name in speaker.names:
+            name.close()

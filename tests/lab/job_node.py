@@ -1,9 +1,15 @@
 """What a job sees of a node beyond its sysfs: stand-ins for the device files, and each NUMA node's CPUs."""
 
 import os
+import shutil
 from pathlib import Path
 
+import ClusterShell
+
+import gate
 from tests.lab.machine import write
+
+PYTHON = "/usr/bin/python3"
 
 
 def with_device_files(tree, cpus=("0", "1")):
@@ -19,3 +25,15 @@ def with_device_files(tree, cpus=("0", "1")):
     for function in root.glob("sys/bus/pci/devices/*"):
         write(function, local_cpulist=cpus[int((function / "numa_node").read_text())])
     return tree
+
+
+def public_gate(folder):
+    """A gate command that any user can run, though the checkout may be in a closed home. It serves gate job."""
+    for package in (gate, ClusterShell):
+        shutil.copytree(
+            package.__path__[0], folder / package.__name__, ignore=shutil.ignore_patterns("shipped")
+        )
+    command = folder / "gate-command"
+    command.write_text(f"#!{PYTHON}\nfrom gate.cli.main import main\nraise SystemExit(main())\n")
+    command.chmod(0o755)
+    return command

@@ -2,20 +2,17 @@
 
 import json
 import os
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.lab import faults
-from tests.lab.job_node import with_device_files
+from tests.lab.job_node import public_gate, with_device_files
 from tests.lab.machines import gpu_node
 from tests.lab.slurm import USER, Cluster
 
 pytestmark = pytest.mark.slurm
-GATE = Path(sys.executable).with_name("gate")
 # Not every machine that runs the tests lets its jobs lock enough.
-JOB = f"{GATE} job --ignore job.memlock"
+JOB = "$GATE job --ignore job.memlock"
 CPUS = sorted(os.sched_getaffinity(0))
 ALL_TASKS = ("--nodes=3", "--ntasks-per-node=4", "--gres=gpu:4")
 
@@ -30,6 +27,7 @@ class GpuCluster(Cluster):
         for index in range(4):
             (self.folder / f"gpu{index}").symlink_to("/dev/null")  # Slurm wants a device file for each
         (self.folder / "gres.conf").write_text(f"Name=gpu File={self.folder}/gpu[0-3]\n")
+        self.env["GATE"] = str(public_gate(self.folder / "lib"))
         self.env["GATE_ROOT"] = f"{self.folder}/trees/%n"
 
     def edit_conf(self, text):
@@ -42,9 +40,6 @@ class GpuCluster(Cluster):
 @pytest.fixture(scope="module")
 def lab():
     with GpuCluster(nodes=3) as cluster:
-        # So that the user can run the gate from a checkout in someone's home.
-        if cluster.run("sh", "-c", f"{GATE} --version", user=USER, check=False).returncode:
-            pytest.skip(f"{USER} cannot run {GATE}")
         yield cluster
 
 
@@ -62,7 +57,7 @@ def test_a_fault_of_all_tasks_is_told_once_a_node_and_folds_into_one(lab):
     told = sorted(line for line in done.stdout.splitlines() if "job.transport" in line)
     assert done.returncode == 1 and [line.split()[0] for line in told] == lab.nodes
     assert all(line.endswith("; fix: unset NCCL_IB_DISABLE") for line in told)
-    folded = lab.run(GATE, "job", "--fold", stdin=done.stdout, user=USER, check=False)
+    folded = lab.run(lab.env["GATE"], "job", "--fold", stdin=done.stdout, user=USER, check=False)
     assert folded.returncode == 1 and folded.stdout.splitlines()[:-1] == [
         "n[1-3]: WARN    job.transport: NCCL_IB_DISABLE=1 switches RDMA off, expected RDMA",
         "        fix: unset NCCL_IB_DISABLE",
@@ -80,8 +75,18 @@ def test_a_fault_of_one_task_or_one_node_is_told(lab):
     assert fault.startswith("n3 task") and "mlx5_1, whose link is not up" in fault
 
 
+@pytest.mark.system
+def test_tasks_in_containers_that_hide_the_verbs_devices(lab):
+    hidden = f"--tmpfs {lab.folder}/trees/$SLURMD_NODENAME/dev/infiniband"
+    done = lab.srun(
+        f"bwrap --ro-bind / / --dev /dev --unshare-pid {hidden} {JOB}", "--nodes=2", "--gres=gpu:1"
+    )
+    told = sorted(line for line in done.stdout.splitlines() if "verbs device of mlx5_0" in line)
+    assert done.returncode == 1 and [line[:9] for line in told] == ["n1 task 0", "n2 task 1"]
+
+
 def test_it_can_stand_first_in_a_batch_script(lab):
-    script = f"{JOB} || exit\nulimit -l 64\n{GATE} job || exit\necho trained"
+    script = f"{JOB} || exit\nulimit -l 64\n$GATE job || exit\necho trained"
     job = lab.submit(script, "--nodes=2", "--ntasks=4", "--gres=gpu:2", user=USER)
     assert lab.wait_job(job) == "FAILED"
     clean, finding, fix, _ = lab.output(job).splitlines()

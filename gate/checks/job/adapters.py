@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gate.checks.job.usage import Usage, found, listed
 from gate.model.facts import IPV4_MAPPED, Port
 from gate.model.finding import Finding, Unknown
-from gate.model.nccl import GID_SEARCH, Gid, gid_setting, hca_setting, pick_gid
+from gate.model.nccl import GID_SEARCH, Gid, fixed_gid, gid_setting, hca_setting, pick_gid
 
 
 def _overreach(usage: Usage) -> list[Port]:
@@ -83,7 +83,7 @@ def check_hca(usage: Usage) -> Iterator[Finding]:
         fix = (
             f"export {hca_setting(rails)}" if rails else "sbatch --exclude=$SLURMD_NODENAME  # no rail is up"
         )
-        yield found("job.hca", f"{setting} {' and '.join(faults)}", "the rails that are up", fix=fix)
+        yield found("job.hca", f"{setting} {'; '.join(faults)}", "the rails that are up", fix=fix)
 
 
 def _flaw(port: Port, gid: Gid | None) -> str | None:
@@ -111,7 +111,7 @@ def _gid_fix(usage: Usage) -> str:
 def check_gids(usage: Usage) -> Iterator[Finding | Unknown]:
     """NCCL reads these settings only for RoCE."""
     setting = usage.setting("NCCL_IB_GID_INDEX")
-    fixed = setting.number if setting.number is not None and setting.number >= 0 else None
+    fixed = fixed_gid(usage.task.settings)
     causes = (
         [setting] if fixed is not None else [each for each in map(usage.setting, GID_SEARCH) if each.value]
     )

@@ -54,15 +54,15 @@ def check_visible(usage: Usage) -> Iterator[Finding | Unknown]:
     for path in (*usage.facts.hung.values(), *usage.facts.late.values()):
         yield Unknown("job.devices", None, f"/{path} does not answer")
     yield from _check_gpus(usage)
-    if not usage.uses_fabric:
-        return
-    for path in task.hidden:
+    for path in (path for path in task.hidden if usage.uses_fabric or not path.endswith("infiniband")):
         lost = "RDMA adapters" if path.endswith("infiniband") else "devices and their layout"
         yield _hidden(
             f"{path} is empty",
             f"the node's {lost}",
             "apptainer exec --bind /sys  # or docker run -v /sys:/sys:ro",
         )
+    if not usage.uses_fabric:
+        return
     # A job that has only some GPUs may be confined to their adapters.
     ports = usage.used or [rail for rail in usage.rails if rail.rdma]
     shut = [port for port in ports if task.verbs.get(port.name) in (DENIED, MISSING)]
@@ -115,7 +115,7 @@ def _near_cpus(usage: Usage, gpu: Function) -> tuple[list[Function], list[str]]:
 def check_affinity(usage: Usage) -> Iterator[Finding]:
     """Where a GPU and its rail are on different NUMA nodes, either will do."""
     cpus = usage.task.cpus
-    if cpus is None or not usage.given:
+    if cpus is None or (usage.placement.job and not usage.given):
         return
     far, rails, nodes = [], list[str](), set[str]()
     for gpu in usage.own_gpus:
@@ -124,7 +124,7 @@ def check_affinity(usage: Usage) -> Iterator[Finding]:
             far.append(usage.name(gpu))
             rails += names
             nodes.add(f"{ends[0].cpus} (NUMA node {ends[0].numa})")
-    if not far or not (usage.takes_all or len(far) == len(usage.own_gpus)):
+    if not far or not ((usage.takes_all and usage.given) or len(far) == len(usage.own_gpus)):
         return
     numa = [str(max(gpu.numa or 0, 0)) for gpu in usage.gpus]
     if usage.by_rank:

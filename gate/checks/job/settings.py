@@ -64,7 +64,7 @@ def _logs_each_call(subsystems: str) -> bool:
 
 
 def check_debug(usage: Usage) -> Iterator[Finding]:
-    expected = "it only while debugging"
+    expected = "no diagnostic setting"
     for name, effect in _SWITCHES.items():
         if usage.setting(name).number:
             yield _finding("job.debug", usage.setting(name), effect, expected, "0")
