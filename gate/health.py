@@ -12,9 +12,11 @@ from gate.checks.host import check_processes, check_strays, check_versions
 from gate.config.setup import Setup
 from gate.inspection import Inspection, draining_keys, seen_twice
 from gate.model.catalogue import SITE_PREFIX
+from gate.model.facts import Facts
 from gate.model.finding import Finding, Unknown
 from gate.model.health import Drivers, GpuHealth, Processes
 from gate.model.ledger import HEALTH
+from gate.model.profile import Device, Profile
 from gate.model.record import SiteCheck
 from gate.model.settings import Settings
 from gate.node.host import read_drivers, read_processes
@@ -38,13 +40,18 @@ def read_host(root: str) -> tuple[Processes | None, Drivers]:
         return None, Drivers(None, None)
 
 
+def nvml_gpus(facts: Facts, profile: Profile, findings: Sequence[Finding]) -> list[Device]:
+    """NVML cannot see a GPU that is a guest's, nor one whose lack of a driver is a finding already."""
+    hidden = {each.address for each in facts.functions.values() if each.passed_through}
+    hidden.update(str(each.device) for each in findings if each.check == "gpu.count")
+    return [
+        gpu for gpu in answering(facts, list(profile.gpus)) if gpu.may_be_nvidia and gpu.address not in hidden
+    ]
+
+
 def check_health(root: str, inspection: Inspection, nvml_lock: str | None) -> Iterator[Finding | Unknown]:
     facts, profile = inspection.facts, inspection.profile
-    gpus = [gpu for gpu in answering(facts, list(profile.gpus)) if gpu.may_be_nvidia]
-    # NVML cannot see a GPU that is a guest's, nor one whose lack of a driver is a finding already.
-    hidden = {each.address for each in facts.functions.values() if each.passed_through}
-    hidden.update(str(each.device) for each in inspection.findings if each.check == "gpu.count")
-    gpus = [gpu for gpu in gpus if gpu.address not in hidden]
+    gpus = nvml_gpus(facts, profile, inspection.findings)
     found: dict[str, GpuHealth] | str = {}
     if gpus:
         found = read_gpus(root, [str(gpu.address) for gpu in gpus], NVML_SECONDS, nvml_lock)

@@ -61,6 +61,15 @@ _TRAFFIC = {
     "sent": maybe(_count),
     "received": maybe(_count),
 }
+_GPU = {
+    "device": str,
+    "model": _TEXT,
+    **dict.fromkeys(("readings", "busy", "slowed", "clocks"), _count),
+    **dict.fromkeys(("clock", "temperature", "power_limit"), _FIGURE),
+    "seconds": number(-1),
+    "throttled": {Optional(str): number(-1)},
+    "nvlink_errors": {Optional(str): _count},
+}
 _WINDOW = {
     "missing": _TEXT,
     "start": maybe(TIME),
@@ -69,6 +78,7 @@ _WINDOW = {
     "pcie": [shape(_MOVED)],
     "log": [shape({"kind": str, "device": str, "code": int, "count": int, Optional("words"): str})],
     Optional("versions"): {Optional(str): str},
+    Optional("gpus"): [shape(_GPU)],
 }
 _HOP = {
     "address": str,

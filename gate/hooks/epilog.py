@@ -54,6 +54,8 @@ def job_window(
     described.update({"shared": start["shared"], "multi_node": multi_node, "whole_node": whole_node})
     described["log_wrapped"] = bool(log and log.first > (after or 0) + 1)
     described["log_read"] = bool(log)
+    if start.get("gpu_usage"):
+        described["gpus"] = start["gpu_usage"]
     return described
 
 

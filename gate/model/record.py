@@ -70,6 +70,23 @@ class LoggedJson(_Words):
     count: int
 
 
+class GpuJson(TypedDict):
+    """One GPU over the health checks that ran during a job. What NVML did not give is None, or empty."""
+
+    device: str
+    model: str | None
+    readings: int
+    busy: int  # the readings that found it at work
+    slowed: int  # those that found its clock halved by the hardware
+    clock: float | None  # MHz: the mean while at work
+    clocks: int  # the readings in that mean
+    temperature: int | None  # the highest
+    power_limit: int | None  # watts: the lowest
+    seconds: float  # from the first reading of its counters to the last
+    throttled: dict[str, float]  # seconds of those, by power and by thermal
+    nvlink_errors: dict[str, int]
+
+
 class WindowJson(TypedDict, total=False):
     """One that is missing lacks the keys from shared on."""
 
@@ -86,6 +103,7 @@ class WindowJson(TypedDict, total=False):
     log_read: bool  # this and those below are absent in older records
     pcie_read: bool  # some function on the data path has error counters
     versions: dict[str, str]
+    gpus: list[GpuJson]  # absent if no health check has read them
 
 
 class Record(TypedDict):
@@ -126,6 +144,7 @@ class Snapshot(TypedDict, total=False):
     gpus: int | None
     restart: int
     shared: bool
+    gpu_usage: list[GpuJson]
 
 
 class _SiteCheckOptions(TypedDict, total=False):

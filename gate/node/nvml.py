@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import time
-from typing import Any, Callable, TypeVar
+from types import ModuleType
+from typing import Any, Callable, TypeVar, cast
 
 from gate import files
 from gate.model.health import GpuHealth, NotStarted
@@ -28,7 +29,7 @@ _FABRIC_COMPLETE = 3
 _FABRIC_STATES = {1: "not started", 2: "in progress"}
 
 
-class _Gpu:
+class Gpu:
     """One GPU through nvidia-ml-py. A call that fails gives None, and leaves its code in errors."""
 
     def __init__(self, nvml: Any, address: str) -> None:
@@ -71,10 +72,14 @@ class _Gpu:
             return None
         return int(fields[0].value.uiVal) if fields else None
 
+    def link_states(self) -> dict[int, int]:
+        """Whether each NVLink that answers is up."""
+        return {link: up for link in range(_MAX_NVLINKS) if (up := self.get("NvLinkState", link)) is not None}
+
     def nvlinks(self) -> int | None:
         """None where a link could not be read, or is down under MIG, which switches an A100's off."""
         before = len(self.errors)
-        known = [up for link in range(_MAX_NVLINKS) if (up := self.get("NvLinkState", link)) is not None]
+        known = self.link_states().values()
         under_mig = not all(known) and (self.get("MigMode") or [0])[0]
         return None if not known or under_mig or self.failed_since(before) else sum(map(bool, known))
 
@@ -154,7 +159,8 @@ def _fabric_state(info: Fabric | FabricWithHealth) -> str | None:
     return f"failed with status {info.status}" if info.status else "ok"
 
 
-def _query(addresses: list[str], lock_path: str | None) -> dict[str, GpuHealth] | str:
+def start_nvml(lock_path: str | None) -> ModuleType | str:
+    """nvidia-ml-py, ready for calls, or why it is not. Only a child may call this."""
     try:
         if lock_path:
             files.lock(lock_path, _LOCK_SECONDS)  # held until this child ends
@@ -172,7 +178,13 @@ def _query(addresses: list[str], lock_path: str | None) -> dict[str, GpuHealth] 
         why = NotStarted(f"NVML did not start: {error}")
         why.error = getattr(error, "value", None)
         return why
-    gpus = {address: _Gpu(pynvml, address) for address in addresses}
+    return cast(ModuleType, pynvml)
+
+
+def _query(addresses: list[str], lock_path: str | None) -> dict[str, GpuHealth] | str:
+    if isinstance(nvml := start_nvml(lock_path), str):
+        return nvml
+    gpus = {address: Gpu(nvml, address) for address in addresses}
     first = {address: gpu.sample() for address, gpu in gpus.items() if gpu.handle is not None}
     time.sleep(_SAMPLE_SECONDS)
     return {at: gpu.health(first[at]) if at in first else gpu.unopened() for at, gpu in gpus.items()}

@@ -10,7 +10,8 @@ from gate.model.window import SNAPSHOT_VERSION
 from gate.typed import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
-    from gate.model.record import Snapshot
+    from gate.model.gpu_usage import GpuNotes
+    from gate.model.record import GpuJson, Snapshot
 
 _KEYS = {"time", "boot", "uptime", "sequence", "counters", "instances"}
 _SHARED = ".shared"
@@ -23,6 +24,8 @@ class Snapshots:
 
     def __init__(self, state_dir: str) -> None:
         self.folder = os.path.join(state_dir, "snapshots")
+        # Apart from the snapshots, so that a health check cannot bring back one that an epilog has just taken.
+        self._gpu_folder = os.path.join(state_dir, "gpus")
 
     def _names(self) -> list[str]:
         try:
@@ -65,7 +68,25 @@ class Snapshots:
         # When a job is requeued, its epilog already sees the next run's count.
         if not newest or runs[newest] < (job.restart or 0) - 1 or not snapshot:
             return None
-        return {**snapshot, "restart": runs[newest], "shared": newest + _SHARED in runs}
+        if usage := self._gpu_usage(snapshot):
+            files.remove(self._gpu_path(snapshot))
+        return {**snapshot, "restart": runs[newest], "shared": newest + _SHARED in runs, "gpu_usage": usage}
+
+    def _gpu_path(self, start: Snapshot) -> str:
+        return os.path.join(self._gpu_folder, str(start["time"]))
+
+    def gpu_notes(self, start: Snapshot) -> GpuNotes | None:
+        """What the health checks have noted of the GPUs since this snapshot."""
+        stored = files.read_json(self._gpu_path(start)) or {}
+        sound = all(isinstance(stored.get(key), dict) for key in ("gpus", "last"))
+        return cast("GpuNotes", stored) if sound else None
+
+    def save_gpu_notes(self, start: Snapshot, notes: GpuNotes) -> None:
+        files.write_json(self._gpu_path(start), notes)
+
+    def _gpu_usage(self, start: Snapshot) -> list[GpuJson]:
+        notes = self.gpu_notes(start)
+        return list(notes["gpus"].values()) if notes else []
 
     def of_running_jobs(self) -> list[Snapshot]:
         """The snapshots that no epilog has taken yet."""
@@ -78,6 +99,7 @@ class Snapshots:
         for name in sorted(name for name in names if not name.endswith((_SHARED, files.DRAFT_SUFFIX))):
             id, restart, *_ = *name.split("."), ""
             if id.isdecimal() and restart.isdecimal() and (start := self._read(name)):
+                start["gpu_usage"] = self._gpu_usage(start)
                 found.append((id, {**start, "restart": int(restart), "shared": name + _SHARED in names}))
         return found
 
@@ -86,3 +108,7 @@ class Snapshots:
         for name in self._names():
             this_boot = not boot or f".{boot[:8]}" in name
             files.remove_if_older(self._path(name), clock_lead + (_STALE_SECONDS if this_boot else 86400))
+        if os.path.isdir(self._gpu_folder):
+            running = set(map(self._gpu_path, self.of_running_jobs()))
+            for path in {entry.path for entry in os.scandir(self._gpu_folder)} - running:
+                files.remove_if_older(path, 600)  # an epilog may be about to read it

@@ -62,11 +62,22 @@ def port(rail, sent=1.2e12, blind=(), **deltas):
     return {**where, "sent": int(sent), "received": int(sent), **moved._asdict()}
 
 
+def gpu_usage(number, power=5400, thermal=0, errors=(), **more):
+    """Under load: at its power cap for most of two hours, each at a clock and temperature of its own."""
+    return {
+        **{"device": f"0000:{number + 1}3:00.0", "model": "H100", "readings": 25, "busy": 24, "slowed": 0},
+        **{"clock": 1800 + 10 * number, "clocks": 24, "temperature": 62 + 2 * number, "power_limit": 700},
+        **{"seconds": 7200, "throttled": {"power": power, "thermal": thermal}},
+        **{"nvlink_errors": {"replay": number, "recovery": 0, **dict(errors)}, **more},
+    }
+
+
 def window(end, seconds=2 * HOUR, ports=(), **more):
     """`ports` replace those of the same rail in a quiet window."""
     rails = {**{str(rail): port(rail) for rail in range(RAILS)}, **{each["rail"]: each for each in ports}}
     flags = {"shared": False, "multi_node": True, "whole_node": True, "log_wrapped": False}
     times = {"missing": None, "start": end - seconds, "seconds": seconds}
+    more = {"gpus": [gpu_usage(number) for number in range(RAILS)], **more}
     return {**no_window(""), **times, "ports": list(rails.values()), **flags, **more}
 
 

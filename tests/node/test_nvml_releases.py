@@ -15,6 +15,7 @@ from gate.model.profile import Device, Profile
 from gate.model.settings import Settings
 from gate.node import nvml
 from gate.node.isolation import in_child
+from gate.node.nvml_usage import read_usage
 
 pytestmark = pytest.mark.system
 ROOT = Path(__file__).parents[2]
@@ -51,7 +52,7 @@ def binding(request, tmp_path_factory):
 
 @pytest.fixture
 def read(libraries, binding):
-    def query(driver, settings):
+    def query(reader, driver, settings):
         import ctypes
 
         os.environ.update({f"NVML_{name}": str(value) for name, value in settings.items()})
@@ -60,9 +61,11 @@ def read(libraries, binding):
         sys.modules.pop("pynvml", None)
         assert Path(__import__("pynvml").__file__).parent == binding
         nvml._SAMPLE_SECONDS = 0
-        return nvml.read_gpus("/", [GPU.address], 60)
+        return reader("/", [GPU.address], 60)
 
-    return lambda driver=580, **settings: in_child(lambda: query(driver, settings), 120)
+    return lambda driver=580, reader=nvml.read_gpus, **settings: in_child(
+        lambda: query(reader, driver, settings), 120
+    )
 
 
 def judged(found):
@@ -141,3 +144,26 @@ def test_a_driver_that_cannot_serve_warns_and_leaves_the_gpu_unproven(read, sett
 )
 def test_one_failed_query_is_unknown_and_no_fault(read, settings, check):
     assert judged(read(**settings)) == ([], {check})
+
+
+@pytest.mark.parametrize(
+    ("settings", "errors"),
+    [
+        ({}, {"replay": 161, "recovery": 162, "receive": 163}),
+        ({"nvlink_generation": 5, "ViolationStatus": 13}, {"recovery": 215, "receive": 208}),
+        ({"nvlink_generation": 3}, {"replay": 52, "recovery": 59, "receive": 45}),
+        ({"nvlinks": 0}, {}),
+        ({"NvLinkState": 999}, {}),
+    ],
+    ids=str,
+)
+def test_a_gpus_usage_on_each_generation(read, settings, errors):
+    levels = {"model": "NVIDIA H100", "busy": True, "clock": 1980, "temperature": 61, "power_limit": 700}
+    counters = {"power": 90 * 10**9, "thermal": 5 * 10**9, **errors}
+    found = read(reader=read_usage, usage=90, **settings)
+    assert found == {GPU.address: {**levels, "throttle": 1, "counters": counters}}
+
+
+@pytest.mark.parametrize("settings", [{"Init": 9}, {"Handle": 15}], ids=str)
+def test_a_gpu_that_does_not_answer_has_no_usage(read, settings):
+    assert read(reader=read_usage, **settings) == {}

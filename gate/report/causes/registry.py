@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from gate.report.causes import nccl, network
+from gate.report.causes import gpus, nccl, network
 from gate.report.causes.records import Source
 
 # Among causes of one weight, those of an earlier source come first.
 SOURCES: tuple[Source, ...] = (
     network.causes,
     network.inside_the_nodes,
+    gpus.causes,
     nccl.causes,
 )

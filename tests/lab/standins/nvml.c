@@ -15,7 +15,7 @@ struct field {
     unsigned id, scope;
     long long time, latency;
     int type, result;
-    union { double real; unsigned whole; } value;
+    union { double real; unsigned whole; unsigned long long wide; } value;
 };
 struct process { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; };
 struct fabric_v1 { uint8_t uuid[16]; int status; unsigned clique; uint8_t state; };
@@ -50,6 +50,19 @@ GIVES(CurrentClocksEventReasons, "throttle", unsigned long long, 1)
 GIVES(PerformanceState, "pstate", unsigned, 0)
 GIVES(UtilizationRates, "usage", unsigned, 0)
 
+GIVES(EnforcedPowerLimit, "milliwatts", unsigned, 700000)
+
+int nvmlDeviceGetName(void *gpu, char *name, unsigned size) { return snprintf(name, size, "NVIDIA H100") < 0; }
+int nvmlDeviceGetClockInfo(void *gpu, int sm, unsigned *clock) { *clock = sm == 1 ? 1980 : 2619; return 0; }
+int nvmlDeviceGetTemperature(void *gpu, int sensor, unsigned *degrees) { *degrees = 61; return sensor; }
+
+int nvmlDeviceGetViolationStatus(void *gpu, int policy, unsigned long long times[2])
+{
+    MAY_FAIL("ViolationStatus");
+    times[0] = 1, times[1] = policy ? 5000000000 : 90000000000;
+    return 0;
+}
+
 int nvmlDeviceGetSerial(void *gpu, char *serial, unsigned size) { return snprintf(serial, size, "165") < 0; }
 
 int nvmlDeviceGetMigMode(void *gpu, unsigned *current, unsigned *pending)
@@ -83,12 +96,29 @@ int nvmlDeviceGetNvLinkState(void *gpu, unsigned link, unsigned *up)
     return 0;
 }
 
+/* Throttled time, and NVLink errors: an error counter gives its own id, on link 17 or as the total. */
+static void count_in(struct field *field)
+{
+    unsigned id = field->id, generation = setting("nvlink_generation", 4);
+    int of_link = generation == 4 ? id >= 161 && id <= 163 : generation == 5 && (id == 208 || id == 215);
+    if (id == 74 || id == 75)
+        field->value.wide = id == 75 ? 5000000000 : 90000000000;
+    else if (of_link && field->scope < 18)
+        field->value.wide = field->scope == 17 ? id : 0;
+    else if (generation < 4 && (id == 45 || id == 52 || id == 59))
+        field->value.wide = id;
+    else
+        return;
+    field->result = 0, field->type = 3;
+}
+
 int nvmlDeviceGetFieldValues(void *gpu, int count, struct field *fields)
 {
     MAY_FAIL("FieldValues");
     for (int n = 0; n < count; n++) {
         fields[n].result = fields[n].id == 230 ? setting("field_result", 0) : NOT_SUPPORTED;
         fields[n].value.whole = setting("recovery", 0);
+        count_in(&fields[n]);
     }
     return 0;
 }
