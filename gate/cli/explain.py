@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 import textwrap
 
 from gate.config.setup import Setup
-from gate.model.catalogue import CHECKS, FABRIC, JOB, SITE_PREFIX, describe
+from gate.model.catalogue import CHECKS, FABRIC, JOB, SITE_PREFIX, Check, describe
 from gate.model.errors import GateError
 from gate.report.terminal import print_columns
 
@@ -23,6 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _as_configured(id: str, check: Check, setup: Setup) -> Check:
+    """A site's check with its command and its own repair steps."""
+    own = setup.load().defaults.site_check(id)
+    if not own:
+        return check._replace(meaning=f"{check.meaning} The config on this host does not have it.")
+    meaning = f"{check.meaning} It runs {shlex.join(own['command'])}."
+    return check._replace(meaning=meaning, repair=tuple(own.get("repair") or check.repair))
+
+
 def run(arguments: argparse.Namespace, setup: Setup) -> int:
     from gate.config.values import likely
 
@@ -34,8 +44,13 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     if id not in CHECKS and not id.startswith(SITE_PREFIX):
         raise GateError(f'there is no check "{id}"{likely(id, CHECKS) or "; gate explain lists them"}')
     check = describe(id)
+    if id.startswith(SITE_PREFIX):
+        check = _as_configured(id, check, setup)
     effect = "It drains no node" if check.reads in (FABRIC, JOB) else f"By default it {_LEVELS[check.level]}"
-    print(textwrap.fill(f"{id}: {check.meaning} {effect}.", 79), end="\n\n")
+    print(
+        textwrap.fill(f"{id}: {check.meaning} {effect}.", 79, break_on_hyphens=False, break_long_words=False),
+        end="\n\n",
+    )
     for number, step in enumerate(check.repair, 1):
         print(textwrap.fill(f"{number}. {step.rstrip('.')}.", 79, subsequent_indent="   "))
     return 0

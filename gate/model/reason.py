@@ -6,12 +6,18 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from gate.model.catalogue import SITE_PREFIX
 from gate.model.finding import Finding
 
 PREFIX = "gate:"
 MAX_LENGTH = 200
 VERSION = "1"
-_NEVER_CUT = ("at", "port", "hop", "by", "job", "more", "boot", "id", "v")
+_NEVER_CUT = ("at", "port", "hop", "by", "job", "more", "boot", "id", "sp", "v")
+# A site's check speaks in sentences. In its reason one of these stands for each space, and the key sp says which.
+_SPACES, _SENTENCES = "_~+", ("", "got", "want")
+_UNREADABLE = str.maketrans(
+    {**dict.fromkeys("\"'`"), **dict.fromkeys("()[]{}<>|", " "), "=": ":", ";": ",", "%": "pct"}
+)
 
 _VALUE = r"[A-Za-z0-9%:._~/+,-]"
 _REASON = re.compile(rf"{PREFIX}([a-z0-9_]+\.[a-z0-9_-]+)(?: ({_VALUE}+))?((?: [a-z_0-9]+={_VALUE}*)+)")
@@ -43,7 +49,14 @@ class Reason(NamedTuple):
         return found._replace(hop=get("hop"), port=port, rail=get("rail"), cause=get("cause"))
 
 
+def _plain(text: str) -> str:
+    """Without the punctuation that a reason can hold only percent-encoded. The journal has the exact words."""
+    return " ".join(text.translate(_UNREADABLE).split()) or text
+
+
 def reason_for(finding: Finding, by: str, job: str | None, more: int, boot: str | None, id: str) -> Reason:
+    if finding.check.startswith(SITE_PREFIX):
+        finding = finding._replace(observed=_plain(finding.observed), expected=_plain(finding.expected))
     fields = {
         "at": finding.device,
         "port": finding.port if finding.port != 1 else None,
@@ -66,9 +79,22 @@ def _escape(value: str) -> str:
     return quote(value, safe=":/+,", errors="replace")
 
 
+def _without_spaces(values: dict[str, str]) -> dict[str, str]:
+    """Every release must be able to read a reason, so a value cannot hold a space itself."""
+    text = "".join(values.get(key, "") for key in _SENTENCES)
+    space = next((each for each in _SPACES if each not in text), None)
+    if " " not in text or not space:
+        return values
+    joined = {key: each.replace(" ", space) if key in _SENTENCES else each for key, each in values.items()}
+    version = {"v": joined.pop("v")} if "v" in joined else {}
+    return {**joined, "sp": space, **version}
+
+
 def encode(reason: Reason) -> str:
     """Shortens the longest free texts until the line fits; what identifies the fault is never cut."""
     values = {"": reason.name or "", **reason.fields}
+    if reason.check.startswith(SITE_PREFIX):
+        values = _without_spaces(values)
     loose = [key for key in values if key not in _NEVER_CUT]
     values.update({key: values[key][:MAX_LENGTH] for key in loose})
     while True:
@@ -94,4 +120,7 @@ def decode(text: str | None) -> Reason | None:
     if not match:
         return None
     pairs = (word.split("=") for word in match[3].split())
-    return Reason(match[1], match[2] and unquote(match[2]), {key: unquote(value) for key, value in pairs})
+    values = {"": unquote(match[2] or ""), **{key: unquote(value) for key, value in pairs}}
+    if space := values.pop("sp", None):
+        values.update({key: values[key].replace(space, " ") for key in _SENTENCES if key in values})
+    return Reason(match[1], values.pop("") or None, values)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,8 @@ from gate.model.finding import Finding
 from gate.model.reason import decode, encode, reason_for
 
 ADDRESS = st.from_regex(r"[0-9a-f]{4,5}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", fullmatch=True)
+# All that a node or a sweep of that release takes for the gate's.
+FIRST_RELEASES_FORM = r"gate:[a-z0-9_]+\.[a-z0-9_-]+( [\w%:.~/+,-]+)?( [a-z_0-9]+=[\w%:.~/+,-]*)+"
 EXAMPLE = (
     "gate:pcie.width mlx5_3 at=0000:3c:00.0 got=x8 want=x16 by=prolog job=4211 more=1 boot=5c1e id=7f3a09 v=1"
 )
@@ -62,6 +66,23 @@ def test_the_documented_reason_and_keys_from_a_later_release():
 )
 def test_words_of_a_person_make_a_reason_theirs(text):
     assert decode(text) is None
+
+
+@pytest.mark.parametrize(
+    ("said", "shown", "read"),
+    [
+        ("/scratch is not mounted", "/scratch_is_not_mounted", "/scratch is not mounted"),
+        ("check_fs_used: '/tmp' (99%)", "check_fs_used:~/tmp~99pct", "check_fs_used: /tmp 99pct"),
+    ],
+)
+def test_a_site_checks_words_are_readable(said, shown, read):
+    line = encode(reason_for(Finding("site.a", None, None, said, "ok"), "prolog", None, 0, None, "7f3a09"))
+    assert f" got={shown} " in line and decode(line).fields["got"] == read
+    assert re.fullmatch(FIRST_RELEASES_FORM, line)
+
+
+def test_a_site_checks_reason_of_the_first_release():
+    assert decode("gate:site.a got=check_fs%20is%20gone want=ok v=1").fields["got"] == "check_fs is gone"
 
 
 def test_what_sinfo_shows_of_a_reason_tells_all_checks_apart():
