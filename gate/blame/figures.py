@@ -12,6 +12,7 @@ from gate.blame import Measurement
 from gate.model.errors import GateError
 
 MAX_BYTES = 64 * 2**20
+MAX_LINES = 2_000_000
 MAX_RAILS = 256
 MAX_VALUE = 1e300
 HEADER_WITHIN = 50  # lines
@@ -45,6 +46,8 @@ def read_figures(path: str) -> list[Measurement]:
 
 
 def parse_figures(text: str) -> list[Measurement]:
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise GateError(f"over the limit of {MAX_LINES:,} lines: take out blank ones, or split it by rail")
     lines = io.StringIO(text, newline=None).readlines()
     start, delimiter, header = _find_header(lines)
     rows = list(_rows(lines, start, delimiter, header))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
+from itertools import chain
 
 from gate.cli.options import print_json, warn
 from gate.config.setup import Setup
@@ -70,12 +71,13 @@ def _with_iso_times(record: Record) -> dict[str, object]:
 def run(arguments: argparse.Namespace, setup: Setup) -> int:
     journal, damaged = Journal(setup.state_dir), list[str]()
     job = None if arguments.job is None else str(arguments.job)
-    records = [record for record in journal.records(damaged) if job in (None, record["job"])]
-    warn("\n".join(f"gate: {path} is damaged, and was passed over" for path in damaged))
+    records = (record for record in journal.records(damaged) if job in (None, record["job"]))
     if arguments.json:
-        print_json({"node": setup.node, "records": list(map(_with_iso_times, records))})
-    elif records:
-        print("\n".join(printable(line) for record in records for line in _lines(record, job is not None)))
+        print_json({"node": setup.node, "records": map(_with_iso_times, records)})
+    elif first := next(records, None):
+        for record in chain([first], records):
+            print("\n".join(map(printable, _lines(record, job is not None))))
     else:
         print(f"No records{f' of job {job}' if job else ''} in {journal.folder}.")
+    warn("\n".join(f"gate: {path} is damaged, and was passed over" for path in damaged))
     return 0

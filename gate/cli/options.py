@@ -6,7 +6,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Callable
 
 from gate.model.errors import GateError
@@ -16,7 +16,24 @@ COULD_NOT_RUN = 2
 
 
 def print_json(document: Mapping[str, object]) -> None:
-    print(json.dumps({"schema": 1, **document}, indent=2))
+    """A value that is an iterator is printed as a list, one item at a time."""
+
+    def indented(value: object, depth: int) -> str:
+        return json.dumps(value, indent=2).replace("\n", "\n" + "  " * depth)
+
+    write = sys.stdout.write
+    write('{\n  "schema": 1')
+    for key, value in document.items():
+        write(f",\n  {json.dumps(key)}: ")
+        if isinstance(value, Iterator):
+            opening = "["
+            for item in value:
+                write(f"{opening}\n    {indented(item, 2)}")
+                opening = ","
+            write("[]" if opening == "[" else "\n  ]")
+        else:
+            write(indented(value, 1))
+    write("\n}\n")
 
 
 def show(document: Mapping[str, object], lines: Iterable[str], as_json: bool) -> None:
@@ -46,3 +63,7 @@ def guarded(name: str, command: Callable[[], int]) -> int:
     except (GateError, OSError) as error:
         warn("\n".join(f"{name}: {line}" for line in str(error).splitlines()))
         return COULD_NOT_RUN
+    except MemoryError:
+        pass  # until this block ends, the traceback keeps what has filled the memory
+    warn(f"{name}: out of memory; ask for less at a time, or raise the limit that ulimit -v shows")
+    return COULD_NOT_RUN

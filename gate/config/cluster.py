@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from gate.config.fleet import FleetTable
 from gate.config.report import ReportTable
 from gate.config.schema import CONFIG, SETTINGS
 from gate.config.site import long_time
-from gate.config.values import likely
+from gate.config.values import MAX_NODES, likely, most_nodes
 from gate.model.catalogue import SITE_PREFIX
 from gate.model.errors import GateError
 from gate.model.nodeset import unfold
@@ -29,6 +30,10 @@ else:
     import tomli as tomllib
 
 SIZE_LIMIT = 16 << 20
+MOST_NAMED = 1_000_000
+MOST_DOTS = 32
+# tomllib's memory grows with the square of a key's parts.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{MOST_DOTS}}}""")
 _ERRORS_SHOWN = 10
 
 
@@ -147,11 +152,30 @@ def _explain(error: Invalid) -> str:
     return f"{key[1:]}: {error.msg}"
 
 
+def _nodes_named(document: dict[str, Any]) -> int:
+    """By all its node sets together, before any is spelled out."""
+    lists = (document.get(key) for key in ("profiles", "overrides", "site_checks"))
+    tables = (
+        each.values() if isinstance(each, dict) else each for each in lists if isinstance(each, (dict, list))
+    )
+    sets = (table.get("nodes") for each in tables for table in each if isinstance(table, dict))
+    return sum(
+        min(most_nodes(str(part)), MAX_NODES)
+        for each in sets
+        for part in (each if isinstance(each, list) else [each])
+    )
+
+
 def parse(text: str, path: str) -> Config:
+    if deep := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, deep.start()) + 1
+        raise GateError(f"{path}: line {line} has a key of over {MOST_DOTS} parts, which no config has")
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise GateError(f"{path}: not valid TOML: {error}") from None
+    if _nodes_named(document) > MOST_NAMED:
+        raise GateError(f"{path}: its node sets together name more than {MOST_NAMED:,} nodes")
     try:
         config = Config(CONFIG(document))
         problems = list(config.contradictions())

@@ -158,11 +158,11 @@ def link_figure(value: Any) -> tuple[float, int]:
     return float(match[1] or 0), int(match[2])
 
 
-def _most_nodes(text: str) -> int:
-    """ClusterShell spells a range out before it can be asked for its size."""
+def most_nodes(text: str) -> int:
+    """A bound on a node set's size, since ClusterShell spells a range out before it can be asked."""
 
     def size(bracket: str) -> int:
-        ranges = re.findall(r"(\d+)(?:\s*-\s*(\d+))?", bracket)
+        ranges = re.findall(r"(\d{1,99})(?:\s*-\s*(\d{1,99}))?", bracket)
         return sum(abs(int(last or first) - int(first)) + 1 for first, last in ranges)
 
     patterns = re.findall(r"(?:[^,!&^\[]|\[[^\[\]]*\])+", text)
@@ -174,7 +174,7 @@ def parse_nodes(text: str) -> NodeSet:
     if re.search(r"[^\w.,\[\]!&^/-]|(^|,)-", text.strip().replace(", ", ","), re.ASCII):
         raise GateError(problem)
     try:
-        if _most_nodes(text) > MAX_NODES:
+        if most_nodes(text) > MAX_NODES:
             raise GateError(f"{text[:200]!r} names more than {MAX_NODES:,} nodes")
         nodes = NodeSet(text, resolver=RESOLVER_NOGROUP)
     except (NodeSetException, ValueError) as error:

@@ -103,6 +103,12 @@ def test_the_size_limit(tmp_path):
         read_figures(file.name)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r"])
+def test_the_limit_on_lines(end):
+    with pytest.raises(GateError, match="over the limit of 2,000,000 lines"):
+        parse_figures("a,b,value" + end * 2_000_001)
+
+
 def test_the_limit_on_rails():
     with pytest.raises(GateError, match="257 rails, over the limit of 256"):
         parse_figures("a,b,rail,value\n" + "".join(f"x,y,{rail},1\n" for rail in range(257)))

@@ -136,6 +136,23 @@ def test_a_huge_node_set_is_refused_before_it_is_spelled_out(nodes):
         parse(f'[profiles.a]\nnodes = "{nodes}"', "")
 
 
+def test_node_sets_that_are_huge_only_together_are_refused():
+    with pytest.raises(GateError, match="together name more than 1,000,000 nodes"):
+        parse('[[overrides]]\nnodes = ["g[1-199999]"]\n' * 6, "")
+
+
+@pytest.mark.parametrize("part", ["a.", "a . ", '"a=b".', "'a b'."])
+@pytest.mark.parametrize("line", ["{}z = 1", "[{}z]"])
+def test_a_key_of_very_many_parts_is_refused_before_it_is_parsed(part, line):
+    with pytest.raises(GateError, match="line 2 has a key of over 32 parts"):
+        parse("version = 1\n" + line.format(part * 30_000), "")
+
+
+def test_many_dots_in_a_comment_or_in_node_names_are_no_key():
+    names = ",".join(f"g{number}.rack.example" for number in range(100))
+    assert parse(f'# {"." * 100}\n[profiles.a]\nnodes = "{names}"', "").profile_for("g7.rack.example")
+
+
 def test_ten_thousand_nodes_in_fifty_profiles():
     text = "".join(f'[profiles.p{n}]\nnodes = "r{n}n[001-200]"\nports = [{RAIL}]\n' for n in range(50))
     config = parse(text + '[[overrides]]\nnodes = "r[0-49]n200"\nmode = "enforce"', "")
