@@ -60,7 +60,17 @@ def dell(tmp_path_factory):
     return Dell.unpack(tmp_path_factory.mktemp("dell"))
 
 
-@pytest.fixture
-def node(tmp_path):
+def _node(folder):
     """GPUs 0 and 1 are on CPUs 0-31, and 2 and 3 on the rest. mlx5_4 is for storage."""
-    return with_device_files(gpu_node(tmp_path / "root", gpus=4, link_layer="Ethernet"), ("0-31", "32-63"))
+    return with_device_files(gpu_node(folder / "root", gpus=4, link_layer="Ethernet"), ("0-31", "32-63"))
+
+
+@pytest.fixture(scope="session")
+def node(tmp_path_factory):
+    """A test undoes what it changes here."""
+    return _node(tmp_path_factory.mktemp("node"))
+
+
+@pytest.fixture
+def own_node(tmp_path):
+    return _node(tmp_path)

@@ -102,15 +102,15 @@ def test_a_far_or_down_adapter(job, node):
         assert_found_and_fixed(job, node, "job.hca", "mlx5_1, whose link is not up", NCCL_IB_HCA="mlx5")
 
 
-def test_the_environment_outweighs_the_users_file_and_that_the_sites(job, node, tmp_path):
-    write(node.root / "etc", **{"nccl.conf": "NCCL_PROTO=Simple\nNCCL_IB_DISABLE=1\nNCCL_IB_DISABLE=0"})
-    assert job(node).said == "NCCL_IB_DISABLE=1 in /etc/nccl.conf switches RDMA off"
-    assert job(node, NCCL_IB_DISABLE="").checks == []
-    assert job(node, NCCL_IB_DISABLE=1).fix == "export NCCL_IB_DISABLE=0"
+def test_the_environment_outweighs_the_users_file_and_that_the_sites(job, own_node, tmp_path):
+    write(own_node.root / "etc", **{"nccl.conf": "NCCL_PROTO=Simple\nNCCL_IB_DISABLE=1\nNCCL_IB_DISABLE=0"})
+    assert job(own_node).said == "NCCL_IB_DISABLE=1 in /etc/nccl.conf switches RDMA off"
+    assert job(own_node, NCCL_IB_DISABLE="").checks == []
+    assert job(own_node, NCCL_IB_DISABLE=1).fix == "export NCCL_IB_DISABLE=0"
     (tmp_path / ".nccl.conf").write_text("#NCCL_NET=Socket\r\nNCCL_IB_DISABLE=0 \r\n")
-    assert job(node).checks == []
+    assert job(own_node).checks == []
     (tmp_path / "other").write_text("NCCL_DEBUG=TRACE")
-    assert job(node, NCCL_CONF_FILE=tmp_path / "other").checks == ["job.transport", "job.debug"]
+    assert job(own_node, NCCL_CONF_FILE=tmp_path / "other").checks == ["job.transport", "job.debug"]
 
 
 @pytest.mark.parametrize(

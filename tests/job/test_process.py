@@ -69,22 +69,26 @@ def test_locked_memory(job, node, tmp_path):
     assert job(HEALTHY["cpu_node"](tmp_path / "cpu"), memlock=(0, 0)).checks == []
 
 
-def test_a_job_without_gpus_needs_the_fabric_only_across_nodes(job, node):
-    remove(node, "nvidiactl", *(f"nvidia{n}" for n in range(4)))
-    shutil.rmtree(node.root / "dev/infiniband")
+def test_a_job_without_gpus_needs_the_fabric_only_across_nodes(job, own_node):
+    remove(own_node, "nvidiactl", *(f"nvidia{n}" for n in range(4)))
+    shutil.rmtree(own_node.root / "dev/infiniband")
     small = {"memlock": (64 * KIB, -1), "cpus": [0], "NCCL_IB_DISABLE": 1, **BATCH}
-    assert job(node, **small).checks == job(node, **small, **task(0, 1), SLURM_JOB_GPUS="0,1").checks == []
-    assert job(node, **{**small, "SLURM_JOB_NUM_NODES": 2}).checks == ["job.devices", "job.memlock"]
-    assert "the device file of any GPU" in job(node, **of_gpus([0])).said
+    assert (
+        job(own_node, **small).checks
+        == job(own_node, **small, **task(0, 1), SLURM_JOB_GPUS="0,1").checks
+        == []
+    )
+    assert job(own_node, **{**small, "SLURM_JOB_NUM_NODES": 2}).checks == ["job.devices", "job.memlock"]
+    assert "the device file of any GPU" in job(own_node, **of_gpus([0])).said
 
 
-def test_a_job_needs_its_own_gpus_and_their_adapters_and_no_others(job, node):
-    remove(node, "nvidia0", "nvidia1", "infiniband/uverbs0", "infiniband/uverbs4")
-    assert job(node, cpus=[40], **of_gpus([2, 3], confined=True)).checks == []
-    assert "can open 2 of the node's GPUs" in job(node, **of_gpus([1, 2, 3], confined=True)).said
-    assert job(node, **of_gpus([2, 3])).fix == "export CUDA_VISIBLE_DEVICES=0,1"
-    remove(node, "infiniband/uverbs3")
-    assert job(node, **of_gpus([2, 3], confined=True)).said.endswith("the verbs device of mlx5_3")
+def test_a_job_needs_its_own_gpus_and_their_adapters_and_no_others(job, own_node):
+    remove(own_node, "nvidia0", "nvidia1", "infiniband/uverbs0", "infiniband/uverbs4")
+    assert job(own_node, cpus=[40], **of_gpus([2, 3], confined=True)).checks == []
+    assert "can open 2 of the node's GPUs" in job(own_node, **of_gpus([1, 2, 3], confined=True)).said
+    assert job(own_node, **of_gpus([2, 3])).fix == "export CUDA_VISIBLE_DEVICES=0,1"
+    remove(own_node, "infiniband/uverbs3")
+    assert job(own_node, **of_gpus([2, 3], confined=True)).said.endswith("the verbs device of mlx5_3")
 
 
 @pytest.mark.parametrize(
@@ -103,9 +107,9 @@ def test_cudas_own_list(job, node, visible, gpus, checks):
 
 
 @pytest.mark.parametrize("path", ["sys", "sys/class/infiniband", "sys/bus/pci/devices", "sys/devices"])
-def test_a_hidden_part_of_sysfs(job, node, path):
-    shutil.rmtree(node.root / path)
-    assert job(node).said == f"/{path} is empty"
+def test_a_hidden_part_of_sysfs(job, own_node, path):
+    shutil.rmtree(own_node.root / path)
+    assert job(own_node).said == f"/{path} is empty"
 
 
 def test_a_topology_file_that_is_absent_or_broken(job, tmp_path):

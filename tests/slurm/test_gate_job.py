@@ -78,9 +78,7 @@ def test_a_fault_of_one_task_or_one_node_is_told(lab):
 @pytest.mark.system
 def test_tasks_in_containers_that_hide_the_verbs_devices(lab):
     hidden = f"--tmpfs {lab.folder}/trees/$SLURMD_NODENAME/dev/infiniband"
-    done = lab.srun(
-        f"bwrap --ro-bind / / --dev /dev --unshare-pid {hidden} {JOB}", "--nodes=2", "--gres=gpu:1"
-    )
+    done = lab.srun(f"bwrap --dev-bind / / --unshare-pid {hidden} {JOB}", "--nodes=2", "--gres=gpu:1")
     told = sorted(line for line in done.stdout.splitlines() if "verbs device of mlx5_0" in line)
     assert done.returncode == 1 and [line[:9] for line in told] == ["n1 task 0", "n2 task 1"]
 
