@@ -104,7 +104,8 @@ def with_deadline(argv: Sequence[str], seconds: float) -> list[str]:
 def finished(node: str, command: str, outcome: Outcome, overdue: bool) -> Finished:
     status = outcome.exit_status if outcome.exit_status >= 0 else 128 - outcome.exit_status
     # A tool that ignores SIGTERM ends as one does that ran out of memory; only the clock tells them apart.
-    timed_out = status == EXPIRED or (status == _KILLED and overdue)
+    # The first rank to reach its deadline has the launcher terminate the others.
+    timed_out = status == EXPIRED or (status in (_KILLED, _TERMINATED) and overdue)
     return Finished(node, command, status, outcome.output, timed_out)
 
 

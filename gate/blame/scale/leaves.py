@@ -48,11 +48,19 @@ def switches_of(layout: Layout, nodes: Nodes, rails: Collection[str]) -> tuple[s
     return tuple(dict.fromkeys(switch for _, switch in on_rails or own))
 
 
-def divide(layout: Layout, culprits: Collection[str], good_runs: Iterable[Nodes]) -> Iterator[Part]:
-    """Sorts the culprits into leaves, groups that may share a switch, and nodes that are slow by themselves."""
+def divide(
+    layout: Layout, culprits: Collection[str], low: Collection[str], good_runs: Iterable[Nodes], known: Nodes
+) -> Iterator[Part]:
+    """Sorts the culprits into leaves, groups that may share a switch, and nodes that are slow by themselves.
+
+    low are nodes that have not been clearly good with strangers, and known is a group that was found before.
+    """
     left = set(culprits)
     for members in sorted(_members(layout).values(), key=len, reverse=True):
-        if len(left.intersection(members)) >= max(2, _MOST_OF_A_LEAF * len(members)):
+        slow = left.intersection(members)
+        if len(slow) > 2:  # A slight loss leaves many of a leaf's nodes just short of being culprits.
+            slow.update(node for node in members if node in low)
+        if len(slow) >= max(2, _MOST_OF_A_LEAF * len(members)):
             left.difference_update(members)
             yield Part("leaf", members)
     order = list(places(layout))
@@ -60,10 +68,14 @@ def divide(layout: Layout, culprits: Collection[str], good_runs: Iterable[Nodes]
     group = {node for run in good_runs if len(left.intersection(run)) > len(run) / 2 for node in run}
     unplaced = {node for node in left if not any(node in rail for rail in layout.leaves.values())}
     for among, run in groupby(order, unplaced.__contains__):
-        if among and len(neighbours := list(run)) >= _MANY_NEIGHBOURS:
+        if among and len(neighbours := set(run)) >= _MANY_NEIGHBOURS:
             group.update(neighbours)
     if len(unplaced - group) >= _MANY:
         group |= unplaced
+    if group or known:
+        for among, run in groupby(order, {*group, *known, *unplaced}.__contains__):
+            if among and not (neighbours := set(run)).isdisjoint({*group, *known}):
+                group |= neighbours - set(known)
     if group:
         yield Part("group", tuple(node for node in order if node in group))
     yield from (Part("node", (node,)) for node in order if node in left and node not in group)
@@ -76,3 +88,10 @@ def shares_a_leaf(layout: Layout, node: str) -> bool:
 def leaf_count(layout: Layout) -> int:
     """On the rail that has most."""
     return max(Counter(rail for rail, _ in _members(layout)).values(), default=0)
+
+
+def join(layout: Layout, group: Nodes, other: Nodes) -> Nodes | None:
+    """Both as one, if they are neighbours."""
+    order, both = list(places(layout)), {*group, *other}
+    touching = any({a, b} <= both and (a in group) != (b in group) for a, b in zip(order, order[1:]))
+    return tuple(node for node in order if node in both) if touching else None

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import median
 
 from gate.blame.scale.records import Measured, Nodes
-from gate.blame.scale.rounds import STILL_SLOW, Rounds
+from gate.blame.scale.rounds import CLEARLY_GOOD, STILL_SLOW, Rounds, under
 
 SMALL = 4  # The least size at which the network, and not NVLink, sets the pace.
 _MOST_ROUNDS = 20
@@ -36,9 +36,16 @@ class Mixing:
         # For each suspect, the slow runs in which it was the only one.
         self._suspects: dict[str, list[Measured]] = {node: [] for node in places if node in suspects}
         self._cleared: set[str] = set()
+        # Those that have had a clearly good run, and those that have had only others.
+        self._sound, self._low = set[str](), set[str]()
         self._met: defaultdict[str, set[str]] = defaultdict(set)
         self._controls: Counter[bool] = Counter()  # runs of cleared nodes alone, by whether they were slow
         self._most_in_a_group = self._size // 2
+
+    @property
+    def low(self) -> Collection[str]:
+        """The nodes that no clearly good run with strangers speaks for."""
+        return () if self.crossing else self._low
 
     def _runs_needed(self) -> int:
         """The more often good groups read slow, the more it takes. The run that raised the doubt is one."""
@@ -50,21 +57,25 @@ class Mixing:
         return [node for node, runs in self._suspects.items() if len(runs) + 1 < needed]
 
     def _fill(self, group: list[str], partners: list[str]) -> Nodes:
-        """Takes the partners out of the list: new ones, from other leaves or else from next door."""
-        met, home = self._met[group[0]], self._position[group[0]]
-        used = Counter(self._places[node] for node in group)
+        """Takes the partners out of the list: new ones, from one other leaf or else from next door."""
+        places, met, home = self._places, self._met[group[0]], self._position[group[0]]
 
-        def nearness(node: str) -> tuple[bool, bool, int]:
-            return self._places[node] != self._places[group[0]], node in met, abs(self._position[node] - home)
+        def neighbour(node: str) -> tuple[int, ...]:
+            return places[node] != places[group[0]], node in met, abs(self._position[node] - home)
+
+        def stranger(node: str) -> tuple[int, ...]:
+            return (
+                node in met,
+                places[node] == places[group[0]],
+                node in self._low,
+                places[node] != places[group[-1]],
+            )
 
         while len(group) < self._size:
-            if self.crossing:
-                partner = min(partners, key=nearness)
-            else:
-                partner = min(partners[:_CHOICES], key=lambda node: (node in met, used[self._places[node]]))
-            partners.remove(partner)
-            group.append(partner)
-            used[self._places[partner]] += 1
+            group.append(
+                min(partners, key=neighbour) if self.crossing else min(partners[:_CHOICES], key=stranger)
+            )
+            partners.remove(group[-1])
         return tuple(group)
 
     def _next_groups(self, suspects: list[str]) -> list[Nodes]:
@@ -84,14 +95,22 @@ class Mixing:
             partners.sort(key=self._position.__getitem__)
             return groups + [tuple(partners[n : n + size]) for n in range(0, len(partners) - size + 1, size)]
         while len(partners) >= size:
-            groups.append(self._fill([partners.pop()], partners))
+            group = self._fill([partners.pop()], partners)
+            # Within one leaf, a good run would clear nodes whose uplinks are slow.
+            if not groups or len({self._places[node] for node in group}) > 1:
+                groups.append(group)
         return groups
 
     def _note(self, measured: Sequence[Measured], slow: Collection[Measured]) -> None:
-        doubted = []
+        doubted, clearly_good = [], CLEARLY_GOOD * self._rounds.level(self._size)
         for each in measured:
             nodes = each.run.nodes
             suspects = [node for node in nodes if node in self._suspects]
+            if under(each, clearly_good):
+                self._low.update(set(nodes) - self._sound)
+            else:
+                self._sound.update(nodes)
+                self._low.difference_update(nodes)
             if self._cleared.issuperset(nodes):
                 self._controls[each in slow] += 1
             if each not in slow:
@@ -112,7 +131,7 @@ class Mixing:
         """As it is under a slow spine, or where the uplinks cannot carry all nodes at once."""
         controls = [each for each in measured if self._suspects.keys().isdisjoint(each.run.nodes)]
         judged = controls or (measured if len(self._suspects) == len(self._places) else [])
-        return self._size <= SMALL and sum(each in slow for each in judged) > 2 / 3 * len(judged)
+        return self._size <= SMALL and sum(each in slow for each in judged) > 0.8 * len(judged)
 
     def culprits(self) -> dict[str, Measured]:
         """The nodes that were slow with every partner, each with the last such run, in which it is first."""

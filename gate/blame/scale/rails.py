@@ -17,9 +17,10 @@ PROBES = (
 
 
 def _each_rail(
-    rounds: Rounds, layout: Layout, nodes: Nodes, control: Nodes | None
+    rounds: Rounds, layout: Layout, loss: Loss, control: Nodes | None
 ) -> tuple[list[Measured], list[float]]:
     """Each rail in a run of its own, all at once, and what it should reach: as on the control, or its siblings."""
+    nodes = loss.shown_by.run.nodes
     own, other = ([AllReduce(group, rail) for rail in layout.rails] for group in (nodes, control or ()))
     if control:
         both = (
@@ -31,8 +32,8 @@ def _each_rail(
     marks = [layout.marks.get(rail, 0) for rail in layout.rails]
     weights = marks if all(marks) else [1] * len(marks)
     level = level_of(each.busbw / weight for each, weight in zip(peers, weights))
-    if control:
-        # A rail that is slow on the control too is not this loss.
+    if control and loss.nodes:
+        # A rail that is slow on the control too is not these nodes' loss.
         usual = [level * weight for weight in weights]
         return measured, [each.busbw if under(each, SLOW * u) else u for each, u in zip(peers, usual)]
     return measured, [max(level * weight, mark / SLOW) for weight, mark in zip(weights, marks)]
@@ -50,7 +51,7 @@ def follow_rails(rounds: Rounds, layout: Layout, loss: Loss, control: Nodes | No
     """The loss with its rails, or with the probes. control is a group that does not have it."""
     if len(layout.rails) < 2:
         return loss
-    measured, expected = _each_rail(rounds, layout, loss.shown_by.run.nodes, control)
+    measured, expected = _each_rail(rounds, layout, loss, control)
     rails = sorted(zip(measured, expected), key=lambda rail: rail[0].busbw / (rail[1] or 1))
     doubted = [(each.run, usual) for each, usual in rails if under(each, SLOW * usual)]
     typical = median(each.busbw / (usual or 1) for each, usual in rails)

@@ -58,13 +58,19 @@ class Search:
         """Neighbours run together. Nodes that are left over get a round of their own, filled up with others."""
         nodes = tuple(self._places)
         measured = self.rounds.groups(nodes[n : n + size] for n in range(0, len(nodes) - size + 1, size))
+        if size <= SMALL and size < len(nodes) < 2 * size:
+            # No second group fits, so each node sits out once: else a slow one could be in every group.
+            spare = len(nodes) - size
+            for end in range(size, 0, -spare):
+                start = max(end - spare, 0)
+                measured += self.rounds.groups([nodes[:start] + nodes[start + spare :]])
         # What is left over for want of a culprit will be in the last group, and can wait for that.
-        if len(nodes) % size and len(self.layout.nodes) % size:
+        elif len(nodes) % size and len(self.layout.nodes) % size:
             measured += self.rounds.groups([nodes[-size:]])
         return measured
 
     def _step(self, size: int) -> None:
-        measured, known = self._double(size), len(self.losses)
+        measured, known = self._double(size), list(self.losses)
         slow = self.rounds.slow(measured, SLOW)
         self.sizes.append(Size(size, measured, measured if self._falls_off(size) else slow))
         if slow and self.rounds.level(size):
@@ -73,7 +79,7 @@ class Search:
             self._explain_all(size, measured)
         if not self._falls_off(size):
             self._good_sizes.append(size)
-            if len(self.losses) == known:
+            if self.losses == known:
                 self.sizes[-1] = Size(size, measured, [])  # It did not happen again.
 
     def _mix(self, size: int, suspects: Collection[str], at: int) -> Mixing:
@@ -87,11 +93,15 @@ class Search:
             for each in runs
             if count >= at and not under(each, least) and not self._falls_off(count)
         ]
-        parts = list(leaves.divide(self.layout, culprits, good))
+        known = next((loss for loss in self.losses if loss.follows == "group"), None)
+        parts = list(leaves.divide(self.layout, culprits, mixing.low, good, known.nodes if known else ()))
         for part in parts:
             for node in part.nodes:
                 self._places.pop(node, None)
         for follows, nodes in parts:
+            if known and follows == "group" and (joined := leaves.join(self.layout, known.nodes, nodes)):
+                self.losses[self.losses.index(known)] = known._replace(nodes=joined)
+                continue
             shown_by = next(culprits[node] for node in nodes if node in culprits)
             self._add(Loss(follows, size, nodes, shown_by, level))
         return mixing

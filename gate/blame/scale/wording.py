@@ -57,12 +57,17 @@ def _route(loss: Loss, layout: Layout) -> tuple[str, str]:
 
 
 def _rail(loss: Loss, layout: Layout) -> tuple[str, str]:
+    if len(layout.nodes) == 2:
+        return _size(loss, layout)
     why = f"all-reduce {_is_slow(loss)} in every group of {loss.size} nodes, and good on the other rails"
     return why, "Check that rail's switches with gate fabric, and its adapters' firmware and settings."
 
 
 def _size(loss: Loss, layout: Layout) -> tuple[str, str]:
     count = len(loss.shown_by.run.nodes)
+    if len(layout.nodes) == 2:
+        why = f"all-reduce {_is_slow(loss)} between these two nodes; it takes a third to tell them apart"
+        return why, "Run it again with a node that is known to be good."
     if loss.size == 2:
         why = f"all-reduce {_is_slow(loss)} even between any two nodes"
         return why, "Check what all nodes share: GPUDirect, ACS, locked memory and NCCL's settings."
