@@ -27,7 +27,12 @@ _CLASHES = {
     "refresh": ("no_refresh",),
     "json": ("csv",),
 }
-_NEEDS = {"restart": ("--restart", "job"), "peer": ("--peer", "bundle"), "with_tools": ("--with", "bundle")}
+_NEEDS = {
+    "against": ("--against", "job"),
+    "restart": ("--restart", "job"),
+    "peer": ("--peer", "bundle"),
+    "with_tools": ("--with", "bundle"),
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -35,7 +40,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser = new_parser("gate-report", purpose)
     parser.add_argument("nodes", metavar="NODESET", nargs="?", help="show these nodes in full")
     add = parser.add_argument_group("other views").add_argument
-    add("--job", metavar="ID", help="the rails of this job's nodes, and a conclusion")
+    add("--job", metavar="ID", help="this job's rails, and the likely causes if it was slow")
+    add("--against", metavar="ID", help="set this good run beside the job")
     add("--restart", metavar="N", type=int, help="the job's run after N restarts (default: its last)")
     logs = "follow each rank of NCCL_DEBUG=INFO logs"
     add("--nccl-log", metavar="FILE", nargs="+", action="extend", help=logs)
@@ -74,8 +80,9 @@ def _refuse_clashes(arguments: argparse.Namespace) -> None:
             raise GateError(f"{flag} needs --{needed}")
     if "table" in given and not {"since", "csv"} <= given:
         raise GateError("--table needs --since and --csv")
-    if "job" in given and not re.fullmatch(r"[1-9][0-9]{0,9}([_+][0-9]{1,9})?", arguments.job):
-        raise GateError(f"{arguments.job!r} is not a job id such as 4211 or 4211_7")
+    for id in (getattr(arguments, name) for name in ("job", "against") if name in given):
+        if not re.fullmatch(r"[1-9][0-9]{0,9}([_+][0-9]{1,9})?", id):
+            raise GateError(f"{id!r} is not a job id such as 4211 or 4211_7")
 
 
 def _print(report: Report, arguments: argparse.Namespace) -> None:

@@ -18,11 +18,12 @@ from gate.report.page import Block, Row, Sheet
 from gate.report.refresh import ask_far_ends, gated_nodes, note_gaps, one_wave, refresh
 from gate.report.selection import Selection, in_partitions, known_checks, known_nodes
 from gate.report.sources import Sources
-from gate.report.views.job import find_job, job_view, recorded_nodes
+from gate.report.views.job import NO_DATABASE, find_job, job_view, read_run, recorded_nodes
 from gate.report.views.nodes import nodes_view
 from gate.report.views.overview import needs_attention
 from gate.report.views.overview import overview as overview_view
 from gate.report.views.rails import rails_view
+from gate.scheduler.lookup import JobState
 
 
 class Report(NamedTuple):
@@ -70,7 +71,8 @@ class ReportBuilder:
         self._refresh([node for node in gated_nodes(self.sources) if selection.has_node(node)], hurry=True)
         return selection
 
-    def _windows(self, asked: str, follow_log: Callable[[list[PortCell]], NcclLog] | None) -> JobView:
+    def _find_job(self, asked: str, needed: bool = True) -> tuple[str, JobState | None, bool]:
+        """Fetches from its nodes. Returns the id that the hooks know, Slurm's word, and whether it could fetch."""
         sources = self.sources
         state = find_job(sources, asked)
         id = state.id if state else asked
@@ -80,12 +82,23 @@ class ReportBuilder:
         if not (state and state.nodes) and not self.named:
             known += one_wave(sources, gated_nodes(sources))
         refreshed = self._refresh(list(dict.fromkeys(known)))
-        if not (state or recorded_nodes(sources, id) or self.arguments.nccl_log):
+        if needed and not (state or recorded_nodes(sources, id)):
             why = "".join(f"\ncould not see {text}" for text in sources.all_unseen())
+            if not sources.database:
+                raise GateError(f"Slurm does not know job {id}, and {NO_DATABASE}{why}")
             hint = f"name its nodes, as in gate-report NODESET --job {id}"
             raise GateError(f"neither Slurm nor the fetched journals know job {id}; {hint}{why}")
+        return id, state, refreshed
+
+    def _windows(self, asked: str, follow_log: Callable[[list[PortCell]], NcclLog] | None) -> JobView:
+        arguments, sources = self.arguments, self.sources
+        id, state, refreshed = self._find_job(asked, needed=not arguments.nccl_log)
+        against = getattr(arguments, "against", None)  # a program of an earlier release has no such argument
+        good = read_run(sources, *self._find_job(against)[:2]) if against else None
+        if good and good.id == id and arguments.restart is None:
+            raise GateError("--against names the job itself; for an earlier run of it, add --restart")
         trace_seconds = sources.options["refresh_deadline"] if refreshed else 0
-        return job_view(sources, id, state, self.arguments.restart, trace_seconds, follow_log)
+        return job_view(sources, id, state, arguments.restart, trace_seconds, follow_log, good)
 
     def _job(self) -> Report:
         from gate.probes import nccl_log

@@ -12,6 +12,7 @@ from gate.report.nccl_documents import Difference, FirstFailure, Merged, Rings, 
 from gate.store.fleet.nodes import PciePath
 
 Measure = Literal["traffic", "errors", "retries", "congestion"]
+Follows = Literal["hardware", "placement", "software", "neither", "unknown"]
 
 
 class Cable(TypedDict):
@@ -284,6 +285,7 @@ class PortCell(Cabled, total=False):
     sent: int | None
     received: int | None
     traffic: int | None
+    gbps: float | None  # sent, over the whole window
     errors: int
     links_lost: int
     retries: int
@@ -338,6 +340,39 @@ class Refusal(TypedDict):
     check: str
 
 
+class RailRates(TypedDict):
+    """The Gb/s that the median node of each job sent, and the least of the slow job."""
+
+    rail: str
+    gbps: float | None
+    against_gbps: float | None
+    change: float | None
+    slowest: str | None
+    slowest_gbps: float | None
+
+
+class VersionChange(TypedDict):
+    part: str
+    job: list[str]
+    against: list[str]
+
+
+class Comparison(TypedDict):
+    """The good run. Under the keys job and against stands what only the one or the other had."""
+
+    job: str
+    nodeset: str
+    start: str | None
+    seconds: float | None
+    rails: list[RailRates]
+    nodes: dict[str, str]
+    leaves: dict[str, list[str]]
+    leaves_a_rail: dict[str, int]  # 0 where they are not known
+    versions: list[VersionChange]
+    follows: Follows
+    text: str
+
+
 class JobView(View, total=False):
     job: str | None
     state: str | None
@@ -352,6 +387,9 @@ class JobView(View, total=False):
     refused: list[Refusal]
     conclusions: list[Conclusion]
     looked_at: list[str]
+    not_looked_at: list[str]
+    running: bool
+    against: Comparison | None
     cells: list[PortCell]
     findings: list[NodeFinding]
     path: PathJson | None

@@ -82,7 +82,7 @@ def test_what_could_not_be_seen(sample):
     once = [gpu_usage(n, readings=1, busy=1, seconds=0, throttled={}, nvlink_errors={}) for n in range(8)]
     sample.record("gpu01", HOUR, "epilog", job="7", window=window(sample.now, gpus=once))
     sample.record("gpu02", HOUR, "epilog", job="7", window=window(sample.now, gpus=[]))
-    assert set(sample.save().json("--job", "7")["unseen"]) >= {
+    assert set(sample.save().json("--job", "7")["not_looked_at"]) >= {
         "the GPUs' throttled time on gpu01: only one health check ran during the job",
         "the GPUs' clocks and throttling on gpu02: no health check read them during the job",
     }

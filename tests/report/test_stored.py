@@ -40,9 +40,10 @@ def test_the_docs_show_the_stored_output(view):
         (STORED / f"{view}.txt").read_text(),
         re.compile(f"(?s)(?<={re.escape(command)}).*?(?=```)"),
     )
+    page = DOCS.with_name("slow-jobs.md") if view == "job" else DOCS
     if os.environ.get("UPDATE_STORED"):
-        DOCS.write_text(block.sub(lambda _: stored, DOCS.read_text(), 1))
-    assert block.search(DOCS.read_text())[0] == stored
+        page.write_text(block.sub(lambda _: stored, page.read_text(), 1))
+    assert block.search(page.read_text())[0] == stored
 
 
 def test_the_docs_name_every_option_and_key():

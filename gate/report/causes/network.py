@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 from gate.model import counters
 from gate.model.catalogue import BANDWIDTH, DATA_PATH, describe
 from gate.model.causes import CAUSES
-from gate.model.finding import Finding
-from gate.model.nodeset import fold
+from gate.model.finding import DRAINING, Finding
 from gate.model.path import OnPath, PathJson
 from gate.model.record import LoggedJson
-from gate.report.causes.ranking import ranked, without_cause
-from gate.report.causes.records import Evidence, JobRun, LikelyCause, Weight
+from gate.report.causes.ranking import named, ranked, without_cause
+from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
 from gate.report.documents import Conclusion, NodeFinding, PortCell
 from gate.report.page import compact, counted
 from gate.report.sources import Sources
 
 Logged = Sequence[tuple[str, LoggedJson]]  # the windows' kernel messages, each with its node
-COUNTERS, KERNEL, EPILOG = "the ports' counters", "the kernel's log", "the epilog's checks"
+COUNTERS, KERNEL, CHECKS = "the ports' counters", "the kernel's log", "the checks of the data path"
 SWITCHES = "the switches' counters"
+IN_THE_NODE = ("pcie.", "gpu.", "device.", "topo.")
 _NAMED = 3
 
 
@@ -40,11 +40,15 @@ def where(cells: Sequence[PortCell]) -> str:
     ports: dict[str, list[str]] = {}
     for cell in cells:
         ports.setdefault(_port(cell), []).append(cell["node"])
-    alike: dict[str, list[str]] = {}
+    alike: dict[frozenset[str], list[str]] = {}
     for port, nodes in ports.items():
-        alike.setdefault(fold(nodes), []).append(port)
-    places = [f"{nodes} {', '.join(ports)}".replace(", rail ", ",") for nodes, ports in alike.items()]
-    return "; ".join(places) if len(places) <= _NAMED else counted(len(cells), "port")
+        alike.setdefault(frozenset(nodes), []).append(port)
+    places = [f"{named(nodes)} {', '.join(ports)}".replace(", rail ", ",") for nodes, ports in alike.items()]
+    return (
+        "; ".join(places)
+        if len(places) <= _NAMED
+        else f"{counted(len(cells), 'port')} of {named(_nodes(cells))}"
+    )
 
 
 def _named_port(cell: PortCell) -> str:
@@ -71,6 +75,23 @@ def _from_the_kernel(cells: Sequence[PortCell], logged: Logged) -> Iterator[Like
             )
 
 
+def _of_a_link(finding: NodeFinding) -> bool:
+    """A fault of the link that lasts slows it down, and leaves its counters quiet."""
+    check = describe(finding["check"])
+    return check.reads == DATA_PATH and check.proof == (BANDWIDTH,)
+
+
+def is_told(finding: NodeFinding) -> bool:
+    """Whether this file makes a cause of an epilog's finding."""
+    return _of_a_link(finding) or finding["check"].startswith(IN_THE_NODE)
+
+
+def _of_finding(kind: str, finding: NodeFinding, text: str, folded: str) -> LikelyCause:
+    weight = Weight.STRONG if finding["severity"] in DRAINING else Weight.LIKELY
+    action = f"{Finding.from_json(finding).repair[0]}."
+    return LikelyCause(kind, weight, [finding["node"]], text, CHECKS, action, folded, [finding])
+
+
 def _links(
     cells: Sequence[PortCell], findings: Sequence[NodeFinding], logged: Logged
 ) -> Iterator[LikelyCause]:
@@ -94,15 +115,14 @@ def _links(
         elif at in earlier:
             cause = Finding.from_json(earlier[at])
             text, step = f'{text} The kernel had logged "{cause.logged}".', f"{cause.repair[0]}."
-        folded = f"These links: {{nodes}} {_port(cell)} had errors or went down."
+        folded = f"On each of {{nodes}}, the link of {_port(cell)} had errors or went down."
         yield LikelyCause("link", Weight.STRONG, [cell["node"]], text, COUNTERS, step, folded, [cell])
     through_switch = {(cell["node"], cell["rail"]) for cell in cells if "outage" in cell}
     for each in (each for each in findings if (each["node"], each["rail"]) not in through_switch):
-        # A fault of the link that lasts slows it down, and leaves its counters quiet.
-        if (check := describe(each["check"])).reads == DATA_PATH and check.proof == (BANDWIDTH,):
+        if _of_a_link(each):
             text = f"This link: {each['node']} {Finding.from_json(each).line()}."
-            folded = f"These links: {{nodes}} {_port(each)} failed {each['check']}."
-            yield LikelyCause("link", Weight.STRONG, [each["node"]], text, EPILOG, "", folded, [each])
+            folded = f"On each of {{nodes}}, the link of {_port(each)} failed {each['check']}."
+            yield _of_finding("link", each, text, folded)
 
 
 def _lead(beyond: Sequence[OnPath], kind: str) -> str:
@@ -147,22 +167,44 @@ def _in_the_network(
 def _in_the_nodes(findings: Sequence[NodeFinding], logged: Logged) -> Iterator[LikelyCause]:
     for each in findings:
         told = each["observed"] == each.get("cause") and logged  # it is the message itself
-        if each["check"].startswith(("pcie.", "gpu.", "device.", "topo.")) and not told:
+        if each["check"].startswith(IN_THE_NODE) and not told:
             text = f"Inside the node: {each['node']} {Finding.from_json(each).line()}."
             folded = f"Inside the nodes: {{nodes}} failed {each['check']}."
-            yield LikelyCause("node", Weight.STRONG, [each["node"]], text, EPILOG, "", folded, [each])
+            yield _of_finding("node", each, text, folded)
 
 
 def _logged(run: JobRun) -> Logged:
     return [(node, each) for node, window in run.windows.items() for each in window["log"]]
 
 
+def _coverage(run: JobRun) -> Iterator[LookedAt | NotSeen]:
+    if counted_on := _nodes(run.cells):
+        yield LookedAt(f"{COUNTERS} of errors, retries and congestion", counted_on)
+    for record in run.records:
+        yield LookedAt(CHECKS, [record["node"]])
+        # The counters' gaps are among what the view could not see, and the log's are below.
+        for check in {each["check"] for each in record["unknown"]} - {"link.errors", "gpu.xid"}:
+            yield NotSeen(f"the check {check}", "it could not read what it needs", [record["node"]])
+    for node, window in run.windows.items():
+        if not window.get("log_read", True):
+            yield NotSeen(KERNEL, "it could not be read", [node])
+        elif window.get("log_wrapped"):
+            yield NotSeen(f"the start of {KERNEL}", "it has wrapped", [node])
+        else:
+            yield LookedAt(KERNEL, [node])
+        for port in window["ports"]:
+            if {*port["reset"]} & {*counters.PHYSICAL, *counters.RETRIES, *counters.CONGESTION}:
+                yield NotSeen(f"all of {COUNTERS}", "some were reset during the job", [node])
+
+
 def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
-    yield from _in_the_network(run.cells, run.findings, _logged(run), run.path)
+    yield from _coverage(run)
+    for cause in _in_the_network(run.cells, run.findings, _logged(run), run.path):
+        yield run.tempered(cause, in_network=cause.kind != "kernel" or bool(cause.at))
 
 
 def inside_the_nodes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
-    yield from _in_the_nodes(run.findings, _logged(run))
+    yield from map(run.tempered, _in_the_nodes(run.findings, _logged(run)))
 
 
 def conclusions(

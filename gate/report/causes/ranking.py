@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from gate.model.nodeset import fold
+from gate.model.text import name_order
 from gate.report.causes.records import Evidence, LikelyCause, LookedAt, NotSeen
 from gate.report.documents import Conclusion, PortCell
 from gate.report.page import counted
@@ -25,7 +26,7 @@ def named(nodes: Collection[str]) -> str:
     folded = fold(nodes)
     if len(folded) <= _LONGEST_NODESET:
         return folded
-    return f"{counted(len(set(nodes)), 'node')} ({fold(sorted(set(nodes))[:4])} and more)"
+    return f"{counted(len(set(nodes)), 'node')} ({fold(sorted(set(nodes), key=name_order)[:4])} and more)"
 
 
 def _conclusion(alike: Sequence[LikelyCause]) -> Conclusion:
@@ -39,7 +40,7 @@ def _conclusion(alike: Sequence[LikelyCause]) -> Conclusion:
         "kind": first.kind,
         "text": f"{text} {action}".strip(),
         "at": [PortCell(node=place["node"], rail=place["rail"], name=place["name"]) for place in places],
-        "weight": max(cause.weight for cause in alike).name.lower(),
+        "weight": first.weight.name.lower(),
         "nodes": fold(nodes),
         "rests_on": list(dict.fromkeys(cause.rests_on for cause in alike)),
         "action": action,
@@ -50,19 +51,25 @@ def _conclusion(alike: Sequence[LikelyCause]) -> Conclusion:
 def ranked(causes: Iterable[LikelyCause]) -> list[Conclusion]:
     groups: dict[object, list[LikelyCause]] = {}
     for place, cause in enumerate(causes):
-        groups.setdefault((cause.kind, cause.folded) if cause.folded else place, []).append(cause)
+        groups.setdefault((cause.kind, cause.weight, cause.folded) if cause.folded else place, []).append(
+            cause
+        )
     lines: list[list[LikelyCause]] = []
     for alike in groups.values():
         lines += [alike] if len(alike) > _MOST_UNFOLDED else [[cause] for cause in alike]
-    lines.sort(key=lambda alike: -max(cause.weight for cause in alike))
+    lines.sort(key=lambda alike: (-alike[0].weight, alike[0].in_both))
     return list(map(_conclusion, lines))
+
+
+def no_conclusion(why: str) -> Conclusion:
+    return {"kind": "unknown", "text": f"No conclusion: {why}.", "at": []}
 
 
 def without_cause(seen: bool, partly: bool) -> Conclusion:
     if not seen:
-        return {"kind": "unknown", "text": "No conclusion: there is no window of this job to read.", "at": []}
+        return no_conclusion("there is no window of this job to read")
     limit = ", as far as it could be seen" if partly else ""
-    text = f"Nothing in the network{limit}: no errors, retries or congestion over the thresholds."
+    text = f"Nothing in the network or the nodes{limit}: no fault, and no figure over its threshold."
     return {"kind": "nothing", "text": text, "at": []}
 
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from gate.model.nodeset import unfold
 from gate.model.text import name_order
-from gate.report.documents import JobView, Measure, NcclLog, PortCell, RankRow
-from gate.report.layouts import fabric
+from gate.report.causes.ranking import named
+from gate.report.documents import Conclusion, JobView, Measure, NcclLog, PortCell, RankRow
+from gate.report.layouts import against, conclusion, fabric
 from gate.report.layouts.parts import MOST_NODES, by_eight
 from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, compact, counted, minute, span
 from gate.report.views.diagnosis import MEASURES
 
-_TONES = {"link": "bad", "node": "bad", "nothing": "good"}
+_NODES_A_CAUSE = 2
 _CELL_COLUMNS = (
     *("node", "rail", "name", "device", "sent", "received"),
     *("errors", "links_lost", "retries", "congestion", "marks", "odd"),
+    *("gbps", "cause_rank", "cause_weight", "cause"),
 )
 _RANK_COLUMNS = ("rank", "node", "gpu", "network", "hcas", "rails", "near", "gpudirect", "problems")
 _PROBLEMS = {"socket": "socket", "gpudirect": "no GDR", "far": "far NIC"}
@@ -22,14 +25,17 @@ _PROBLEMS = {"socket": "socket", "gpudirect": "no GDR", "far": "far NIC"}
 
 def headline(document: JobView) -> str:
     about = ", ".join(filter(None, (document["name"], document["user"], document["state"])))
-    nodes = f" on {document['nodeset']}" if document["nodeset"] else ""
+    nodes = f" on {named(unfold(document['nodeset']))}" if document["nodeset"] else ""
     return f"Job {document['job']}{f' ({about})' * bool(about)}{nodes}"
 
 
 def _circumstances(document: JobView) -> Iterator[Block]:
     if document["start"]:
         run = f", after {counted(document['restart'], 'restart')}" if document["restart"] else ""
-        yield Words(f"Window: {span(document['seconds'])} from {minute(document['start'])} UTC{run}.")
+        label = "Window" if document["cells"] else "By Slurm's record"
+        length = f"{span(document['seconds'])} " * (document["seconds"] is not None)
+        still = " The job is still running." * document.get("running", False)
+        yield Words(f"{label}: {length}from {minute(document['start'])} UTC{run}.{still}")
     if others := [str(restart) for restart in document["restarts"] if restart != document["restart"]]:
         yield Words(f"Its other runs: --restart {' or '.join(others)}.")
     for refusal in document["refused"]:
@@ -57,7 +63,7 @@ def _rows(nodes: dict[str, dict[str, PortCell]], rails: Sequence[str]) -> Iterat
                 yield [node if measure == "traffic" else "", measure, *figures]
 
 
-def _matrix(cells: list[PortCell], everything: bool) -> Iterator[Block]:
+def _matrix(cells: list[PortCell], causes: Sequence[Conclusion], everything: bool) -> Iterator[Block]:
     shown = [cell for cell in cells if cell["rail"] or cell["marks"] or everything] or cells
     rails = sorted(set(map(_column, shown)), key=name_order)
     nodes: dict[str, dict[str, PortCell]] = {}
@@ -66,7 +72,9 @@ def _matrix(cells: list[PortCell], everything: bool) -> Iterator[Block]:
     count = len(nodes)
     if count > MOST_NODES and not everything:
         weight = {n: sum(len(c["marks"]) + 9 * len(c["odd"]) for c in nodes[n].values()) for n in nodes}
-        kept = set(sorted(nodes, key=lambda node: -weight[node])[: MOST_NODES // 2])
+        # Of the nodes that a cause names, a few are enough to show it.
+        blamed = {node for each in causes for node in unfold(each.get("nodes", ""))[:_NODES_A_CAUSE]}
+        kept = set(sorted(nodes, key=lambda node: (node not in blamed, -weight[node]))[: MOST_NODES // 2])
         nodes = {node: own for node, own in nodes.items() if node in kept}
     for some in by_eight(rails):
         yield Table(("*NODE", "RAIL", *(f">{rail}" for rail in some)), list(_rows(nodes, some)))
@@ -112,16 +120,13 @@ def _nccl(log: NcclLog, everything: bool) -> Iterator[Block]:
 def one_job(document: JobView, everything: bool = False) -> Iterator[Block]:
     if document["job"]:
         yield from _circumstances(document)
-        yield from _matrix(document["cells"], everything)
+        yield from _matrix(document["cells"], document["conclusions"], everything)
         if beyond := document.get("path"):
             yield Heading("The path beyond the hosts")
             yield from fabric.path(beyond, everything)
-        yield Heading("Conclusion")
-        conclusions = document["conclusions"]
-        shown = conclusions if everything else conclusions[: MOST_NODES // 2]
-        yield from (Words(each["text"], _TONES.get(each["kind"], "warn")) for each in shown)
-        if len(shown) < len(conclusions):
-            yield Words(f"And {len(conclusions) - len(shown)} more, which --all shows.", "faint")
+        if compared := document.get("against"):
+            yield from against.blocks(document["job"], compared, everything)
+        yield from conclusion.blocks(document, everything)
     if log := document.get("nccl"):
         yield from _nccl(log, everything)
 
@@ -133,6 +138,9 @@ def blocks(document: JobView, everything: bool) -> Iterator[Block]:
 
 
 def sheet(document: JobView) -> Sheet:
-    """The CSV: the ranks if a log was given, else the ports."""
-    log = document.get("nccl")
-    return Sheet(_RANK_COLUMNS, log["ranks"]) if log else Sheet(_CELL_COLUMNS, document["cells"])
+    """The CSV: the ranks if a log was given, the rails of two jobs, or else the ports."""
+    if log := document.get("nccl"):
+        return Sheet(_RANK_COLUMNS, log["ranks"])
+    if compared := document.get("against"):
+        return against.sheet(compared)
+    return Sheet(_CELL_COLUMNS, conclusion.with_causes(document))

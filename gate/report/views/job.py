@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import Callable, cast
 
 from gate.model.counters import PHYSICAL, RETRIES
@@ -11,12 +12,13 @@ from gate.model.path import PathJson
 from gate.model.record import FindingJson, PortJson, Record, WindowJson
 from gate.model.text import iso_time, name_order
 from gate.model.window import Movement
-from gate.report.causes.ranking import weigh, without_cause
-from gate.report.causes.records import JobRun
+from gate.report.causes import traffic
+from gate.report.causes.ranking import no_conclusion, weigh, without_cause
+from gate.report.causes.records import Evidence, JobRun, LikelyCause
 from gate.report.causes.registry import SOURCES
-from gate.report.documents import JobView, NcclLog, NodeFinding, PortCell, Refusal
+from gate.report.documents import Conclusion, JobView, NcclLog, NodeFinding, PortCell, Refusal
 from gate.report.sources import Sources
-from gate.report.views import diagnosis
+from gate.report.views import against, diagnosis
 from gate.report.views.entry import FAULT_KEYS
 from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
@@ -25,6 +27,10 @@ from gate.store.fleet.records import nodes_of_job, of_job
 
 # Slurm uses a job's number again. The windows of one run overlap, but for the nodes' clocks.
 _CLOCK_SECONDS = 3600
+NO_DATABASE = (
+    "the nodes' evidence is in the fleet's database, which this user cannot read on this host. Ask an admin "
+    "to run this report, or check the job's own settings with gate job, inside the job"
+)
 
 
 def port_figures(port: PortJson) -> PortCell:
@@ -84,18 +90,21 @@ def _cells(sources: Sources, record: Record) -> list[PortCell]:
         rail, start = cell["rail"] if cell["links_lost"] else None, window["start"] or 0
         if rail and (outage := sources.ask(outages.of_window, node, rail, start, record["time"])):
             cell["outage"] = outage.name
+        sent, seconds = cell["sent"], window["seconds"]
+        cell["gbps"] = round(sent * 8 / seconds / 1e9, 3) if sent is not None and seconds else None
         cells.append({**cell, "marks": over, "odd": [], "blind": blind, "cable": cable})
     return cells
 
 
-def _note_gaps(sources: Sources, run: list[Record], nodes: list[str], cells: list[PortCell]) -> bool:
+def _note_gaps(sources: Sources, run: JobRun) -> bool:
     """Notes what of the job's network was out of sight, and returns whether anything was."""
     gaps: dict[str, list[str]] = {}
-    windows = {record["node"]: _window(record) for record in run}
-    for node in nodes:
-        if why := windows[node]["missing"] if node in windows else "no record of the job's end":
+    windows = {record["node"]: _window(record) for record in run.records}
+    absent = "no reading since the job's start" if run.running else "no record of the job's end"
+    for node in run.nodes if sources.database else ():
+        if why := windows[node]["missing"] if node in windows else absent:
             gaps.setdefault(f"the window of {{}}: {why}", []).append(node)
-    for cell in (cell for cell in cells if cell["blind"]):
+    for cell in (cell for cell in run.cells if cell["blind"]):
         what = f"{', '.join(cell['blind'])} of {cell['name']}"
         gaps.setdefault(f"{what} on {{}}: at the ceiling, unreadable or reloaded", []).append(cell["node"])
     sources.unseen += [text.replace("{}", fold(names), 1) for text, names in gaps.items()]
@@ -107,29 +116,49 @@ def _node_finding(node: str, finding: FindingJson) -> NodeFinding:
     return cast(NodeFinding, {"node": node, **{key: finding.get(key) for key in keys}})
 
 
-def _path(sources: Sources, run: list[Record], start: float | None, trace_seconds: float) -> PathJson | None:
+def _path(sources: Sources, run: JobRun, trace_seconds: float) -> PathJson | None:
     """None for one node, and without a map."""
-    if len(run) < 2 or not start or not sources.ask(maps.last_reading):
+    if len(run.nodes) < 2 or not run.start or not sources.ask(maps.last_reading):
         return None
     from gate.fleet.paths import path_beyond
 
-    nodes, end = [record["node"] for record in run], max(record["time"] for record in run)
-    path = sources.ask(path_beyond, sources.config, sources.setup, nodes, None, start, end, trace_seconds)
+    span = run.start, run.end or sources.now
+    path = sources.ask(path_beyond, sources.config, sources.setup, run.nodes, None, *span, trace_seconds)
     return path.as_json() if path else None
 
 
-def job_view(
-    sources: Sources,
-    id: str,
-    state: lookup.JobState | None,
-    restart: int | None = None,
-    trace_seconds: float = 0,
-    follow_log: Callable[[list[PortCell]], NcclLog] | None = None,
-) -> JobView:
-    """follow_log reads the job's NCCL log, given the ports of its windows."""
+def _so_far(sources: Sources, id: str, nodes: list[str]) -> Iterator[Record]:
+    """What each node said of a running job at the last fetch, in the form of an epilog's record."""
+    for node in nodes:
+        status = sources.status(node)
+        for each in (each for each in status.get("running", ()) if each["job"] == id):
+            time = (each["window"]["start"] or 0) + (each["window"]["seconds"] or 0)
+            where = {"node": node, "time": time, "hook": "", "action": "none", "boot": status["boot"]}
+            yield cast(Record, {"profile": None, **status["check"], **each, **where})
+
+
+def _records(sources: Sources, id: str, state: lookup.JobState | None) -> list[Record]:
+    """A snapshot may outlive its job, so only Slurm can say that the job still runs."""
     records = sources.ask(of_job, id) or []
-    run = _run(records, restart)
-    listed = unfold(state.nodes) if state and restart is None else []
+    if state and state.state in lookup.RUNNING:
+        records = sorted(
+            [*records, *_so_far(sources, id, unfold(state.nodes))], key=lambda each: each["time"]
+        )
+    return records
+
+
+def _slurms_times(sources: Sources, id: str) -> tuple[float | None, float | None]:
+    try:
+        return lookup.job_times(sources.slurm, id) or (None, None)
+    except SlurmError as error:
+        sources.unseen.append(f"the times of job {id} in Slurm: {error}")
+        return None, None
+
+
+def _read(
+    sources: Sources, id: str, state: lookup.JobState | None, run: list[Record], last: bool, trace: float
+) -> JobRun:
+    listed = unfold(state.nodes) if state and last else []
     if run and not {record["node"] for record in run} <= set(listed):
         listed = []  # Slurm names the nodes of another run
     nodes = sorted({*listed, *(record["node"] for record in run)}, key=name_order)
@@ -144,34 +173,81 @@ def job_view(
         for finding in record["findings"]
         if finding["severity"] != "info"
     ]
-    partly = _note_gaps(sources, run, nodes, cells)
     start = min((window["start"] for window in windows.values() if window["start"]), default=None)
-    path = _path(sources, run, start, trace_seconds)
     end = max((record["time"] for record in run), default=None)
-    log = follow_log(cells) if follow_log else None
-    evidence = JobRun(id, nodes, start, end, False, run, windows, cells, findings, path, log)
-    weighed = weigh([each for source in SOURCES for each in source(sources, evidence)])
-    sources.unseen += weighed.not_seen
+    if listed and not start:
+        start, end = _slurms_times(sources, id)
+    still = bool(listed and state and state.state in lookup.RUNNING)
+    running = still and not (run and all(record["hook"] for record in run))
+    found = JobRun(id, nodes, start, end, running, run, windows, cells, findings)
+    return found._replace(path=_path(sources, found, trace))
+
+
+def read_run(sources: Sources, id: str, state: lookup.JobState | None) -> JobRun:
+    """The job's last run."""
+    return _read(sources, id, state, _run(_records(sources, id, state), None), True, 0)
+
+
+def _evidence(sources: Sources, run: JobRun) -> list[Evidence]:
+    """Without the database there is only a log to go by."""
+    found = [each for source in SOURCES for each in source(sources, run)]
+    return found if sources.database else [each for each in found if isinstance(each, LikelyCause)]
+
+
+def _mark_light(cells: Sequence[PortCell], conclusions: list[Conclusion]) -> None:
+    light = (each for each in conclusions if each["kind"] in (traffic.LIGHT_RAIL, traffic.LIGHT_NODE))
+    ports = {(at["node"], at["rail"]) for each in light for at in each["at"]}
+    for cell in cells:
+        if (cell["node"], cell["rail"]) in ports and "traffic" not in cell["odd"]:
+            cell["odd"].append("traffic")
+
+
+def job_view(
+    sources: Sources,
+    id: str,
+    state: lookup.JobState | None,
+    restart: int | None = None,
+    trace_seconds: float = 0,
+    follow_log: Callable[[list[PortCell]], NcclLog] | None = None,
+    good: JobRun | None = None,
+) -> JobView:
+    """follow_log reads the job's NCCL log, given the ports of its windows. good is the run to compare with."""
+    records = _records(sources, id, state)
+    run = _read(sources, id, state, _run(records, restart), restart is None, trace_seconds)
+    partly = _note_gaps(sources, run)
+    run = run._replace(nccl=follow_log(list(run.cells)) if follow_log else None)
+    if good and sources.database:
+        run = against.with_leaves(sources, run)._replace(good=against.with_leaves(sources, good))
+    evidence = _evidence(sources, run)
+    if run.good:
+        evidence = against.set_apart(evidence, _evidence(sources, run.good), run.good.id)
+    conclusions, looked_at, not_looked_at = weigh(evidence)
+    _mark_light(run.cells, conclusions)
+    if not sources.database:
+        conclusions = conclusions or [no_conclusion(NO_DATABASE)]
     document = sources.document(
         "job",
         job=id,
         **{key: state and getattr(state, key) for key in ("state", "user", "name")},
-        restart=(run[0]["restart"] or 0) if run else None,
+        restart=(run.records[0]["restart"] or 0) if run.records else None,
         restarts=sorted({record["restart"] or 0 for record in records if record["window"]}),
-        start=start and iso_time(start),
-        seconds=max((window["seconds"] or 0 for window in windows.values()), default=None),
-        nodeset=fold(nodes),
-        shared=fold(node for node, window in windows.items() if window.get("shared")),
+        start=run.start and iso_time(run.start),
+        seconds=run.seconds,
+        running=run.running,
+        nodeset=fold(run.nodes),
+        shared=fold(node for node, window in run.windows.items() if window.get("shared")),
         refused=[
             Refusal(node=each["node"], time=iso_time(each["time"]), check=each["findings"][0]["check"])
             for each in records
             if each["hook"] == "prolog" and each["action"] in ("drained", "held") and each["findings"]
         ],
-        conclusions=weighed.conclusions or [without_cause(bool(windows), partly)],
-        looked_at=weighed.looked_at,
-        path=path,
-        cells=cells,
-        findings=findings,
-        nccl=log,
+        conclusions=conclusions or [without_cause(bool(run.windows), partly)],
+        looked_at=looked_at,
+        not_looked_at=not_looked_at,
+        against=against.comparison(run, run.good, evidence) if run.good else None,
+        path=run.path,
+        cells=run.cells,
+        findings=run.findings,
+        nccl=run.nccl,
     )
     return cast(JobView, document)

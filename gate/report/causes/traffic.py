@@ -1,0 +1,132 @@
+"""The causes in how much the rails carried: none at all, or far less on one rail or node than on its like."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from statistics import median, median_high
+
+from gate.checks.window import idle_among
+from gate.model.settings import Settings
+from gate.model.text import name_order
+from gate.report.causes.network import COUNTERS, where
+from gate.report.causes.ranking import named
+from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
+from gate.report.documents import PortCell
+from gate.report.page import compact, span
+from gate.report.sources import Sources
+
+SILENT, LIGHT_RAIL, LIGHT_NODE = "silent", "light-rail", "light-node"
+_WHAT = "the rails' byte counts"
+# A job may end, or still be loading, before it has sent anything.
+_SHORT_SECONDS, _STARTING_SECONDS = 60, 600
+# A port counts the subnet manager's packets too.
+_NOISE_BYTES, _NOISE_PER_SECOND = 10**6, 1000
+# Where NCCL's channels do not divide evenly among the rails, some carry half as much as the others.
+_RAIL_SHARE = 0.4
+_NODE_SHARE = 0.65
+_LIKE_SECONDS = 0.9
+
+Rails = dict[str, list[PortCell]]  # by node
+
+
+def _total(cells: Sequence[PortCell]) -> int:
+    return sum(cell["traffic"] or 0 for cell in cells)
+
+
+def _bytes(amount: float) -> str:
+    return f"{compact(amount)}B"
+
+
+def _silent(run: JobRun, rails: Rails) -> Iterator[Evidence]:
+    seconds = max(run.windows[node]["seconds"] or 0 for node in rails)
+    if seconds < _SHORT_SECONDS:
+        yield NotSeen(_WHAT, f"nothing moved, but {span(seconds)} is too short to tell why")
+        return
+    text = f"No traffic on the rails: {named(rails)} moved no data over RDMA on any rail in {span(seconds)}."
+    action = (
+        "NCCL has probably fallen back to TCP, unless the job's nodes have no need to talk, or do so over "
+        "NVLink. Run gate job inside the job, or give its log to --nccl-log."
+    )
+    others = [cell for cell in run.cells if not cell["rail"] and cell["node"] in rails and cell["sent"]]
+    if sum(cell["sent"] or 0 for cell in others) > _NOISE_BYTES * seconds * len(rails):
+        text += f" {where(others)} carried {_bytes(_total(others))}, and is no rail."
+    weight = Weight.LIKELY if seconds >= _STARTING_SECONDS else Weight.POSSIBLE
+    yield LikelyCause(SILENT, weight, list(rails), text, COUNTERS, action)
+
+
+def _light_rails(rails: Rails, settings: Settings) -> Iterator[LikelyCause]:
+    """Those that are idle, or have errors, are the network's causes."""
+    light: list[tuple[PortCell, int]] = []
+    for cells in rails.values():
+        found = idle_among(
+            [cell["traffic"] or 0 for cell in cells], settings._replace(idle_share=_RAIL_SHARE)
+        )
+        light += [(cells[at], usual) for at, usual in found.items() if "traffic" not in cells[at]["marks"]]
+    broken = {cell["rail"] for cells in rails.values() for cell in cells if "errors" in cell["marks"]}
+    if light := [each for each in light if each[0]["rail"] not in broken]:
+        cells, (least, usual) = [cell for cell, _ in light], min(light, key=lambda each: _total(each[:1]))
+        amount = "as little as " * (len(light) > 1) + _bytes(least["traffic"] or 0)
+        text = f"A light rail: {where(cells)} carried {amount}, and the other rails {_bytes(usual)} each."
+        action = (
+            "Check NCCL_IB_HCA and the ranks' GPUs; if they are right, test the rail with gate-sweep --nodes."
+        )
+        nodes = {cell["node"] for cell in cells}
+        yield LikelyCause(LIGHT_RAIL, Weight.LIKELY, nodes, text, COUNTERS, action, at=cells)
+
+
+def _ends_of_a_pipeline(light: Sequence[str], nodes: Sequence[str]) -> bool:
+    """The first and last stages have one neighbour each, and so half the traffic."""
+    half, ordered = len(light) // 2, sorted(nodes, key=name_order)
+    return half > 0 and set(light) == {*ordered[:half], *ordered[-half:]}
+
+
+def _light_nodes(run: JobRun, rails: Rails, settings: Settings) -> Iterator[LikelyCause]:
+    """The nodes are of one profile. Of two, each receives what the other sends."""
+    seconds = {node: run.windows[node]["seconds"] or 0 for node in rails}
+    usual_seconds = median(seconds.values())
+    totals = {node: _total(rails[node]) for node in rails if seconds[node] >= usual_seconds * _LIKE_SECONDS}
+    usual = median_high(totals.values())
+    if len(totals) < 3 or usual < settings.idle_min_bytes:
+        return
+    # A node whose busiest rail is as busy as the others' has a light rail, and is not light itself.
+    busiest = {node: max(cell["traffic"] or 0 for cell in rails[node]) for node in totals}
+    mark = median_high(busiest.values()) * _NODE_SHARE
+    light = [node for node, total in totals.items() if total < usual * _NODE_SHARE and busiest[node] < mark]
+    if light and not _ends_of_a_pipeline(light, run.nodes):
+        amount = "as little as " * (len(light) > 1) + _bytes(min(totals[node] for node in light))
+        text = f"A light node: {named(light)} carried {amount}, and the other nodes {_bytes(usual)} each."
+        action = "Check that it ran as many ranks as the others, and the same part of the job."
+        cells = [cell for node in light for cell in rails[node]]
+        yield LikelyCause(LIGHT_NODE, Weight.LIKELY, light, text, COUNTERS, action, at=cells)
+
+
+def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
+    if run.one_node:
+        return
+    rails: Rails = {}
+    for cell in (cell for cell in run.cells if cell["rail"]):
+        rails.setdefault(cell["node"], []).append(cell)
+    if part := [node for node in rails if run.has_part_of(node)]:
+        yield NotSeen(_WHAT, "the job had only a part of the node, so its rails are not compared", part)
+    whole = {node: cells for node, cells in rails.items() if not run.has_part_of(node)}
+    if uncounted := [node for node, cells in whole.items() if any(c["traffic"] is None for c in cells)]:
+        yield NotSeen(_WHAT, "a rail has no such counter, or it was reset or at its ceiling", uncounted)
+    counted = {node: cells for node, cells in whole.items() if node not in uncounted}
+    if not counted:
+        return
+
+    def is_noise(cell: PortCell) -> bool:
+        seconds = run.windows[cell["node"]]["seconds"] or 0
+        return (cell["traffic"] or 0) <= _NOISE_BYTES + _NOISE_PER_SECOND * seconds
+
+    if all(is_noise(cell) for cells in rails.values() for cell in cells):
+        yield from _silent(run, counted)
+        return
+    yield LookedAt(_WHAT, counted)
+    settings = sources.config.defaults
+    # Beside a node on which the job has fewer GPUs, the others' rails are rightly unlike each other.
+    if all(run.windows[node].get("shared") for node in part):
+        yield from _light_rails(counted, settings)
+    for nodes in run.by_profile():
+        if alike := {node: counted[node] for node in nodes if node in counted}:
+            yield from _light_nodes(run, alike, settings)
