@@ -70,7 +70,7 @@ def test_an_all_clear_says_what_it_left_out(lab):
     assert (document["first_slow"], document["losses"], document["stopped"]) == (None, [], None)
     assert "untested  n4: " in text
     assert "n2: no traffic went over mlx5_1:1" in text
-    assert "holds up to 3 nodes (n[1-3], rails 0, 1, 3 rounds)" in text
+    assert "holds up to 3 nodes (n[1-3], rails 0, 1, 4 rounds)" in text
     assert lab.drained() == {"n3": "new node"}
 
 
