@@ -22,7 +22,7 @@ _PLACE = re.compile(rf"(?:\S{{1,80}} {NUMBER} )?")
 _VERSION = re.compile(r"version [0-9.]{5,12}\+\w[\w.]{1,40}")
 _ISO_TIME = re.compile(r".*(\d{4})[-/](\d\d)[-/](\d\d)[ T_](\d\d):(\d\d):(\d\d)([.,]\d+)?")
 _MPIRUN_TIME = re.compile(r"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4}")
-_LONGEST_HOST = 128
+_LONGEST_HOST = 64  # as on Linux
 
 
 class Message(NamedTuple):

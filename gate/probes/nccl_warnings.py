@@ -18,7 +18,7 @@ class Kind(NamedTuple):
     cause: str | None = None
 
 
-def _status(*codes: int) -> str:
+def _status(*codes: object) -> str:
     """A completion's status, as in `with error 12`, `status=12` and `status=IBV_WC_RETRY_EXC_ERR(12)`."""
     return rf"Got completion .*?with (?:error |status=(?:\w+\()?)(?:{'|'.join(map(str, codes))})\b"
 
@@ -122,12 +122,21 @@ _KNOWN = (
         ),
     ),
     (
-        r"incompatible (?:devices|with the local)|different link_layer|different number of devices|mixed local",
+        r"incompatible (?:devices|with the local)|different link_layer|mixed local",
         Kind(
             "unlike-adapters",
             "own",
             "The ranks use unlike adapters",
             "InfiniBand and Ethernet ports are mixed, or a node lacks an adapter. Choose them with NCCL_IB_HCA.",
+        ),
+    ),
+    (
+        r"different number of devices",
+        Kind(
+            "unlike-merging",
+            "notice",
+            "Two peers have merged their adapters differently",
+            "A port is down on one of them, or NCCL_IB_HCA or NCCL_IB_MERGE_NICS differs.",
         ),
     ),
     (
@@ -250,6 +259,7 @@ _PEER = re.compile(r"(?:peer|from|to) ([\w.:%-]{1,200})<\d+>")
 _LOCAL_GID = re.compile(r"localGid (\S{2,45})")
 # What differs between two warnings of one kind: a name with a port, and any word with a digit in it.
 _FIGURE = re.compile(r"(?<![\w.:%-])[\w.:%-]+<\d+>|\b[^\W\d]*\d\w*")
+_ANY_STATUS = re.compile(_status("([0-9]{1,2})"))
 _PORT = re.compile(r"<\d+>")
 
 
@@ -270,6 +280,8 @@ def _classify(text: str) -> Warned:
         # CUDA's error has its own words, and the rank ends with it.
         role: Role = "own" if text.lower().startswith("cuda failure") else "unknown"
         kind = Kind("unknown", role, _FIGURE.sub("N", text)[:120])
+    elif kind.id == "ib-completion" and (status := _ANY_STATUS.search(text)):
+        kind = kind._replace(title=f"{kind.title} (status {status[1]})")
     adapter, peer = _ADAPTER.search(text), _PEER.search(text)
     # Before 2.23 a RoCE adapter is only named by its GID.
     adapter = adapter or _LOCAL_GID.search(text)

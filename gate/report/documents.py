@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 
 from gate.fabric.finding import FabricFindingJson
 from gate.model.path import PathJson
-from gate.model.record import Action, FindingJson, UnknownJson, Verdict
+from gate.model.record import Action, FindingJson, GpuJson, UnknownJson, Verdict
 from gate.model.sweep import SlowPath
 from gate.report.nccl_documents import Difference, FirstFailure, Merged, Rings, WarningRow
 from gate.store.fleet.nodes import PciePath
@@ -393,4 +393,5 @@ class JobView(View, total=False):
     cells: list[PortCell]
     findings: list[NodeFinding]
     path: PathJson | None
+    gpus: dict[str, list[GpuJson]]  # by node
     nccl: NcclLog | None

@@ -130,6 +130,11 @@ def test_a_name_without_its_start_is_no_new_host():
     assert read(cut, JOB.text()).ranks() == read(JOB.text()).ranks()
 
 
+def test_a_long_figure_stuck_to_a_name_is_cut():
+    [rank] = read("9" * 120 + JOB.info(0, "Using network IB")).ranks()
+    assert rank.host == "9" * 59 + "gpu01"
+
+
 def test_a_host_whose_name_ends_in_anothers_stays_apart():
     job = JobLog(nodes=2, gpus=1)
     job.nodes = ["gpu1", "bgpu1"]

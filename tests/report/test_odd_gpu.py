@@ -86,3 +86,11 @@ def test_what_could_not_be_seen(sample):
         "the GPUs' throttled time on gpu01: only one health check ran during the job",
         "the GPUs' clocks and throttling on gpu02: no health check read them during the job",
     }
+
+
+def test_the_view_shows_the_gpus_figures(sample):
+    document = report(sample, {"thermal": 2160, "clock": 1400, "temperature": 89})
+    assert document["gpus"]["gpu02"][3]["throttled"]["thermal"] == 2160
+    line = "16 GPUs: 1400 to 1870 MHz at work, 62 to 89 C at the most, throttled by power for 75% of the time"
+    assert f"{line}, by heat for 0% to 30%." in " ".join(sample.report("--job", "7").out.split())
+    assert f"{ODD} 25 1400 89 700 75% 30% 3" in " ".join(sample.report("--job", "7", "--all").out.split())

@@ -45,13 +45,13 @@ class _Oddity(NamedTuple):
     action: str
 
 
-def _share(gpu: GpuJson, reason: str) -> float | None:
+def throttled_share(gpu: GpuJson, reason: str) -> float | None:
     return (
         gpu["throttled"][reason] / gpu["seconds"] if gpu["seconds"] and reason in gpu["throttled"] else None
     )
 
 
-def _errors(gpu: GpuJson) -> int | None:
+def nvlink_errors(gpu: GpuJson) -> int | None:
     return sum(gpu["nvlink_errors"].values()) if gpu["nvlink_errors"] else None
 
 
@@ -66,18 +66,18 @@ def _known(values: Iterable[float | None]) -> list[float]:
 def _peers(gpus: Sequence[GpuJson]) -> _Peers:
     gpus = list(filter(_at_work, gpus)) or gpus
     return _Peers(
-        median_low(_known(_share(gpu, "thermal") for gpu in gpus)),
-        median_low(_known(_share(gpu, "power") for gpu in gpus)),
+        median_low(_known(throttled_share(gpu, "thermal") for gpu in gpus)),
+        median_low(_known(throttled_share(gpu, "power") for gpu in gpus)),
         median_high(_known(gpu["clock"] for gpu in gpus)),
         median_low(_known(gpu["temperature"] for gpu in gpus)),
         median_high(_known(gpu["power_limit"] for gpu in gpus)),
-        median_low(_known(map(_errors, gpus))),
+        median_low(_known(map(nvlink_errors, gpus))),
     )
 
 
 def _speed(gpu: GpuJson, peers: _Peers) -> _Oddity | None:
     """The best explanation of a GPU that is slower than its peers."""
-    thermal, power = _share(gpu, "thermal") or 0, _share(gpu, "power") or 0
+    thermal, power = throttled_share(gpu, "thermal") or 0, throttled_share(gpu, "power") or 0
     speed = gpu["clock"] / peers.clock if gpu["clock"] and peers.clock else None
     clock = f"it ran at {gpu['clock']:.0f} MHz, against {peers.clock:.0f}" if speed else ""
     heat = f"it reached {gpu['temperature']} C, against {peers.temperature:.0f}" if gpu["temperature"] else ""
@@ -119,7 +119,7 @@ def _speed(gpu: GpuJson, peers: _Peers) -> _Oddity | None:
 
 
 def _nvlink(gpu: GpuJson, peers: _Peers) -> _Oddity | None:
-    errors, recovered = _errors(gpu) or 0, gpu["nvlink_errors"].get("recovery")
+    errors, recovered = nvlink_errors(gpu) or 0, gpu["nvlink_errors"].get("recovery")
     if not recovered and errors < max(_MANY_ERRORS, _TIMES_THE_PEERS * peers.errors):
         return None
     rises = ", ".join(f"{name} +{compact(rise)}" for name, rise in gpu["nvlink_errors"].items() if rise)

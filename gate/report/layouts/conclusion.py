@@ -9,7 +9,7 @@ from gate.report.documents import Conclusion, JobView
 from gate.report.page import Block, Cell, Heading, Row, Table, Words
 
 _TONES = {"strong": "bad", "likely": "warn", "possible": ""}
-_MOST_CAUSES, _MOST_FOLDED = 8, 2
+MOST_CAUSES, _MOST_FOLDED = 8, 2
 
 
 def _row(rank: int, cause: Conclusion, everything: bool) -> list[Cell]:
@@ -28,7 +28,7 @@ def blocks(document: JobView, everything: bool) -> Iterator[Block]:
     causes = [each for each in document["conclusions"] if "weight" in each]
     for each in (each for each in document["conclusions"] if "weight" not in each):
         yield Words(each["text"], "good" if each["kind"] == "nothing" else "warn")
-    shown = causes if everything else causes[:_MOST_CAUSES]
+    shown = causes if everything else causes[:MOST_CAUSES]
     if shown:
         yield Table(("RANK", "*CAUSE"), [_row(rank, each, everything) for rank, each in enumerate(shown, 1)])
     if len(shown) < len(causes):

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from gate.model.nodeset import unfold
 from gate.model.text import name_order
 from gate.report.causes.ranking import named
-from gate.report.documents import Conclusion, JobView, Measure, NcclLog, PortCell, RankRow
-from gate.report.layouts import against, conclusion, fabric
+from gate.report.documents import Conclusion, JobView, Measure, PortCell
+from gate.report.layouts import against, conclusion, fabric, gpus, nccl
 from gate.report.layouts.parts import MOST_NODES, by_eight
 from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, compact, counted, minute, span
 from gate.report.views.diagnosis import MEASURES
@@ -19,8 +19,6 @@ _CELL_COLUMNS = (
     *("errors", "links_lost", "retries", "congestion", "marks", "odd"),
     *("gbps", "cause_rank", "cause_weight", "cause"),
 )
-_RANK_COLUMNS = ("rank", "node", "gpu", "network", "hcas", "rails", "near", "gpudirect", "problems")
-_PROBLEMS = {"socket": "socket", "gpudirect": "no GDR", "far": "far NIC"}
 
 
 def headline(document: JobView) -> str:
@@ -84,43 +82,11 @@ def _matrix(cells: list[PortCell], causes: Sequence[Conclusion], everything: boo
         yield Words(f"These {len(nodes)} of {count} nodes stand out most; --all shows the rest.", "faint")
 
 
-def _rank_row(rank: RankRow) -> list[Cell]:
-    hcas = ",".join(hca.removesuffix(":1") for hca in rank["hcas"])
-    return [
-        rank["rank"],
-        rank["node"],
-        rank["gpu"],
-        hcas or (rank["network"] if rank["network"] != "IB" else None),
-        ",".join(rank["rails"]) or None,
-        ",".join(rank["near"]) or None,
-        {True: "on", False: "off", None: None}[rank["gpudirect"]],
-        Words(", ".join(_PROBLEMS[problem] for problem in rank["problems"]), "bad"),
-    ]
-
-
-def _nccl(log: NcclLog, everything: bool) -> Iterator[Block]:
-    ranks = log["ranks"]
-    yield Heading(f"NCCL log: {counted(len(ranks), 'rank')}")
-    yield from (Words(problem["text"], "bad") for problem in log["problems"])
-    if not log["problems"] and any(rank["hcas"] for rank in ranks):
-        direct = ", with GPUDirect" if all(rank["gpudirect"] for rank in ranks if rank["hcas"]) else ""
-        yield Words(f"Nothing wrong in the log: its channels went through HCAs{direct}.", "good")
-    elif not log["problems"]:
-        yield Words("The log shows no channel through an HCA: one node, another plugin, or it is cut short.")
-    shown = ranks
-    if len(ranks) > MOST_NODES and not everything:
-        shown = ([rank for rank in ranks if rank["problems"]] or ranks)[: MOST_NODES // 2]
-    if shown:
-        columns = (">RANK", "*NODE", "GPU", "*THROUGH", "RAIL", "NEAR", "GDR", "*")
-        yield Table(columns, list(map(_rank_row, shown)))
-    if len(shown) < len(ranks):
-        yield Words(f"These are {len(shown)} of the ranks; --all shows the rest.", "faint")
-
-
 def one_job(document: JobView, everything: bool = False) -> Iterator[Block]:
     if document["job"]:
         yield from _circumstances(document)
         yield from _matrix(document["cells"], document["conclusions"], everything)
+        yield from gpus.blocks(document["gpus"], everything)
         if beyond := document.get("path"):
             yield Heading("The path beyond the hosts")
             yield from fabric.path(beyond, everything)
@@ -128,7 +94,8 @@ def one_job(document: JobView, everything: bool = False) -> Iterator[Block]:
             yield from against.blocks(document["job"], compared, everything)
         yield from conclusion.blocks(document, everything)
     if log := document.get("nccl"):
-        yield from _nccl(log, everything)
+        told = document["conclusions"][: None if everything else conclusion.MOST_CAUSES]
+        yield from nccl.blocks(log, everything, [each["text"] for each in told])
 
 
 def blocks(document: JobView, everything: bool) -> Iterator[Block]:
@@ -140,7 +107,7 @@ def blocks(document: JobView, everything: bool) -> Iterator[Block]:
 def sheet(document: JobView) -> Sheet:
     """The CSV: the ranks if a log was given, the rails of two jobs, or else the ports."""
     if log := document.get("nccl"):
-        return Sheet(_RANK_COLUMNS, log["ranks"])
+        return nccl.sheet(log)
     if compared := document.get("against"):
         return against.sheet(compared)
     return Sheet(_CELL_COLUMNS, conclusion.with_causes(document))

@@ -9,6 +9,7 @@ from gate.report.documents import NcclLog, RankRow
 from gate.report.layouts.parts import MOST_NODES
 from gate.report.nccl_documents import Warner, WarningRow
 from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, counted
+from gate.report.views.nccl_warnings import who
 
 _RANK_COLUMNS = ("rank", "node", "gpu", "network", "hcas", "rails", "near", "gpudirect", "problems")
 _PROBLEMS = {"socket": "socket", "gpudirect": "no GDR", "far": "far NIC"}
@@ -63,7 +64,9 @@ def _warning(row: WarningRow, everything: bool) -> Iterator[Block]:
     shown = row["at"] if everything else row["at"][:_SHOWN_PLACES]
     yield Table((">RANK", "*NODE", ">GPU", "*ADAPTER", "*PEER", "FIRST"), list(map(_place, shown)))
     if more := len(row["at"]) - len(shown):
-        yield Words(f"And {more} more, on {row['nodes']}, which --all shows.", "faint")
+        yield Words(
+            f"And {more} more, which --all shows. In all: {who(row['ranks'], row['nodes'])}.", "faint"
+        )
 
 
 def _all_clear(log: NcclLog) -> Words:

@@ -248,6 +248,7 @@ def job_view(
         path=run.path,
         cells=run.cells,
         findings=run.findings,
+        gpus={node: window["gpus"] for node, window in run.windows.items() if "gpus" in window},
         nccl=run.nccl,
     )
     return cast(JobView, document)

@@ -94,7 +94,7 @@ def problems(differences: list[Difference]) -> Iterator[Conclusion]:
         nodes = odd[0]["nodes"] if len(odd) == 1 else fold(filter(None, (each["nodes"] for each in odd)))
         alike.setdefault((odd[0]["ranks"] if len(odd) == 1 else "", nodes), []).append(difference)
     for (ranks, nodes), own in alike.items():
-        text = f"Unlike the other ranks: for {who(ranks, nodes)}, {'; '.join(map(_says, own))}."
+        text = f"Unlike the other ranks: for {who(ranks, nodes) if nodes else 'some'}, {'; '.join(map(_says, own))}."
         yield {
             "kind": "differs",
             "nodes": nodes,

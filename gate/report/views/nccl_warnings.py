@@ -7,16 +7,18 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import NamedTuple, get_args
 
-from gate.model.nodeset import fold, fold_numbers
+from gate.model.nodeset import fold, fold_numbers, unfold
 from gate.model.text import iso_time
 from gate.probes.nccl_log import First, Hca, Log, Place
 from gate.probes.nccl_warnings import Kind, Role
+from gate.report.causes.ranking import named
 from gate.report.documents import Conclusion
 from gate.report.nccl_documents import Warner, WarningRow
 from gate.report.page import counted
 
 Nodes = Mapping[str, str]  # by the log's name for the host
 Rails = Mapping[str, Mapping[Hca, str]]  # by node
+_LONGEST_SET = 60
 _ADDRESS = re.compile(r"[0-9.]+|.*:.*")
 
 
@@ -80,7 +82,11 @@ def nodes_of(warners: Iterable[Warner]) -> str:
 
 
 def who(ranks: str, nodes: str) -> str:
-    """As in "ranks 8-15 on gpu02"."""
+    """As in "ranks 8-15 on gpu02". Long sets are cut."""
+    if len(nodes) > _LONGEST_SET:
+        nodes = named(unfold(nodes))
+    if len(ranks) > _LONGEST_SET:
+        ranks = f"{ranks[:_LONGEST_SET].rpartition(',')[0]} and more"
     if not ranks:
         return nodes or "a rank that the log does not name"
     return f"rank{'s' * (not ranks.isdecimal())} {ranks} on {nodes}"
