@@ -47,6 +47,13 @@ def test_a_sweep_long_before_the_job_says_nothing_of_it(sample):
     assert any(text.startswith("the sweep's figures on gpu[01-02]") for text in document["not_looked_at"])
 
 
+def test_a_drain_whose_record_was_never_fetched(sample):
+    run_job(sample, sample.nodes[:3])
+    for node, ago in (("gpu02", 2 * HOUR), ("gpu03", HOUR / 2)):  # during the job, and after it
+        sample.add("drains", node, "a41c07", "gpu.slowdown", "gate:gpu.slowdown", sample.now - ago, None)
+    assert causes(sample.save().json("--job", "7")) == [("node", "likely", "gpu02")]
+
+
 def test_a_leaf_short_of_uplinks_is_a_cause_once_ports_wait(sample):
     fabric = fat_tree(24, 8)
     fabric.pull((fabric.named("leaf-u1-r3"), 34))

@@ -14,7 +14,7 @@ from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, 
 from gate.report.documents import PortCell
 from gate.report.page import minute
 from gate.report.sources import Sources
-from gate.store.fleet import nodes, records
+from gate.store.fleet import drains, nodes, records
 
 _WHAT = "the health checks' records"
 _HEALTH_CHECKS = records.of_hooks("healthcheck")
@@ -66,6 +66,18 @@ def _cause(run: JobRun, record: Record, finding: Finding, earlier: bool) -> Like
     return cause if check.startswith((SITE_PREFIX, "host.")) else run.tempered(cause, in_network)
 
 
+def _unrecorded_drains(sources: Sources, node: str, start: float, end: float) -> Iterator[LikelyCause]:
+    """Of a node that could not be fetched from, Slurm's reason is all that is known."""
+    for drain in sources.ask(drains.of_node, node) or ():
+        if start < drain.since <= end and not any(sources.latest(node, records.with_id(drain.id), most=1)):
+            when, action = minute(iso_time(drain.since)), f"{describe(drain.check).action}."
+            text = f"The gate drained {node} for {drain.check} at {when} UTC, during the job."
+            folded = f"The gate drained {{nodes}} for {drain.check} during the job."
+            yield LikelyCause(
+                "node", Weight.LIKELY, [node], text, "the drain's reason in Slurm", action, folded
+            )
+
+
 def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
     if not run.start:
         yield NotSeen(_WHAT, "neither the journals nor Slurm say when the job ran")
@@ -83,6 +95,7 @@ def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
             yield LookedAt(_WHAT, [node])
         else:
             yield NotSeen(_WHAT, "nothing has been fetched since the job", [node])
+        yield from _unrecorded_drains(sources, node, start, end)
         found: dict[str, tuple[Record, Finding, bool]] = {}
         for before in sources.ask(records.latest, node, _HEALTH_CHECKS, -inf, start, 1) or ():
             found = {f.key: (before, f, True) for f in _standing(before, during, last and last["boot"])}
