@@ -55,6 +55,10 @@ def alert_rules(folder: str) -> dict[Path, str]:
     return {Path(folder, "slurm-gate-alerts.yml"): (SHIPPED / "conf/alerts.yml").read_text()}
 
 
+def event_programs(folder: str) -> dict[Path, str]:
+    return {Path(folder, path.name): path.read_text() for path in sorted((SHIPPED / "conf/events").iterdir())}
+
+
 def write_out(texts: dict[Path, str], replace: bool = False) -> None:
     """Writes each file whole, or none if one is in the way. Slurm drains for a half-written entry."""
     differing = [

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
 from math import log
 from typing import NamedTuple
-
-from gate.model.nodeset import unfold
 
 LEAST_FAILURES = 4
 _TIMES_THE_PEERS = 2
@@ -22,7 +19,7 @@ class EndedJob(NamedTuple):
     end: float
     user: str
     partition: str
-    nodes: str
+    nodes: tuple[str, ...]
     failed: bool
 
 
@@ -63,16 +60,13 @@ class _Tally:
 
 def _runs(jobs: Iterable[EndedJob]) -> list[_Run]:
     """An array's tasks share their bugs, so those on the same nodes are one run, which went as most of them did."""
-    tasks: dict[tuple[str, str, str, str], list[bool]] = defaultdict(list)
+    tasks: dict[tuple[str, str, str, tuple[str, ...]], list[bool]] = defaultdict(list)
     for job in jobs:
         tasks[job.array, job.user, job.partition, job.nodes].append(job.failed)
-    runs, names = [], cache(unfold)
-    for (_, user, partition, nodeset), failed in tasks.items():
-        nodes = names(nodeset)
-        runs.append(
-            _Run(_Kind(user, partition, len(nodes).bit_length()), nodes, 2 * sum(failed) > len(failed))
-        )
-    return runs
+    return [
+        _Run(_Kind(user, partition, len(nodes).bit_length()), nodes, 2 * sum(failed) > len(failed))
+        for (_, user, partition, nodes), failed in tasks.items()
+    ]
 
 
 def _surprise(jobs: float, failed: float, expected: float) -> float:

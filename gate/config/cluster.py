@@ -60,6 +60,8 @@ class Config:
         )
         self.report: ReportTable = document["report"]
         self.fabric: FabricTable = document["fabric"]
+        self.on_event: list[str] = document.get("on_event", [])
+        self.on_event_deadline: float = document["on_event_deadline"]
         self._tables: dict[str, dict[str, Any]] = document.get("profiles", {})
         self.profiles = {name: _profile(name, fields) for name, fields in self._tables.items()}
         self._members = {node: name for name, fields in self._tables.items() for node in fields["nodes"]}

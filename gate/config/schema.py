@@ -134,6 +134,8 @@ def _profiles(value: Any) -> Any:
 TOP: dict[Any, Any] = {
     "version": _version,
     **SETTINGS,
+    "on_event": values.command,
+    Optional("on_event_deadline", default=30): seconds(0.1, 600),
     "levels": _LEVELS,
     "thresholds": table(dict.fromkeys(THRESHOLDS, _THRESHOLD)),
     "profiles": _profiles,

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+import sys
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from gate.blame.failing_jobs import EndedJob
-from gate.model.job import FENCE_PREFIX
+from gate.config.values import parse_nodes
+from gate.model.errors import GateError
 from gate.node.programs import OUTPUT_LIMIT
 from gate.scheduler.commands import Commands, SlurmError
 
@@ -17,10 +20,9 @@ _DAY = 86400
 _MARGIN = 60  # sacct's "now" moves on between two questions
 # A job that was cancelled, preempted or out of memory says nothing about its nodes.
 _FAILED = {"COMPLETED": False, "TIMEOUT": False, "FAILED": True, "NODE_FAIL": True}
-_FIELDS = "jobid,end,state,user,partition,nodelist,jobname"
-_ROW = re.compile(
-    r"^((\d{1,10})[\d_+]*)\|(\d{1,12})\|(\w+)\|([^|\n]*)\|([^|\n]*)\|([\w.,\[\]-]+)\|(.*)", re.M
-)
+# No name or comment: a job's owner could put a line of their own into those.
+_FIELDS = "jobid,end,state,user,partition,nodelist"
+_ROW = re.compile(r"^((\d{1,10})[\d_+]*)\|(\d{1,12})\|(\w+)\|([^|\n]*)\|([^|\n]*)\|(\S+)$", re.M)
 
 
 class EndedJobs(NamedTuple):
@@ -29,12 +31,22 @@ class EndedJobs(NamedTuple):
     why: str | None = None  # why that is later than was asked
 
 
+@lru_cache(maxsize=2**16)
+def _names(nodeset: str) -> tuple[str, ...]:
+    try:
+        return tuple(map(sys.intern, parse_nodes(nodeset)))
+    except GateError:
+        return ()
+
+
 def parse(listing: str) -> Iterator[EndedJob]:
-    """A job's name may hold anything, so lines that are no job are passed over."""
+    """Passes over the jobs that had no node."""
     for row in _ROW.finditer(listing):
-        id, array, end, state, user, partition, nodes, name = row.groups()
-        if state in _FAILED and not (user == "root" and name.startswith(FENCE_PREFIX)):
-            yield EndedJob(id, array, float(end), user, partition, nodes, _FAILED[state])
+        id, array, end, state, user, partition, nodeset = row.groups()
+        if state in _FAILED and (nodes := _names(nodeset)):
+            yield EndedJob(
+                id, array, float(end), sys.intern(user), sys.intern(partition), nodes, _FAILED[state]
+            )
 
 
 def _between(commands: Commands, start: float, end: float) -> Iterator[EndedJob]:

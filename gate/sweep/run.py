@@ -12,6 +12,7 @@ from functools import partial
 from gate import actions
 from gate.config.cluster import Config
 from gate.config.setup import Setup
+from gate.events.publisher import Publisher
 from gate.fleet.collect import fetch
 from gate.fleet.fabric import read_fabric
 from gate.fleet.outage_markers import announce, wanted_markers
@@ -75,6 +76,7 @@ class Sweep:
         self.conclusions: dict[str, Conclusion] = {}
         self.fabric: SweepJson = {"groups": [], "slow_rails": [], "notices": [], "paths": []}
         self.night = 0
+        self.events = Publisher(self.history.path, config, self.slurm, testbed.notes)
 
     def _concluded(self, conclusion: Conclusion) -> None:
         self.conclusions[conclusion.node] = conclusion
@@ -96,11 +98,16 @@ class Sweep:
         return kind, named
 
     def _at_the_cap(self, states: Mapping[str, NodeState]) -> set[str]:
-        """The nodes of the profiles in which the cap may have put a job's errors off."""
+        """The nodes of the profiles in which the cap may have put off a job's errors, or a fault for on_event."""
+        of_jobs = set(checks_reading(WINDOW))
         return {
             node
             for _, members, checks, cap in profile_caps(self.config, [], states)
-            if not all(cap.has_room(checks, each) for each in {*checks.values()} & {*checks_reading(WINDOW)})
+            if not all(
+                cap.has_room(checks, each)
+                for each in {*checks.values()}
+                if self.config.on_event or each in of_jobs
+            )
             for node in members
         }
 
@@ -216,6 +223,8 @@ class Sweep:
             first or kind == PATROL
         ):
             return
+        if targets:
+            self.events.publish()  # a patrol can take hours
         width = plan.width(self.rules.share, len(first) + len(part.idle), self.rules)
         patrol = Patroller(context, width, self.night)
         deadline = time.monotonic() + self.rules.budget
@@ -262,7 +271,9 @@ class Sweep:
         unreachable = self._fetch(kind, named)
         self._read_fabric()
         if named or kind != NODES:
-            self._test_all(self._plan(kind, named))
+            planned = self._plan(kind, named)
+            self.events.publish()
+            self._test_all(planned)
             self._note_drains()
             self._follow_slow_paths()
         conclusions = [self.conclusions[node] for node in sorted(self.conclusions, key=name_order)]
@@ -275,6 +286,7 @@ class Sweep:
         }
         self.history.end({"version": _BODY_VERSION, "night": self.night, **summary})
         self._write_metrics()
+        self.events.publish()
         return {
             "sweep": self.history.id,
             "kind": self.request.kind,

@@ -1,6 +1,8 @@
 """The sweep under slurmdbd: enforced associations, the limits of a QOS, and preemption by QOS."""
 
+import json
 import re
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -8,7 +10,8 @@ import pytest
 from gate.scheduler.accounting import accounting
 from gate.scheduler.commands import Commands
 from tests.lab.accounted import AccountedCluster
-from tests.lab.swept import cluster_fixture
+from tests.lab.slurm import USER, wait_for
+from tests.lab.swept import HEAD, cluster_fixture
 
 pytestmark = [pytest.mark.slurm, pytest.mark.system]
 shared_lab = cluster_fixture(2, AccountedCluster)
@@ -83,3 +86,46 @@ def test_the_sweep_takes_the_account_that_the_partition_allows_and_keeps_to_the_
     found = accounting(Commands(None, 40), "lab").associations
     assert [(each.account, each.parents) for each in found] == [("root", ()), ("science", ("root",))]
     lab.set_partition("main", "AllowAccounts=ALL")
+
+
+def test_the_history_lists_a_node_on_which_several_users_jobs_fail(lab):
+    def run(user, node, status, times=3):
+        for _ in range(times):
+            lab.run(
+                "srun",
+                "-N",
+                node.count(",") + 1,
+                "-w",
+                node,
+                "sh",
+                "-c",
+                f"exit {status}",
+                user=user,
+                check=False,
+            )
+
+    def history(jobs):
+        def complete():
+            found = json.loads(lab.command("gate-report", "--since", since(), "--json", node=HEAD).stdout)
+            return found["accounting"]["jobs"] >= jobs and found["accounting"]
+
+        return wait_for(complete, "slurmdbd to have the jobs")
+
+    def since():
+        return f"{time.time() - start:.1f}s"
+
+    lab.configure(QUICK)
+    lab.manage("add user daemon,bin account=science")
+    start = time.time() - 1
+    assert lab.sweep("--nodes", "n[1-2]")["n1"][0] == "passed"
+    run(USER, "n1", 0)
+    run(USER, "n2", 1, times=4)
+    run("daemon", "n1,n2", 1, times=1)
+    found = history(8)
+    assert (found["users"], found["nodes"]) == (2, [])
+
+    for user in ("daemon", "bin"):
+        run(user, "n1", 0)
+        run(user, "n2", 1)
+    assert history(20)["nodes"] == [{"node": "n2", "jobs": 11, "failed": 11, "expected": 1, "users": 3}]
+    assert lab.drained() == {}

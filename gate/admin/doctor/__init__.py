@@ -19,6 +19,7 @@ _CHECKS = (
     sweeping.check_tools,
     sweeping.check_memlock,
     sweeping.check_last_sweeps,
+    sweeping.check_events,
 )
 
 

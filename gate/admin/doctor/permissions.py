@@ -17,7 +17,11 @@ from gate.model.remedy import steps_of
 def _trusted_paths(host: Host) -> Iterator[str]:
     settings = host.settings
     yield from (host.setup.config, host.setup.state_dir, host.defaults_path)
-    commands = [settings.on_drain, *(check["command"] for check in settings.site_checks)]
+    commands = [
+        settings.on_drain,
+        host.config.on_event,
+        *(check["command"] for check in settings.site_checks),
+    ]
     rules = host.config.sweep_settings
     commands += [step.command for remedy in rules.remedies.values() for step in steps_of(remedy)]
     commands += [rules.reset_command] if os.path.isabs(rules.reset_command[0]) else []

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from gate.admin.doctor.host import PROBLEM, UNKNOWN, WARN, Advice, Host
 from gate.model.errors import GateError
@@ -16,6 +18,7 @@ from gate.probes.perftest import WITH_CUDA
 from gate.probes.registry import FIRST_USE, find_tools
 from gate.store.fleet import open_database
 from gate.store.fleet.damage import REMEDY, DamagedDatabase
+from gate.store.fleet.events import backlog
 from gate.store.fleet.sweeps import last_ends
 
 # As in conf/alerts.yml.
@@ -111,3 +114,17 @@ def check_last_sweeps(host: Host) -> Iterator[Advice]:
     elif time.time() - ends.get("patrol", time.time()) > _PATROL_DAYS * 86400:
         what = f"the last patrol ended at {iso_time(ends['patrol'])}, so slow rails go unnoticed"
         yield Advice(WARN, "sweep.recent", what, _TIMERS)
+
+
+def check_events(host: Host) -> Iterator[Advice]:
+    path, command = host.config.database(host.setup.state_dir), host.config.on_event
+    if not command or (host.is_compute_node and not os.path.exists(path)):
+        return
+    if not shutil.which(command[0]):
+        what = f"on_event names {command[0]}, which cannot be run on this host"
+        yield Advice(PROBLEM, "sweep.events", what, "install it on the sweep's host, with mode 755")
+    # The look at the last sweeps names a database that cannot be read.
+    with suppress(GateError), open_database(path) as database:
+        if stuck := backlog(database):
+            fix = "mend the program; the next sweep gives it all that waits"
+            yield Advice(PROBLEM, "sweep.events", str(stuck), fix)

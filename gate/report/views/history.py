@@ -147,6 +147,8 @@ def _accounting(sources: Sources, selection: Selection, start: float) -> documen
     if since >= sources.now:
         sources.unseen.append(f"how jobs have ended: {why}")
         return None
+    own = sources.ask(records.sweep_jobs) or set()
+    jobs = [job for job in jobs if job.user != "root" or job.id not in own]
     if why:
         sources.unseen.append(f"how jobs ended before {iso_time(since)}: {why}")
     return {

@@ -16,6 +16,7 @@ from gate.report.views.entry import node_entry
 from gate.report.views.events import find_events, switch_outages
 from gate.report.views.fabric import fabric_reading
 from gate.report.views.versions import mixed_versions
+from gate.store.fleet.events import backlog
 
 
 def _in_order(faults: Iterable[Fault]) -> list[Fault]:
@@ -58,6 +59,8 @@ def overview(sources: Sources, selection: Selection) -> Overview:
         events=[{"id": id, **event} for id, event in enumerate(events) if id in met],
         **chosen,
     )
+    if sources.config.on_event and (stuck := sources.ask(backlog)):
+        document["on_event"] = str(stuck)
     return cast(Overview, document)
 
 
@@ -67,5 +70,6 @@ def needs_attention(document: Overview) -> bool:
         any(entry["owner"] for entry in document["nodes"])
         or document["caps"]
         or document["spared"]
+        or "on_event" in document
         or any(fence["leftover"] for fence in document["fences"])
     )

@@ -35,6 +35,11 @@ def of_node(database: Database, node: str) -> list[Drain]:
     return select(database, Drain, "drains WHERE node = ? ORDER BY since DESC", node)
 
 
+def keys(database: Database) -> set[tuple[str, str]]:
+    """Each drain's node and id."""
+    return {(node, id) for node, id in database.execute("SELECT node, id FROM drains")}
+
+
 def _add(database: Database, node: str, id: str, check: str, reason: str | None, since: float) -> None:
     insert(database, "drains", "IGNORE", node=node, id=id, check=check, reason=reason, since=since)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from gate.model.text import iso_time
 from gate.store.fleet.rows import Database, first, insert, select, value
 
 
@@ -34,6 +35,10 @@ class Backlog(NamedTuple):
 
     head: Waiting
     size: int
+
+    def __str__(self) -> str:
+        waiting = f"{self.size} events wait" if self.size > 1 else "1 event waits"
+        return f"on_event fails, and {waiting} since {iso_time(self.head.time)}: {self.head.error}"
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from gate.model.cluster import NodeState
 from gate.model.reason import Reason, decode
@@ -11,7 +12,18 @@ from gate.model.sweep import SweepSettings
 from gate.store.fleet import outages
 from gate.store.fleet.fences import fenced_nodes
 from gate.store.fleet.outcomes import resumes
-from gate.store.fleet.rows import Database, column, horizon, insert, value
+from gate.store.fleet.rows import Database, column, first, horizon, insert, value
+
+
+class Hold(NamedTuple):
+    since: float
+    why: str
+    released: float | None
+
+
+def of_node(database: Database, node: str) -> Hold | None:
+    """The node's latest hold."""
+    return first(database, Hold, "holds WHERE node = ?", node)
 
 
 def drained_since(database: Database, state: NodeState, reason: Reason, now: float | None = None) -> float:

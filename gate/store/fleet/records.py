@@ -84,6 +84,10 @@ def news(database: Database, kind: Kind, after: float) -> Iterator[Record]:
     return map(json.loads, column(database, query, after, horizon(), *kind.values))
 
 
+def sweep_jobs(database: Database) -> set[str]:
+    return set(column(database, "SELECT job FROM sweep_jobs"))
+
+
 def of_job(database: Database, job: str) -> list[Record]:
     query = "SELECT body FROM records WHERE job = ? ORDER BY time"
     return list(map(json.loads, column(database, query, job)))
