@@ -8,6 +8,7 @@ from gate.cli.options import COULD_NOT_RUN, show, warn
 from gate.cli.workflow import add_node_set, exit_status, workplace
 from gate.config.values import parse_duration
 from gate.model.errors import GateError
+from gate.model.scale import ScaleJson
 from gate.sweep.scale import DEADLINE, run_scale, scale_lines
 from gate.testbed.workflow import carry_out
 
@@ -21,6 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _status(document: ScaleJson) -> int:
+    if document["stopped"] and not document["losses"]:
+        return COULD_NOT_RUN
+    return int(bool(document["losses"] or document["first_slow"]))
+
+
 def run(arguments: argparse.Namespace) -> int:
     deadline = DEADLINE if arguments.deadline is None else parse_duration(arguments.deadline)
     if not 1 <= deadline <= _LONGEST_DEADLINE:
@@ -32,4 +39,4 @@ def run(arguments: argparse.Namespace) -> int:
     show(document, scale_lines(document), arguments.json)
     if document["stopped"] and arguments.json:
         warn(f"gate-sweep: the search did not finish: {document['stopped']}")
-    return exit_status(testbed, 1 if document["losses"] else COULD_NOT_RUN if document["stopped"] else 0)
+    return exit_status(testbed, _status(document))

@@ -58,6 +58,11 @@ def everywhere(follows, share, from_size, fabric):
     return [(follows, [])]
 
 
+def together(fabric):
+    fabric.together = {None: 0.5, "NCCL_CROSS_NIC=0": 1}
+    return [("size", [])]
+
+
 def spine(fabric):
     fabric.slow_uplinks(set(fabric.leaf.values()), 0.5)
     return [("spine", [])]
@@ -96,6 +101,7 @@ def _cases():
     yield "a rail 50 % slow everywhere", Case(partial(everywhere, "rail", 0.5, 2))
     yield "all groups 40 % slow from 48 nodes on", Case(partial(everywhere, "size", 0.6, 48))
     yield "all groups hang from 200 nodes on", Case(partial(everywhere, "size", 0, 200))
+    yield "rails 50 % slow together only", Case(together)
     yield "the spine 50 % slow", Case(spine)
     yield "one node, uplinks for half the nodes", Case(partial(nodes, 1, 0.5), fabric={"uplinks": 0.5})
     unlucky = {"unlucky": 0.2, "leaf_size": 1}
@@ -119,6 +125,7 @@ def attempt(case, seed):
     found = [(loss.follows, list(loss.nodes)) for loss in search.losses]
     blamed = [each for each in found if each[0] == "node"]
     right = sorted(blamed if case.only_blame else found) == sorted(planted)
+    right &= not fabric.together or all(loss.together for loss in search.losses)
     return right, any(each not in planted for each in blamed), search.rounds.count
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from gate.blame.scale.records import Layout, Nodes
+from gate.blame.scale.records import Layout, Loss, Nodes
 from gate.model.scale import Follows
 from gate.model.text import name_order
 
@@ -32,6 +32,10 @@ def places(layout: Layout) -> dict[str, object]:
     return {node: place for place, members in by_place.items() for node in members}
 
 
+def _is_placed(layout: Layout, node: str) -> bool:
+    return any(node in rail for rail in layout.leaves.values())
+
+
 def _members(layout: Layout) -> dict[tuple[str | None, str], Nodes]:
     """The nodes under test on each leaf, by its rail and name."""
     found: defaultdict[tuple[str | None, str], list[str]] = defaultdict(list)
@@ -49,11 +53,11 @@ def switches_of(layout: Layout, nodes: Nodes, rails: Collection[str]) -> tuple[s
 
 
 def divide(
-    layout: Layout, culprits: Collection[str], low: Collection[str], good_runs: Iterable[Nodes], known: Nodes
+    layout: Layout, culprits: Collection[str], low: Collection[str], good_runs: Iterable[Nodes]
 ) -> Iterator[Part]:
     """Sorts the culprits into leaves, groups that may share a switch, and nodes that are slow by themselves.
 
-    low are nodes that have not been clearly good with strangers, and known is a group that was found before.
+    low are nodes that have not been clearly good with strangers.
     """
     left = set(culprits)
     for members in sorted(_members(layout).values(), key=len, reverse=True):
@@ -66,16 +70,12 @@ def divide(
     order = list(places(layout))
     # Nodes that are good with each other are not slow by themselves.
     group = {node for run in good_runs if len(left.intersection(run)) > len(run) / 2 for node in run}
-    unplaced = {node for node in left if not any(node in rail for rail in layout.leaves.values())}
+    unplaced = {node for node in left if not _is_placed(layout, node)}
     for among, run in groupby(order, unplaced.__contains__):
         if among and len(neighbours := set(run)) >= _MANY_NEIGHBOURS:
             group.update(neighbours)
     if len(unplaced - group) >= _MANY:
         group |= unplaced
-    if group or known:
-        for among, run in groupby(order, {*group, *known, *unplaced}.__contains__):
-            if among and not (neighbours := set(run)).isdisjoint({*group, *known}):
-                group |= neighbours - set(known)
     if group:
         yield Part("group", tuple(node for node in order if node in group))
     yield from (Part("node", (node,)) for node in order if node in left and node not in group)
@@ -90,8 +90,16 @@ def leaf_count(layout: Layout) -> int:
     return max(Counter(rail for rail, _ in _members(layout)).values(), default=0)
 
 
-def join(layout: Layout, group: Nodes, other: Nodes) -> Nodes | None:
-    """Both as one, if they are neighbours."""
-    order, both = list(places(layout)), {*group, *other}
-    touching = any({a, b} <= both and (a in group) != (b in group) for a, b in zip(order, order[1:]))
-    return tuple(node for node in order if node in both) if touching else None
+def join_neighbours(layout: Layout, losses: list[Loss]) -> list[Loss]:
+    """Where no leaf is known, a group takes in the nodes and groups next to it, which other sizes have shown."""
+    loss_of = {node: loss for loss in losses if loss.follows in ("node", "group") for node in loss.nodes}
+    for joined, run in groupby(places(layout), lambda node: node in loss_of and not _is_placed(layout, node)):
+        parts = {loss_of[node] for node in run} if joined else set()
+        if first := next((loss for loss in losses if loss in parts and loss.follows == "group"), None):
+            nodes = sorted({node for part in parts for node in part.nodes}, key=name_order)
+            whole = first._replace(nodes=tuple(nodes))
+            losses = [
+                whole if loss is first else loss for loss in losses if loss is first or loss not in parts
+            ]
+            loss_of.update(dict.fromkeys(nodes, whole))
+    return losses

@@ -39,7 +39,7 @@ class Mixing:
         # Those that have had a clearly good run, and those that have had only others.
         self._sound, self._low = set[str](), set[str]()
         self._met: defaultdict[str, set[str]] = defaultdict(set)
-        self._controls: Counter[bool] = Counter()  # runs of cleared nodes alone, by whether they were slow
+        self._controls: Counter[bool] = Counter()  # as Rounds has them, of this search alone
         self._most_in_a_group = self._size // 2
 
     @property
@@ -49,7 +49,8 @@ class Mixing:
 
     def _runs_needed(self) -> int:
         """The more often good groups read slow, the more it takes. The run that raised the doubt is one."""
-        chance = (self._controls[True] + 0.2) / (sum(self._controls.values()) + 2)
+        counts = self._controls, self._rounds.controls
+        chance = max((controls[True] + 0.2) / (sum(controls.values()) + 2) for controls in counts)
         return max(_LEAST_SLOW_RUNS, math.ceil(math.log(_RISK / len(self._places), chance)))
 
     def _open(self) -> list[str]:
@@ -113,6 +114,7 @@ class Mixing:
                 self._low.difference_update(nodes)
             if self._cleared.issuperset(nodes):
                 self._controls[each in slow] += 1
+                self._rounds.controls[each in slow] += 1
             if each not in slow:
                 self._cleared.update(nodes)
                 for node in suspects:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import median
 
@@ -30,6 +30,7 @@ class Rounds:
         self._measure = measure
         self.count = 0
         self.by_size: defaultdict[int, list[Measured]] = defaultdict(list)  # the runs on all rails
+        self.controls: Counter[bool] = Counter()  # runs of cleared nodes alone, by whether they were slow
 
     def run(self, runs: Sequence[AllReduce]) -> list[Measured]:
         measured = list(self._measure(runs))

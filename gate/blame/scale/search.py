@@ -70,16 +70,18 @@ class Search:
         return measured
 
     def _step(self, size: int) -> None:
-        measured, known = self._double(size), list(self.losses)
+        measured, real = self._double(size), False
         slow = self.rounds.slow(measured, SLOW)
         self.sizes.append(Size(size, measured, measured if self._falls_off(size) else slow))
         if slow and self.rounds.level(size):
-            self._explain_some(size, slow, _nodes_of(each for each in measured if each not in slow))
+            real = self._explain_some(size, slow, _nodes_of(each for each in measured if each not in slow))
         if self._falls_off(size) and not self._has_general_loss():
+            count = len(self._places)
             self._explain_all(size, measured)
+            real |= len(self._places) < count
         if not self._falls_off(size):
             self._good_sizes.append(size)
-            if self.losses == known:
+            if not real:
                 self.sizes[-1] = Size(size, measured, [])  # It did not happen again.
 
     def _mix(self, size: int, suspects: Collection[str], at: int) -> Mixing:
@@ -93,17 +95,14 @@ class Search:
             for each in runs
             if count >= at and not under(each, least) and not self._falls_off(count)
         ]
-        known = next((loss for loss in self.losses if loss.follows == "group"), None)
-        parts = list(leaves.divide(self.layout, culprits, mixing.low, good, known.nodes if known else ()))
+        parts = list(leaves.divide(self.layout, culprits, mixing.low, good))
         for part in parts:
             for node in part.nodes:
                 self._places.pop(node, None)
         for follows, nodes in parts:
-            if known and follows == "group" and (joined := leaves.join(self.layout, known.nodes, nodes)):
-                self.losses[self.losses.index(known)] = known._replace(nodes=joined)
-                continue
             shown_by = next(culprits[node] for node in nodes if node in culprits)
             self._add(Loss(follows, size, nodes, shown_by, level))
+        self.losses = leaves.join_neighbours(self.layout, self.losses)
         return mixing
 
     def _add(self, loss: Loss, control: Nodes | None = None) -> None:
@@ -120,7 +119,7 @@ class Search:
     def _control(self, loss: Loss) -> Nodes | None:
         """A good group of the size that shows the loss, best one that can run beside it."""
         nodes = set(loss.shown_by.run.nodes)
-        if self._falls_off(len(nodes)) and loss.follows in ("size", "spine"):
+        if loss.follows == "size":
             return None
         runs, least = self.rounds.by_size[len(nodes)], STILL_SLOW * self.rounds.level(len(nodes))
         good = [each.run.nodes for each in runs if not under(each, least)]
@@ -151,18 +150,22 @@ class Search:
                 busy.update(each.run.nodes)
         return self.rounds.groups(groups) if groups else []
 
-    def _explain_some(self, size: int, slow: list[Measured], good: Collection[str]) -> None:
-        """Some groups are slower than others of their size."""
+    def _explain_some(self, size: int, slow: list[Measured], good: Collection[str]) -> bool:
+        """Some groups are slower than others of their size. Returns whether that was more than chance."""
+        count = len(self._places)
         mixing = self._mix(size, _nodes_of(slow).difference(good), min(size, SMALL))
         slow = self.rounds.slow(self._again(slow))
-        if slow and self._blame_spine(size, mixing.crossing):
-            return
-        if slow and size > SMALL:
+        if not slow:
+            return len(self._places) < count
+        if self._blame_spine(size, mixing.crossing):
+            return True
+        if size > SMALL:
             self._mix(size, _nodes_of(slow).difference(good), size)
         if (slow := self._unexplained(slow)) and not any(loss.follows == "route" for loss in self.losses):
             nodes = tuple(node for each in slow for node in each.run.nodes)
             worst = min(slow, key=lambda each: each.busbw)
             self._add(Loss("route", size, nodes, worst, self.rounds.level(size)))
+        return True
 
     def _blame_spine(self, size: int, crossing: Nodes | None) -> bool:
         """Whether a small group from several leaves is slow with the fabric to itself."""
