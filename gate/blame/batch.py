@@ -81,6 +81,7 @@ class Batch:
 
     def __init__(self, records: Iterable[NodeRecord], quantile: float = 0.5) -> None:
         self.records = {record.node: record for record in records}
+        self._own = {node for node, each in self.records.items() if not (each.borrowed or each.out)}
         own = {node: list(record.trials) for node, record in self.records.items()}
         self.best: dict[str, dict[Key, float]] = defaultdict(dict)  # merits
         values = defaultdict(list)
@@ -123,13 +124,18 @@ class Batch:
         tests = {test for node in nodes for test in self.paired_doubts(node)}
         return any(not any(self.is_witness(node, [test]) for node in nodes) for test in tests)
 
+    def _owes_a_pair(self, node: str) -> bool:
+        """Of three nodes, a slow one that met both others would make all look alike. So all three pairs meet."""
+        partners = {partner for met in self.results[node].values() for partner in met if partner}
+        return len(self._own) == LEAST_BATCH and node in self._own and len(partners) < 2
+
     def wants(self, node: str, step: str, rail: str) -> bool:
         """Whether this step on this rail is still of use to the node, or to those that it was borrowed for."""
         if self.records[node].borrowed:
             return any(not tests.isdisjoint([(step, rail), (step, "")]) for tests in self.open.values())
         rails = {target for name, target in self.results[node] if name == step}
         unrun = rail not in rails and rails != {""}
-        return unrun or not self.open[node].isdisjoint([(step, rail), (step, "")])
+        return unrun or self._owes_a_pair(node) or not self.open[node].isdisjoint([(step, rail), (step, "")])
 
     def _candidates(self, node: str, nodes: Sequence[str]) -> list[str]:
         """The partners that it should still meet, the best first."""
@@ -140,6 +146,8 @@ class Batch:
             # Two borrowed nodes vouch for each other first.
             fresh.sort(key=lambda other: self.records[other].borrowed != record.borrowed)
             return [*fresh, *sorted(set(strangers) - set(fresh), key=lambda n: (len(self.open[n]), n))]
+        if self._owes_a_pair(node) and (others := [other for other in strangers if other in self._own]):
+            return others
         unseen = [test for test in doubts if not any(self.is_witness(met, [test]) for met in record.met)]
         if not doubts or len(record.met) >= _MOST_PARTNERS or (not unseen and len(record.met) > 1):
             return []

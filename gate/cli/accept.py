@@ -50,7 +50,9 @@ def _refuse_mistakes(arguments: argparse.Namespace) -> None:
 
 def _stored(arguments: argparse.Namespace, which: str, before: int | None = None) -> AcceptJson:
     setup = setup_from(arguments)
-    with open_database(setup.load().database(setup.state_dir)) as database:
+    if not os.path.exists(path := setup.load().database(setup.state_dir)):
+        raise GateError(f"no acceptance is on record: this host has no {path}")
+    with open_database(path) as database:
         return stored_run(database, which, set(parse_nodes(arguments.nodeset)), before)
 
 

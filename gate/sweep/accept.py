@@ -52,6 +52,7 @@ class _ProfileRun:
         )
         self.records = self.tests.records
         self.records.update({node: NodeRecord(node, name) for node in nodes})
+        self.fleet = self.context.peers  # as it was before this run has added to it
         self.scale: ScaleJson | None = None
         self.finished = False
 
@@ -206,15 +207,15 @@ class _ProfileRun:
             due = record.steps + [SCALE] * (NCCL in record.steps and not scaled)
             due += [LOAD] * bool(self.run.load_seconds and not record.load_rounds)
             why = record.out or unfinished or self.tests.apart or "no partner or rail was fit for it"
-            yield conclude(record, batch, self.context.peers, dict.fromkeys(due, why), unfinished)
+            yield conclude(record, batch, self.fleet, dict.fromkeys(due, why), unfinished)
 
     def learn(self, passed: Collection[str]) -> None:
         """What passes is a peer of the next batch, once it is in service."""
         trials = [trial for node in self.own for trial in self.records[node].trials if trial.a == node]
-        found = notices(self.context.profile.name, self.context.peers, [t for t in trials if t.measured], ())
+        found = notices(self.context.profile.name, self.fleet, [t for t in trials if t.measured], ())
         self.testbed.notes += [f"{each['step']}: {each['why']}" for each in found]
         self.context.learn(
-            trial for trial in trials if trial.passed and all(n in passed for n in trial.nodes)
+            trial for trial in trials if trial.passed and any(n in passed for n in trial.nodes)
         )
 
 

@@ -22,9 +22,10 @@ from gate.testbed.availability import in_reservation, not_empty, not_idle, reser
 from gate.testbed.fence import BY_A_PERSON, Fence
 from gate.testbed.protocol import Lease, Refused, SharedJob, Testbed, Unavailable
 from gate.testbed.reclaim import reclaim
-from gate.testbed.threads import each
+from gate.testbed.threads import each, wait_until
 
 _RESERVED = ("reserved", "maintenance")
+_FLAGS_SECONDS = 8
 
 
 def named_reservation(reservations: Sequence[Reservation], name: str) -> Reservation:
@@ -166,10 +167,19 @@ class Allocation:
         elif len(good) > 1:
             self.apart = error
 
+    def _flags_are_back(self) -> bool:
+        """Deleting a reservation clears the flags that another gives its nodes, until Slurm next sets them."""
+        reserved = [
+            node for node in self._reserved & self._jobs.keys() if "reserved" in self.found[node].flags
+        ]
+        states = self.testbed.nodes() if reserved else {}
+        return all("reserved" in states[node].flags for node in reserved if node in states)
+
     def give_back(self) -> None:
         self.leases = {}
         try:
             self._stack.close()
+            wait_until(self._flags_are_back, _FLAGS_SECONDS)
         except GateError as error:
             self.testbed.problems.append(str(error))
 

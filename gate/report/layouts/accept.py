@@ -86,6 +86,9 @@ def _table(run: AcceptJson) -> Iterator[Block]:
     if columns:
         key = ", ".join(f"{_COLUMNS[step, label, unit]} {step} in {unit}" for step, label, unit in columns)
         yield Words(f"Each node's worst rail or GPU; * is too slow. {key}.", "faint")
+    passed = [row for row in run["nodes"] if row["result"] == "passed"]
+    if drained := [row["node"] for row in passed if "drain" in (row["state"] or "").split("+")]:
+        yield Words(f"Passed, and left drained: {fold(drained)}. An acceptance resumes nobody.", "faint")
 
 
 def _scale(scale: ScaleJson, earlier: Sequence[ScaleJson]) -> Iterator[Block]:
@@ -138,7 +141,7 @@ def _gain(gain: float) -> Words:
     return Words(f"{abs(gain):.0%}{word}", ("good" if gain > 0 else "bad") if notable else "")
 
 
-def _comparison(against: AgainstJson) -> Iterator[Block]:
+def _comparison(against: AgainstJson, everything: bool) -> Iterator[Block]:
     by_test = defaultdict(list)
     for change in against["figures"]:
         by_test[_test(change), change["unit"]].append(change)
@@ -154,7 +157,8 @@ def _comparison(against: AgainstJson) -> Iterator[Block]:
         ]
         notes += [Words(f"and {len(apart) - len(notes)} more", "faint")] * (len(apart) > len(notes))
         before, after = median(c["before"] for c in changes), median(c["after"] for c in changes)
-        rows.append([test, _number(before), _number(after), unit, _gain(usual), *notes])
+        if everything or notes or abs(usual) >= _NOTABLE or AT_SIZE not in test:
+            rows.append([test, _number(before), _number(after), unit, _gain(usual), *notes])
     if rows:
         yield Table(("TEST", ">BEFORE", ">NOW", "UNIT", "CHANGE"), rows)
         yield Words(
@@ -205,7 +209,7 @@ def sections(run: AcceptJson, on_page: bool) -> list[Section]:
     }
     if against:
         found[f"Beside acceptance {against['sweep']} of {minute(against['started'])} UTC"] = _comparison(
-            against
+            against, on_page
         )
     return [(title, blocks) for title, each in found.items() if (blocks := list(each))]
 

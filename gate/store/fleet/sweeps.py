@@ -129,7 +129,8 @@ def paths_of(database: Database, sweep: int) -> list[SlowPath]:
 
 def last_ends(database: Database, now: float | None = None) -> dict[str, float]:
     """When the last sweep of each kind ended. One dated in the future would hide that none has followed."""
-    query = "SELECT kind, max(ended) FROM sweeps WHERE ended < ? GROUP BY kind"
+    workflows = "kind IN ('accept', 'scale')"  # which resume nobody, and so stand for no sweep
+    query = f"SELECT kind, max(ended) FROM sweeps WHERE ended < ? AND NOT {workflows} GROUP BY kind"
     return dict(database.execute(query, (horizon(now),)))
 
 
