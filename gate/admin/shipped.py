@@ -59,6 +59,11 @@ def event_programs(folder: str) -> dict[Path, str]:
     return {Path(folder, path.name): path.read_text() for path in sorted((SHIPPED / "conf/events").iterdir())}
 
 
+def site_checks(folder: str) -> dict[Path, str]:
+    examples = sorted((SHIPPED / "conf/site-checks").glob("check-*"))
+    return {Path(folder, path.name): path.read_text() for path in examples}
+
+
 def write_out(texts: dict[Path, str], replace: bool = False) -> None:
     """Writes each file whole, or none if one is in the way. Slurm drains for a half-written entry."""
     differing = [

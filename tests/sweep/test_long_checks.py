@@ -10,15 +10,16 @@ from tests.lab.slurm import write_script
 from tests.lab.testbed import FakeCluster
 
 BAD_GPU = f"""echo '{{"findings": [{{"device": "{GPU}", "observed": "memory test failed"}}]}}'"""
+QUICK = '[sweep]\nskip = ["latency", "all-rails", "gpu-memory"]'
 CLEAN = """echo '{"findings": []}'"""
 
 
 class Lab(FakeCluster):
-    def long_check(self, more="", tables="", **settings):
+    def long_check(self, more="", **settings):
         body = f'echo "$NODE" >>{self.work}/runs; [ ! -e {self.work}/"$NODE".sh ] || . {self.work}/"$NODE".sh; {CLEAN}'
         script = write_script(self.work / "diag", f"NODE=$SLURMD_NODENAME; {body}")
         table = f'[[site_checks]]\nname = "diag"\ncommand = ["{script}"]\nhooks = ["sweep"]\noutput = "json"'
-        self.configure(f"{table}\n{more}\n{tables}", **settings)
+        self.configure(f"{QUICK}\n{table}\n{more}", **settings)
 
     def gives(self, node, body):
         (self.work / f"{node}.sh").write_text(f"{body}; exit")
@@ -34,7 +35,7 @@ class Lab(FakeCluster):
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     monkeypatch.setattr(site, "SETTLE_SECONDS", 0)
-    lab = Lab(tmp_path, monkeypatch)
+    lab = Lab(tmp_path, monkeypatch, gpus=1)
     lab.long_check()
     return lab
 
@@ -124,3 +125,28 @@ def test_a_node_without_a_partner_is_checked_too(lab):
 def test_the_sweeps_job_has_time_for_two_runs(lab):
     lab.long_check('deadline = "1h"')
     assert lab.setup.load().sweep_settings.job_time > 15 * 60 + 2 * 3600
+
+
+def test_accept_runs_it_whatever_its_interval_and_passes_only_a_node_that_has_passed_it(lab):
+    lab.long_check('interval = "7d"')
+    lab.sweep("patrol")
+    lab.gives("n1", BAD_GPU)
+    lab.gives("n2", "exit 3")
+    results = lab.accept(*lab.nodes)
+    assert "memory test failed" in results["n1"][1] and "site.diag" in results["n2"][1]
+    assert [results[node][0] for node in lab.nodes] == ["failed", "untested", "passed", "passed"]
+    assert lab.drained() == {}
+
+
+def test_a_profile_without_rails_is_patrolled_for_it(lab):
+    lab.fleet.profile = lab.fleet.profile.partition("\n[[")[0].partition("gpus")[0]
+    lab.long_check()
+    assert not lab.setup.load().profile_for("n1").rails
+    lab.gives("n1", BAD_GPU)
+    assert [result for result, _ in lab.sweep("patrol").values()] == ["drained", "passed", "passed", "passed"]
+
+
+def test_a_short_check_that_is_unknown_is_named_in_the_result(lab):
+    lab.configure(f'{QUICK}\n[[site_checks]]\nname = "a"\ncommand = ["/no/such"]\nnodes = "n1"')
+    assert lab.sweep("patrol")["n1"] == ("passed", "site.a is unknown: /no/such: No such file or directory")
+    assert lab.accept("n1", "n2")["n1"][0] == "untested"
