@@ -3,6 +3,7 @@
 import pytest
 
 from tests.lab.sample_fleet import HOUR, gpu_usage, window
+from tests.lab.slow_jobs import JobFleet, gpu, healthcheck
 
 NODES = ("gpu01", "gpu02")
 ODD = "gpu02 0000:43:00.0"
@@ -94,3 +95,21 @@ def test_the_view_shows_the_gpus_figures(sample):
     line = "16 GPUs: 1400 to 1870 MHz at work, 62 to 89 C at the most, throttled by power for 75% of the time"
     assert f"{line}, by heat for 0% to 30%." in " ".join(sample.report("--job", "7").out.split())
     assert f"{ODD} 25 1400 89 700 75% 30% 3" in " ".join(sample.report("--job", "7", "--all").out.split())
+
+
+def test_from_the_health_checks_of_a_running_job_to_its_conclusion(tmp_path, monkeypatch):
+    fleet = JobFleet(tmp_path, monkeypatch)
+    with fleet.busy_job() as nodes:
+        for turn in range(3):
+            for node in nodes:
+                usage = {gpu(n): {"busy": True, "clock": 1800, "counters": {"thermal": 0}} for n in range(2)}
+                if node.name == "n2":
+                    usage[gpu(1)]["counters"]["thermal"] = turn * 120 * 10**9
+                node.record_facts("nvml-usage", usage)
+                node.wait(300)
+                healthcheck(node)
+        running = fleet.json()
+    for document in (running, fleet.json()):
+        [cause] = named(document)
+        assert f"n2 {gpu(1)}, throttled by heat: for 40% of 10m, against 0%" in cause["text"]
+    assert running["running"] and fleet.slurm.drained() == {}

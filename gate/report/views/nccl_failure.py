@@ -52,11 +52,11 @@ def _by_itself(log: Log, failed: Sequence[Given], lost: Sequence[Given]) -> Firs
     ranks, nodes = ranks_of(each.by for each in first), nodes_of(each.by for each in first)
     if len(first) == 1:
         text = f"Failed first: {_named(first[0])}. {_what(log, first[0])}."
+        if later := [each.by for each in failed if each is not first[0]]:
+            text += f" Also failed by themselves: {who(ranks_of(later), nodes_of(later))}."
     else:
         what = "; ".join(list(dict.fromkeys(_what(log, each) for each in first))[:3])
         text = f"Failed by themselves, in an order that the logs do not show: {who(ranks, nodes)}. {what}."
-    if alike := [each.by for each in failed if each not in first[:1] and len(first) == 1]:
-        text += f" Also failed by themselves: {who(ranks_of(alike), nodes_of(alike))}."
     if lost:
         text += f" {_witnesses(lost)} only lost a peer."
     return {"how": first[0].kind.role, "ranks": ranks, "nodes": nodes, "text": text}
