@@ -39,6 +39,7 @@ _FINDING = shape(
         "suspect": bool,
         Optional("cause"): _TEXT,
         Optional("logged"): _TEXT,
+        Optional("steps"): [str],
     }
 )
 _JUDGED = {
@@ -127,6 +128,7 @@ _STATUS = {
     Optional("ports"): [shape(_PORT)],
     Optional("versions"): [ExactSequence([_NAME, _NAME])],
     "check": CHECK,
+    Optional("site_findings"): [_FINDING],
     "faults": [shape(_FAULT)],
     "boot": _TEXT,
     "paths": [shape(_PATH)],

@@ -17,7 +17,7 @@ from gate.probes.host import Run
 from gate.store.fleet import samples
 from gate.store.fleet.cables import leaves, note, switch_name
 from gate.store.fleet.outcomes import Conclusion, RailVerdict, fleet_levels
-from gate.store.fleet.sweeps import passed_since
+from gate.store.fleet.sweeps import last_test
 from gate.testbed.availability import not_available
 from gate.testbed.ladder import LadderRun
 from gate.testbed.protocol import Lease, Testbed
@@ -73,7 +73,10 @@ class ProfileContext:
         if not since or not self.routine:
             return list(since)
         with self.testbed.history.database() as database:
-            return [id for id in since if not passed_since(database, node, id, since[id])]
+            tests = {id: last_test(database, node, id) for id in since}
+        return [
+            id for id, last in tests.items() if not (last and last["passed"] and last["time"] > since[id])
+        ]
 
     def long_checks_for(self, lease: Lease) -> list[str] | None:
         """Those to run on the node now. None is all of them."""

@@ -39,6 +39,10 @@ def _of_group(host: Host, admission: Admission, nodes: Sequence[str]) -> Iterato
     if (terms := submission.terms).longest < admission.rules.job_time:
         what = f"{terms.time_limit} ends a test of {which} after {terms.longest / 60:g} min"
         fix = f"raise it to {admission.rules.job_time / 60:g} min, or under [sweep]: job_time = {terms.longest:g}"
+        if host.config.defaults.long_checks:
+            fix = (
+                f"{fix.partition(',')[0]}, or lower job_time under [sweep] or the long site checks' deadlines"
+            )
         yield Advice(WARN, "sweep.time", what, fix)
 
 

@@ -11,7 +11,7 @@ from gate.policy.ownership import our_reason
 from gate.report.documents import Fault, Overview
 from gate.report.selection import Selection
 from gate.report.sources import Sources
-from gate.report.views import notices, watch
+from gate.report.views import notices, site_checks, watch
 from gate.report.views.entry import node_entry
 from gate.report.views.events import find_events, switch_outages
 from gate.report.views.fabric import fabric_reading
@@ -44,6 +44,7 @@ def overview(sources: Sources, selection: Selection) -> Overview:
         met.update(
             id for id, each in enumerate(outages) if any(map(selection.has_node, unfold(each["nodes"])))
         )
+    site_checks.note_unknown(sources, selection)
     document = sources.document(
         "overview",
         size=sum(map(selection.has_node, states)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import NamedTuple, TypedDict
 
+from gate.model.catalogue import SITE_PREFIX
 from gate.model.finding import DRAINING, Finding
 from gate.model.record import FindingJson, UnknownJson, Verdict, WindowJson
 from gate.store.fleet.rows import Database, column, horizon, insert, select, value
@@ -115,6 +116,13 @@ def seems_healthy(database: Database, node: str) -> bool:
         return False
     drained = value(database, "SELECT 1 FROM drains WHERE node = ? AND ended IS NULL", node)
     return not (last.status["check"]["verdict"] == "fail" or last.status["faults"] or drained)
+
+
+def unknown_site_checks(database: Database) -> list[tuple[str, UnknownJson]]:
+    """Each node's site checks that had given no result at its last fetch."""
+    rows = database.execute("SELECT node, status FROM nodes WHERE instr(status, ?)", (f'"{SITE_PREFIX}',))
+    unknown = ((node, each) for node, text in rows for each in json.loads(text)["check"]["unknown"])
+    return [(node, each) for node, each in unknown if each["check"].startswith(SITE_PREFIX)]
 
 
 def attempts(database: Database) -> dict[str, Attempt]:

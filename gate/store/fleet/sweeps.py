@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypedDict
 
 from gate.model.catalogue import BANDWIDTH
+from gate.model.record import FindingJson, UnknownJson
 from gate.model.sweep import FabricJson, NoticeJson, SlowPath
 from gate.policy.proof import Trial
 from gate.store.fleet.connection import open_database
@@ -57,6 +58,8 @@ class Test(TypedDict, total=False):
     why: str
     deltas: dict[str, dict[str, int]]  # by node
     ends: list[dict[str, str]]  # each one's node and command
+    findings: list[FindingJson]  # of the passive checks, or of a site's long check
+    unknown: list[UnknownJson]
 
 
 def last_patrol(database: Database) -> Patrol | None:
@@ -108,10 +111,11 @@ def tests_of(database: Database, node: str, sweeps: int) -> list[Test]:
     return [json.loads(row.pop("body")) | row for row in rows]
 
 
-def passed_since(database: Database, node: str, step: str, since: float) -> bool:
-    """Whether the node's last run of this step alone was a pass, and no earlier than that."""
-    query = "SELECT passed FROM tests WHERE a = ? AND step = ? AND time BETWEEN ? AND ? ORDER BY time DESC"
-    return bool(value(database, query, node, step, since, horizon(None)))
+def last_test(database: Database, node: str, step: str) -> Test | None:
+    """The node's last run of a step that takes one node."""
+    query = "SELECT * FROM tests WHERE a = ? AND step = ? AND time < ? ORDER BY time DESC LIMIT 1"
+    rows = map(dict, database.execute(query, (node, step, horizon())))
+    return next((json.loads(row.pop("body")) | row for row in rows), None)
 
 
 def slow_pairs(database: Database, sweep: int | None) -> list[SlowPair]:
