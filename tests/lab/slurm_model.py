@@ -33,6 +33,7 @@ class ModelCommands(Commands):
         self.calls, self.requeued, self.comments = [], [], {}
         self.expedited, self.interactive = set(), set()
         self.started = int(time.time()) - 86400
+        self.config = {"SLURM_VERSION": "22.05.8", "RebootProgram": "/sbin/reboot", "ResumeTimeout": "600 sec"}
         self.save()
         self.intercept = lambda words, carry_out: carry_out()
 
@@ -55,7 +56,8 @@ class ModelCommands(Commands):
 
     def _show(self, what, job=None):
         if what == "config":
-            return f"BOOT_TIME               = {self.started}\nMinJobAge               = 300 sec\n"
+            config = {"BOOT_TIME": self.started, "MinJobAge": "300 sec", **self.config}
+            return "".join(f"{key:<23} = {value}\n" for key, value in config.items())
         if what == "job":
             return f"JobId={job}\n" + "   ExpeditedRequeue=Yes\n" * (job in self.expedited)
         lines = (f"ReservationName={name} {fields}\n" for name, fields in self.reservations.items())
@@ -73,6 +75,33 @@ class ModelCommands(Commands):
     def _delete(self, word):
         if self.reservations.pop(word.partition("=")[2], None) is None:
             raise SlurmError("scontrol: Requested reservation is invalid")
+
+    def _reboot(self, name):
+        if "reboot_issued" not in self.nodes[name].flags:
+            self.nodes[name].flags.add("reboot_requested")
+
+    def _cancel_reboot(self, name):
+        self.nodes[name].flags.discard("reboot_requested")
+
+    def issue_reboot(self, name):
+        """Whether a request was waiting. The node is then away until `register`."""
+        node = self.nodes[name]
+        if "reboot_requested" not in node.flags:
+            return False
+        node.base, node.flags = "down", node.flags - {"reboot_requested"} | {"reboot_issued"}
+        self.append(name, "reboot issued")
+        return True
+
+    def time_out_reboot(self, name):
+        lifted = {"drain"} if self.config["SLURM_VERSION"] < "23.11" else set()
+        self.nodes[name].flags -= {"reboot_issued", *lifted}
+        self.append(name, "reboot timed out")
+
+    def register(self, name):
+        """Its slurmd starts, under ReturnToService=2."""
+        node = self.nodes[name]
+        node.base, node.reason = "idle", node.reason if node.drained else "none"
+        node.flags.discard("reboot_issued")
 
     def _requeue(self, job):
         if job in self.interactive:
