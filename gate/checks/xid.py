@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gate.model.catalogue import OFF_THE_BUS
 from gate.model.facts import RECOVERY_ACTION, Facts, LogEvent
 from gate.model.finding import Finding
 from gate.model.profile import Profile
@@ -56,7 +57,7 @@ def _severity(event: LogEvent, settings: Settings) -> Severity | None:
 
 
 def check_xids(events: list[LogEvent], facts: Facts, profile: Profile, settings: Settings) -> list[Finding]:
-    """One finding for each device and severity, with the first code that it logged."""
+    """One finding for each device and severity, with the first code that it logged, or 79, which no reset cures."""
     gpus = {gpu.address: gpu for gpu in profile.gpus}
     verdicts = {
         event.address: event for event in events if event.kind == "xid" and event.code == RECOVERY_ACTION
@@ -76,7 +77,6 @@ def check_xids(events: list[LogEvent], facts: Facts, profile: Profile, settings:
         else:
             name, severity = None, "warn"
         label = f"{'SXid' if event.kind == 'sxid' else 'Xid'}{event.code}"
-        findings.setdefault(
-            (event.address, severity), Finding("gpu.xid", event.address, name, label, "none", severity)
-        )
+        if label == OFF_THE_BUS or (event.address, severity) not in findings:
+            findings[event.address, severity] = Finding("gpu.xid", event.address, name, label, "none", severity)
     return list(findings.values())
