@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 from gate.blame.peers import Peers
@@ -10,6 +11,8 @@ from gate.fleet.status import node_status
 from gate.model.catalogue import BANDWIDTH
 from gate.model.errors import GateError
 from gate.policy import markers, proof
+from gate.probes.host import Outcome
+from gate.remedy.reboot import follow_up
 from gate.store.fleet.drains import note_drains
 from gate.store.fleet.sweeps import History
 from gate.sweep import plan, verify
@@ -35,6 +38,26 @@ class Sweeper:
             note_drains(database, states, time.time())
         return states
 
+    def _testbed(self):
+        return SimpleNamespace(
+            slurm=self.slurm,
+            history=self.history,
+            rules=self.config.sweep_settings,
+            locks=self.locks,
+            nodes=self.slurm.nodes,
+            reservations=self.slurm.reservations,
+            tell=lambda what: None,
+            problems=[],
+        )
+
+    def _run_step(self, truth, argv, env, seconds):
+        """The command cures nothing, and the reset all but Xid 79."""
+        step = json.loads(env["GATE_FAULT"])["step"]
+        self.world.take_step(truth, step)
+        if step == "reset" and not truth.off_the_bus:
+            truth.needs_reset = False
+        return SimpleNamespace(wait=lambda: Outcome(0, ""))
+
     def start(self):
         """Kills any earlier sweep, and fences the nodes that the plan picks."""
         self.locks.close()
@@ -46,6 +69,7 @@ class Sweeper:
             _, problems = fence.recover(self.slurm, nodes, self.history, self.locks)
             for truth in self.world.truths.values():
                 truth.resumed_under_a_fence &= bool(problems)
+            follow_up(self._testbed())
             reservations, states = self.slurm.reservations(), self.glance()
             with self.history.database() as database:
                 self._fetch(database, states)
@@ -72,6 +96,7 @@ class Sweeper:
         )
         node = LocalNode(truth.node.setup)
         lease.agent = SimpleNamespace(job="1", call=lambda op, *arguments: getattr(node, op)(*arguments))
+        lease.agent.name, lease.agent.start = truth.name, partial(self._run_step, truth)
         lease.fence.erect()
         with lease.fence.opened():
             lease.target = target
@@ -97,9 +122,8 @@ class Sweeper:
         lease.fence.leave_open = proven
         if not (truth.standing or truth.bad_cable or truth.needs_reset):
             truth.ended.add(self.world.drain_id(truth))
-        testbed = SimpleNamespace(slurm=self.slurm, history=self.history, rules=self.config.sweep_settings)
         context = SimpleNamespace(
-            testbed=testbed, test_alone=lambda _: [], note=list, peers=Peers(), in_service=(), members=()
+            testbed=self._testbed(), config=self.config, test_alone=lambda _: [], note=list, peers=Peers(), in_service=(), members=()
         )
         verification = verify.Verifier(context, [], plan.SweepRequest("drained"))
         try:
@@ -111,6 +135,9 @@ class Sweeper:
             self.said[truth.name] = error
         with suppress(GateError):
             lease.fence.remove()
+        if getattr(self.said[truth.name], "result", None) == "failed" and candidate.reason:
+            remedy = verification._remedy(truth.name, candidate.reason)
+            self.said[truth.name] = verification._escalate(self.said[truth.name], remedy, candidate.case)
 
     def let_go(self, truth):
         if truth.lease:

@@ -1,7 +1,7 @@
 """Faults, repairs, a queue, an admin, Slurm's own doings, crashes and kills in any order, against the promises.
 
-The hooks, the plan, the fence, its recovery, the verdict and the proofs are the real ones. Slurm is the model that
-tests/slurm/test_contract.py holds against the daemons.
+The hooks, the plan, the fence, its recovery, the verdict, the proofs and the remedies are the real ones. Slurm is the
+model that tests/slurm/test_contract.py holds against the daemons.
 GATE_STEPS sets the least number of steps, and GATE_SEED where the seeds start.
 """
 
@@ -21,11 +21,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from gate.policy import markers
 from gate.testbed import fence
 from tests.lab import faults
 from tests.lab.hooked import GPU, OTHER_GPU, OTHER_RAIL, RAIL, HookedFleet, job
 from tests.promises.sweeping import Sweeper
-from tests.promises.world import PER_CHECK, SIZE, World
+from tests.promises.world import MAX_REBOOTS, PER_CHECK, SIZE, STEPS_A_DAY, World
 
 NODES = st.integers(1, 4)
 STANDING = {
@@ -36,6 +37,13 @@ KINDS = st.sampled_from(["lost", "late", "killed", "crash", "drain", "resume"])
 MISHAPS = st.none() | st.tuples(KINDS, st.integers(0, 9))
 ADDITIONS = st.sampled_from(["Not responding", "reboot issued", "reboot timed out"])
 REPLACEMENTS = st.sampled_from(["reboot issued", "gres/gpu count reported lower than configured (1 < 2)"])
+XIDS = st.sampled_from([79, 119])
+BOOTS = st.sampled_from(["in time", "without a disk", "late", "never begun"])
+REMEDIES = f"""remedies_per_day = {STEPS_A_DAY}
+max_reboots = {MAX_REBOOTS}
+[sweep.remedies]
+"gpu.xid" = ["reset", "reboot"]
+"pcie.width" = [["/bin/true"], "reboot"]"""
 
 
 class Cluster(RuleBasedStateMachine):
@@ -87,10 +95,11 @@ class Cluster(RuleBasedStateMachine):
         for running in truth.jobs:
             running.errors = True
 
-    @rule(number=NODES)
-    def a_gpu_logs_a_hardware_xid(self, number):
+    @rule(number=NODES, code=XIDS)
+    def a_gpu_logs_a_hardware_xid(self, number, code=79):
         truth = self.truths[number]
-        faults.xid(truth.node, GPU, 79)
+        faults.xid(truth.node, GPU, code)
+        truth.off_the_bus = code == 79 or (truth.off_the_bus and truth.needs_reset)
         truth.needs_reset = True
         truth.unsettled.add("gpu.xid")
         truth.owed.add("gpu.xid")
@@ -122,6 +131,21 @@ class Cluster(RuleBasedStateMachine):
             truth.remembers_a_refusal = False
             truth.unclaimable |= self.model.nodes[truth.name].reason.startswith(("Prolog", "Epilog"))
         self.the_health_check_runs(number, None)  # as slurmd starts
+
+    @rule(number=NODES, boot=BOOTS, mishap=MISHAPS)
+    def slurm_carries_out_a_reboot(self, number, boot, mishap):
+        truth = self.truths[number]
+        self.world.land()
+        if truth.jobs or truth.placed or not self.model.issue_reboot(truth.name):
+            return
+        self.seen[f"boot {boot}"] += 1
+        if boot in ("late", "never begun") and not truth.admins:
+            self.world.pass_time(601)
+            self.model.time_out_reboot(truth.name)
+        if boot != "never begun":
+            self.a_node_reboots(number, diskless=boot == "without a disk")
+        self.model.register(truth.name)
+        self.a_sweep_starts(number, mishap)
 
     @rule(number=NODES)
     def the_admin_drains(self, number):
@@ -223,7 +247,25 @@ class Cluster(RuleBasedStateMachine):
             self.world.run("sweep", truth, mishap, lambda: self.sweeper.conclude(truth))
             self.sweeper.let_go(truth)
 
-    # By chance alone, the steps of the next three rules would seldom come in their order.
+    @rule(number=NODES)
+    def the_sweep_concludes_in_a_pause(self, number):
+        self.world.land()
+        self.world.slurm.mark(name := markers.pause_name(time.time() + 60), f"n{number}")
+        self.world.paused = True
+        self.the_sweep_concludes(number, None)
+        self.world.paused = False
+        self.world.slurm.delete_reservation(name)
+
+    # By chance alone, the steps of the next four rules would seldom come in their order.
+
+    @rule(number=NODES, code=XIDS, boot=BOOTS, first=MISHAPS, second=MISHAPS)
+    def an_xid_is_remedied(self, number, code, boot, first, second):
+        self.a_gpu_logs_a_hardware_xid(number, code)
+        self.the_health_check_runs(number, None)
+        self.a_sweep_starts(number, None)
+        self.the_sweep_concludes(number, first)
+        self.slurm_carries_out_a_reboot(number, boot, second)
+        self.the_sweep_concludes(number, None)
 
     @rule(number=NODES, requeueable=st.booleans(), reboot=st.booleans(), first=MISHAPS, second=MISHAPS)
     def a_fault_lives_its_whole_life(self, number, requeueable, reboot, first, second):
@@ -260,6 +302,8 @@ class Cluster(RuleBasedStateMachine):
             self.a_node_reboots(number, diskless=False)
             if truth.admins:
                 self.the_admin_resumes(number)
+        for number in self.truths:
+            self.slurm_carries_out_a_reboot(number, "in time", None)
         for _ in range(2):
             self.a_sweep_starts(1, None)
             for number in self.truths:
@@ -294,7 +338,7 @@ class Cluster(RuleBasedStateMachine):
 def prepare(folder, monkeypatch, seen):
     """Returns what makes a new machine."""
     fleet, clock, now = HookedFleet(folder, monkeypatch, SIZE), [0], time.time
-    fleet.configure("[sweep]\nhold_drains = 9999", max_drained=PER_CHECK, cap_retry=0)
+    fleet.configure(f"[sweep]\nhold_drains = 9999\n{REMEDIES}", max_drained=PER_CHECK, cap_retry=0)
     for number in range(1, 5):
         fleet[number].record_facts("nvml", {GPU: {}, OTHER_GPU: {}})
     monkeypatch.setattr(time, "time", lambda: now() + clock[0])
@@ -331,6 +375,8 @@ def test_the_promises(tmp_path, monkeypatch):
         "replaced",
         "late refusals",
         "Prolog error",
+        "reset",
+        "reboot",
     )
     assert all(
         seen[each] for each in (*met, "crash inside a step", "drain inside a step", "all came back")

@@ -13,6 +13,7 @@ from gate.scheduler.slurm import Slurm
 from tests.lab import faults
 
 SIZE, PER_CHECK = 6, 2
+STEPS_A_DAY, MAX_REBOOTS = 5, 1
 
 
 class Killed(BaseException):
@@ -27,6 +28,8 @@ class Truth:
         self.standing = {}  # check: the change that undoes it
         self.bad_cable = False
         self.needs_reset = False
+        self.off_the_bus = False  # and only a reboot will do
+        self.steps = []  # of remedies: each one's drain and kind
         self.unsettled = set()  # events that may still lead to a drain
         self.owed = set()  # events that must still lead to a drain
         self.lost = set()  # those of them whose drain a crash has lost
@@ -64,13 +67,15 @@ class World:
             shutil.rmtree(truth.node.state, ignore_errors=True)
             faults.reboot(truth.node)
         self.mishap, self.calls, self.in_flight, self.actor, self.subject = None, 0, [], None, None
-        self.disturbed = self.crashing = False
+        self.disturbed = self.crashing = self.paused = False
 
     def intercept(self, words, carry_out):
         kind, at = self.mishap or (None, 99)
         self.calls += 1
         if "state=drain" in words or "state=undrain" in words:
             carry_out = self.watched(words, carry_out)
+        if words[:2] == ("scontrol", "reboot"):
+            self.check_reboot(words)
         if self.calls > at and kind in ("lost", "late", "killed"):
             self.disturbed = True
             self.seen[kind] += 1
@@ -111,6 +116,21 @@ class World:
             check = decode(words[-1].removeprefix("reason=")).check
             assert check in truth.standing or check in truth.unsettled, f"promise 1: drained for no {check}"
         return write
+
+    def take_step(self, truth, kind):
+        """No run of the machine lasts a day."""
+        step = (self.drain_id(truth), kind)
+        assert step[0] and self.drained(truth) and not truth.admins, f"promise 2: a {kind} on a person's node"
+        assert not self.paused, f"a {kind} in a pause"
+        assert step not in truth.steps and len(truth.steps) < STEPS_A_DAY, f"a loop: {truth.steps}, and a {kind}"
+        truth.steps.append(step)
+        self.seen[kind] += 1
+
+    def check_reboot(self, words):
+        (name,) = words[2:]  # any further word can lift the drain, or replace its reason
+        self.take_step(self.truths[int(name[1:])], "reboot")
+        others = [each for each in self.model.nodes.values() if "reboot_requested" in each.flags]
+        assert len(others) < MAX_REBOOTS, "promise 3: too many nodes reboot at once"
 
     def save_last(self, _):
         self.model.save()
@@ -154,6 +174,7 @@ class World:
         if self.drained(truth):
             truth.ended.add(self.drain_id(truth))
             self.model.resume(truth.name)
+            self.model.nodes[truth.name].flags.discard("reboot_requested")
             truth.resumed_under_a_fence |= truth.relabelled
             truth.unclaimable = False
             # A person who has drained and resumed the node since overrules a lost drain like any other.
@@ -178,7 +199,7 @@ class World:
 
     def fenced(self, truth):
         return any(
-            name.startswith("gate-sweep-") and name.endswith(truth.name) for name in self.model.reservations
+            name.startswith(("gate-sweep-", "gate-reboot-")) and name.endswith(truth.name) for name in self.model.reservations
         )
 
     def in_service(self, truth):
