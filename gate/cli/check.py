@@ -30,7 +30,8 @@ def check_lines(document: CheckDocument) -> Iterator[str]:
         if finding["severity"] != "info":
             cause = CAUSES.get(finding.get("cause", ""))
             topic = cause.check if cause and cause.repair else finding["check"]
-            yield f"        next: {finding['action']} (gate explain {topic})"
+            action = finding["action"].replace("NODE", document["node"])
+            yield f"        next: {action} (gate explain {topic})"
     for unknown in document["unknown"]:
         yield f"UNKNOWN {' '.join(filter(None, (unknown['check'], unknown['device'])))}: {unknown['why']}"
     counts, profile = document["checked"], document["profile"]

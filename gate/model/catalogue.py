@@ -28,7 +28,10 @@ LINK_FIGURES = "link figures"  # the widths and speeds on its PCIe path can be r
 BOOT, SWITCH = "boot", "switch"
 # What a finding observes or expects, where that changes its repair.
 REDIRECT_ON, RECOVER_IMEX = "redirect-on", "recover-IMEX"
+OFF_THE_BUS, WANTS_A_REBOOT = "Xid79", ("reboot", "system-reboot")
 NO_VERBS, NO_DEVICE_FILE = "no-verbs-device", "no-verbs-file"
+# It keeps the drain on every release, which its forms with ASAP, nextstate or a reason do not.
+REBOOT_COMMAND = "scontrol reboot NODE"
 
 
 class Check(NamedTuple):
@@ -69,8 +72,9 @@ _SLOT = (
     "Reseat the card, riser or PCIe cable at the hop that the finding names.",
     "Swap the card with a like one: if the fault moves, replace the card, else the riser or board.",
 )
+_REBOOT, _OR_REBOOT = f"Reboot the node: {REBOOT_COMMAND}", f"or reboot: {REBOOT_COMMAND}"
 _RESET = (
-    "Reset the GPU or reboot",
+    f"Reset the GPU, {_OR_REBOOT}",
     "If it comes back, run nvidia-bug-report.sh and send the report to the vendor.",
 )
 
@@ -89,18 +93,18 @@ CHECKS = {
         instead={
             NO_VERBS: (
                 "Load the module ib_uverbs",
-                "If it is loaded, reload the adapter's driver or reboot.",
+                f"If it is loaded, reload the adapter's driver, {_OR_REBOOT}",
             ),
             NO_DEVICE_FILE: (
                 "Run: udevadm trigger --subsystem-match=infiniband_verbs",
-                "If /dev/infiniband stays incomplete, reboot.",
+                f"If /dev/infiniband stays incomplete, reboot: {REBOOT_COMMAND}",
             ),
         },
     ),
     "device.hung": Check(
         "fail",
         "A read from the device itself had not returned at the deadline: its firmware or driver is stuck.",
-        ("Reboot the node", "Look in the kernel log for command time-outs, and update the firmware."),
+        (_REBOOT, "Look in the kernel log for command time-outs, and update the firmware."),
         proof=(BANDWIDTH, GPU_COPY),
         hides_device=True,
     ),
@@ -110,11 +114,12 @@ CHECKS = {
         _RESET,
         reads=KERNEL_LOG,
         proof=(RESET, NVML),
+        instead={OFF_THE_BUS: (_REBOOT, *_RESET[1:])},
     ),
     "gpu.count": Check(
         "fail",
         "A GPU of the profile is on the bus, but the NVIDIA driver has lost it or does not list it.",
-        ("Reboot the node", "Look in the kernel log for RmInitAdapter errors; reseat or replace the GPU."),
+        (_REBOOT, "Look in the kernel log for RmInitAdapter errors; reseat or replace the GPU."),
         reads=NVML,
         proof=(NVML,),
         grace=BOOT,
@@ -125,12 +130,12 @@ CHECKS = {
         _RESET,
         reads=NVML,
         proof=(NVML,),
-        instead={RECOVER_IMEX: ("Restart nvidia-imex on the nodes of the NVLink domain",)},
+        instead={RECOVER_IMEX: ("Restart nvidia-imex on the nodes of the NVLink domain",), **dict.fromkeys(WANTS_A_REBOOT, (_REBOOT, *_RESET[1:]))},
     ),
     "gpu.remap": Check(
         "drain",
         "A memory row could not be remapped, or a remap waits for a reset.",
-        ("Reset the GPU or reboot", "If the remap failed, have the GPU replaced."),
+        (_RESET[0], "If the remap failed, have the GPU replaced."),
         reads=NVML,
         proof=(NVML,),
     ),
@@ -144,7 +149,7 @@ CHECKS = {
     "gpu.nvlink": Check(
         "fail",
         "Fewer NVLinks are up than the profile says.",
-        ("Reboot the node", "Check the fabric manager's log; reseat the GPU board or bridge."),
+        (_REBOOT, "Check the fabric manager's log; reseat the GPU board or bridge."),
         reads=NVML,
         proof=(NVML, GPU_COPY),
         grace=BOOT,
@@ -170,7 +175,7 @@ CHECKS = {
         (
             *_CABLE,
             "INIT with LinkUp is no cable fault: check the subnet manager.",
-            "For a wrong link layer, set the port type with mlxconfig and reboot.",
+            f"For a wrong link layer, set the port type with mlxconfig and reboot: {REBOOT_COMMAND}",
         ),
         proof=(BANDWIDTH,),
         grace=SWITCH,
@@ -269,7 +274,7 @@ CHECKS = {
         "warn",
         "A RoCE rail's routable GID is no longer at the index that the profile has learnt.",
         (
-            "Unset NCCL_IB_GID_INDEX, or reboot the node",
+            f"Unset NCCL_IB_GID_INDEX, {_OR_REBOOT}",
             "A job that names the old index cannot connect. NCCL 2.21 and later find the index themselves.",
             "If the new index is to stay, correct gid_index in the profile.",
         ),
@@ -311,7 +316,7 @@ CHECKS = {
         "warn",
         "The NVIDIA driver is not loaded, does not match its library, or cannot open a GPU.",
         (
-            "Reboot the node",
+            _REBOOT,
             "For a mismatch, install a driver and libraries of one version; a job's container can bring its own.",
             "If one GPU stays closed, check its power cables, and then reseat or replace it.",
         ),

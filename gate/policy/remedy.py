@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gate.model.catalogue import describe, needs_reset, rank
+from gate.model.catalogue import WANTS_A_REBOOT, describe, needs_reset, rank
 from gate.model.finding import Finding
 from gate.model.profile import Profile
 from gate.model.remedy import COMMAND, PERSON, REBOOT, RESET, Attempt, Step, steps_of
@@ -40,7 +40,6 @@ _CURED_XIDS = frozenset(
         158,
     )
 )
-_DRIVER_WANTS_A_REBOOT = ("reboot", "system-reboot")
 
 
 class Situation(NamedTuple):
@@ -88,7 +87,7 @@ def beyond_a_reset(finding: Finding) -> bool:
     if needs_reset(finding.check):
         return finding.observed not in _CURED_XIDS
     if finding.check == "gpu.recovery":
-        return finding.observed in _DRIVER_WANTS_A_REBOOT
+        return finding.observed in WANTS_A_REBOOT
     return finding.check == "gpu.count"
 
 

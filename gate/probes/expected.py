@@ -118,7 +118,8 @@ def path_errors(moved: Movement, most_retries: int) -> list[str]:
 def full_counters(moved: Movement) -> str | None:
     """Names the port's error counters that are at their ceiling."""
     full = ", ".join(sorted({*PHYSICAL, *LINK_LOSS}.intersection(moved.blind)))
-    return f"{full} cannot rise any further; clear the counters (perfquery -R) or reboot" if full else None
+    cure = "clear the counters (perfquery -R) or reboot (scontrol reboot)"
+    return f"{full} cannot rise any further; {cure}" if full else None
 
 
 def blind_spots(counters: Mapping[str, int | None], moved: Movement) -> str | None:

@@ -24,6 +24,11 @@ class Outlook(NamedTuple):
     next: Next | None
     # A test is worth its while at once: a step is ready, or no test has failed since the last, or the node is booting.
     urgent: bool
+    goes_on: bool = False  # the sweep will take the next step without a person's doing
+
+    @property
+    def rebooted(self) -> bool:
+        return any((each.step, each.result) == (REBOOT, "done") for each in self.tried)
 
     def as_json(self, node: str) -> RemedyJson:
         tried = [
@@ -100,7 +105,7 @@ class FleetView:
         untested = bool(ended and failed and failed.time < max(ended) <= self.now)
         if not step and (repeating := remedy.repeating_steps(findings, self.rules)):
             step = remedy.next_repeat(repeating[0], situation)
-        return Outlook(tried, step, ready or untested)
+        return Outlook(tried, step, ready or untested, not situation.barred)
 
     def remedies(self, database: Database, named: Collection[str] = ()) -> list[RemedyJson]:
         """Of the gate's drains, all or those of the named nodes, the ones with a step behind or before them."""
