@@ -120,14 +120,15 @@ class Sweeper:
             leave_open()
 
         lease.fence.leave_open = proven
-        if not (truth.standing or truth.bad_cable or truth.needs_reset):
-            truth.ended.add(self.world.drain_id(truth))
+        drain = self.world.drain_id(truth)
         context = SimpleNamespace(
             testbed=self._testbed(), config=self.config, test_alone=lambda _: [], note=list, peers=Peers(), in_service=(), members=()
         )
         verification = verify.Verifier(context, [], plan.SweepRequest("drained"))
         try:
             verification._prepare(candidate)
+            if not (truth.standing or truth.bad_cable or truth.needs_reset):
+                truth.ended.add(drain)
             self.said[truth.name] = verification._resumer.verdict(candidate)
             if self.said[truth.name].result == "resumed":  # a failure would only make the timer wait
                 self.history.conclude([self.said[truth.name]])
