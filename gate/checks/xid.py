@@ -78,5 +78,7 @@ def check_xids(events: list[LogEvent], facts: Facts, profile: Profile, settings:
             name, severity = None, "warn"
         label = f"{'SXid' if event.kind == 'sxid' else 'Xid'}{event.code}"
         if label == OFF_THE_BUS or (event.address, severity) not in findings:
-            findings[event.address, severity] = Finding("gpu.xid", event.address, name, label, "none", severity)
+            findings[event.address, severity] = Finding(
+                "gpu.xid", event.address, name, label, "none", severity
+            )
     return list(findings.values())

@@ -130,7 +130,10 @@ CHECKS = {
         _RESET,
         reads=NVML,
         proof=(NVML,),
-        instead={RECOVER_IMEX: ("Restart nvidia-imex on the nodes of the NVLink domain",), **dict.fromkeys(WANTS_A_REBOOT, (_REBOOT, *_RESET[1:]))},
+        instead={
+            RECOVER_IMEX: ("Restart nvidia-imex on the nodes of the NVLink domain",),
+            **dict.fromkeys(WANTS_A_REBOOT, (_REBOOT, *_RESET[1:])),
+        },
     ),
     "gpu.remap": Check(
         "drain",

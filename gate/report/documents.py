@@ -7,7 +7,7 @@ from typing import Literal, TypedDict
 from gate.fabric.finding import FabricFindingJson
 from gate.model.path import PathJson
 from gate.model.record import Action, FindingJson, GpuJson, UnknownJson, Verdict
-from gate.model.sweep import SlowPath
+from gate.model.sweep import RemedyJson, SlowPath
 from gate.report.nccl_documents import Difference, FirstFailure, Merged, Rings, WarningRow
 from gate.store.fleet.nodes import PciePath
 
@@ -161,6 +161,7 @@ class Entry(Fault, total=False):
     repeats: int | None
     gpu_hours: float | None
     next: str | None
+    remedy: RemedyJson  # only where a step is behind or before it
     checked: Latest | None
     findings: list[NodeFinding]
     unknown: list[UnknownJson]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
 
@@ -15,6 +16,7 @@ from gate.model.cluster import Reservation
 from gate.model.errors import GateError
 from gate.model.record import Record
 from gate.model.text import iso_time
+from gate.remedy.outlook import FleetView
 from gate.report.documents import Cable, Dated, Latest
 from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
@@ -89,6 +91,10 @@ class Sources:
             self._no_database = f"journals and sweeps: {failure(self.database_path, error)}"
             self.database = None
             return None
+
+    @cached_property
+    def remedies(self) -> FleetView:
+        return FleetView(self.config, self.fleet.nodes, self.reservations, self.now)
 
     def rows(self, query: str, *values: object) -> list[Any]:
         """Runs a query of a site's own script. The views use ask."""

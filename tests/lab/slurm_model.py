@@ -33,7 +33,11 @@ class ModelCommands(Commands):
         self.calls, self.requeued, self.comments = [], [], {}
         self.expedited, self.interactive = set(), set()
         self.started = int(time.time()) - 86400
-        self.config = {"SLURM_VERSION": "22.05.8", "RebootProgram": "/sbin/reboot", "ResumeTimeout": "600 sec"}
+        self.config = {
+            "SLURM_VERSION": "22.05.8",
+            "RebootProgram": "/sbin/reboot",
+            "ResumeTimeout": "600 sec",
+        }
         self.save()
         self.intercept = lambda words, carry_out: carry_out()
 

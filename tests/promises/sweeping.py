@@ -122,7 +122,13 @@ class Sweeper:
         lease.fence.leave_open = proven
         drain = self.world.drain_id(truth)
         context = SimpleNamespace(
-            testbed=self._testbed(), config=self.config, test_alone=lambda _: [], note=list, peers=Peers(), in_service=(), members=()
+            testbed=self._testbed(),
+            config=self.config,
+            test_alone=lambda _: [],
+            note=list,
+            peers=Peers(),
+            in_service=(),
+            members=(),
         )
         verification = verify.Verifier(context, [], plan.SweepRequest("drained"))
         try:

@@ -122,7 +122,9 @@ class World:
         step = (self.drain_id(truth), kind)
         assert step[0] and self.drained(truth) and not truth.admins, f"promise 2: a {kind} on a person's node"
         assert not self.paused, f"a {kind} in a pause"
-        assert step not in truth.steps and len(truth.steps) < STEPS_A_DAY, f"a loop: {truth.steps}, and a {kind}"
+        assert step not in truth.steps and len(truth.steps) < STEPS_A_DAY, (
+            f"a loop: {truth.steps}, and a {kind}"
+        )
         truth.steps.append(step)
         self.seen[kind] += 1
 
@@ -199,7 +201,8 @@ class World:
 
     def fenced(self, truth):
         return any(
-            name.startswith(("gate-sweep-", "gate-reboot-")) and name.endswith(truth.name) for name in self.model.reservations
+            name.startswith(("gate-sweep-", "gate-reboot-")) and name.endswith(truth.name)
+            for name in self.model.reservations
         )
 
     def in_service(self, truth):

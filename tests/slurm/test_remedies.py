@@ -1,6 +1,7 @@
 """Remedies on real daemons. RebootProgram and nvidia-smi are stand-ins."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -21,6 +22,10 @@ def tick(lab):
     return lab.sweep("--drained", "--every", "10m").get("n1")
 
 
+def dry_run(lab):
+    return lab.run_sweep("--drained", "--dry-run").stdout
+
+
 def test_a_failed_reset_leads_to_a_reboot_that_keeps_the_drain_and_then_to_a_job(lab):
     lab.configure(SHIPPED_REMEDIES)
     lab.record_nvml("n1")
@@ -31,6 +36,7 @@ def test_a_failed_reset_leads_to_a_reboot_that_keeps_the_drain_and_then_to_a_job
         lab.healthcheck("n1")
         reason = lab.drained()["n1"]
         assert lab.sweep("--drained")["n1"] == ("untested", "its jobs have not ended")
+        assert "remedy    n1: a GPU reset for gpu.xid, if the fault stays" in dry_run(lab)
 
     assert tick(lab)[1].endswith(f"{IN_USE}; it is rebooting, and a later sweep tests it")
     assert resets() == [f"--gpu-reset -i {GPU}"]
@@ -38,6 +44,7 @@ def test_a_failed_reset_leads_to_a_reboot_that_keeps_the_drain_and_then_to_a_job
     job = lab.submit("echo started", user=USER)
     lab.go_down("n1")
     assert (tick(lab), lab.drained()) == (None, {"n1": f"{reason} : reboot issued"})
+    assert re.search(r"^tried +n1 at \S+: a reboot has begun$", dry_run(lab), re.M)
 
     shutil.rmtree(lab.state_dir("n1"))  # it has no disk
     lab.boot("n1")

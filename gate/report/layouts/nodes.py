@@ -138,6 +138,14 @@ def one_node(entry: Entry, everything: bool = False) -> Iterator[Block]:
     yield from _history(entry)
     for sweep in entry["sweeps"][:1]:
         yield from fabric.slow_paths(sweep.get("paths", ()), everything)
+    if remedy := entry.get("remedy"):
+        yield Heading("Remedies in this drain")
+        if tried := [
+            (minute(each["time"]), each["step"], each["result"], each["text"]) for each in remedy["tried"]
+        ]:
+            yield Table(("TIME (UTC)", "STEP", "RESULT", "*WHAT"), tried)
+        if remedy["next"]:
+            yield Words(f"Next: {remedy['next']}.")
     if entry["repair"]:
         yield Heading("Repair, in this order")
         yield from (Words(f"{number}. {step}") for number, step in enumerate(entry["repair"], 1))
@@ -174,6 +182,8 @@ def _rows(entry: Entry) -> Iterator[Row]:
     for window in entry["windows"]:
         yield {**window, "kind": "window", "result": window["verdict"], "detail": _window_news(window)}
     yield from ({**each, "kind": "sweep", "detail": _sweep_news(each)} for each in entry["sweeps"])
+    for attempt in entry["remedy"]["tried"] if "remedy" in entry else ():
+        yield {**attempt, "kind": "remedy", "detail": attempt["text"]}
     yield from ({"kind": "repair", "detail": step} for step in entry["repair"])
 
 

@@ -11,8 +11,10 @@ from gate.model.finding import Finding
 from gate.model.reason import Reason, decode, without_additions
 from gate.policy import markers
 from gate.policy.ownership import failed_hook, our_reason, reason_replaced
+from gate.remedy.outlook import Outlook
 from gate.report.documents import Entry, Fault, Latest, NodeFinding
 from gate.report.sources import Sources
+from gate.report.views import remedy
 from gate.store.fleet import downtime, drains, holds, outages, outcomes
 from gate.store.fleet.drains import Drain
 from gate.store.fleet.records import with_action
@@ -85,14 +87,19 @@ def _slurms_doing(sources: Sources, state: NodeState, ours: bool) -> str | None:
     )
 
 
-def _next_step(entry: Entry, reason: Reason | None) -> str | None:
+def _next_step(entry: Entry, reason: Reason | None, outlook: Outlook | None) -> str | None:
     if entry["owner"] != "gate":
         return None
+    if lost := remedy.lost_in_reboot(outlook, str(entry["state"])):
+        return lost
+    if outlook and outlook.tried and outlook.tried[-1].result == "started":
+        return f"Wait for the sweep: {outlook.tried[-1].text}"
     if entry["obstacle"]:
         return f"Let the sweep test it: {entry['obstacle']}"
     if reason and reason.is_repeat:
         return "Wait for the next sweep: the fault has ended, and Slurm has drained the node again for the same job"
-    step = repair_steps(entry)[0]
+    own = remedy.untried(repair_steps(entry), bool(outlook and outlook.rebooted))[0]
+    step = remedy.next_step(outlook) or own.replace("NODE", entry["node"])
     return f"{step}; then gate-sweep release {entry['node']}" if entry["held"] else step
 
 
@@ -140,4 +147,7 @@ def node_entry(sources: Sources, node: str) -> Entry:
         "gpu_hours": round(max(lost, 0), 1) if gpus else None,
     }
     entry = cast(Entry, known)
-    return {**entry, "next": _next_step(entry, reason)}
+    outlook = sources.ask(sources.remedies.outlook, out, reason) if out and reason else None
+    if outlook and (outlook.tried or outlook.next):
+        entry["remedy"] = outlook.as_json(node)
+    return {**entry, "next": _next_step(entry, reason, outlook)}

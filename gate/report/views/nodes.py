@@ -13,6 +13,7 @@ from gate.model.finding import DRAINING, Finding
 from gate.model.reason import decode
 from gate.model.text import iso_time, name_order
 from gate.policy.proof import LIFTING_DOWN
+from gate.policy.remedy import beyond_a_reset
 from gate.report.documents import Drain, Entry, Event, Fault, NodeFinding, Overview, SweepResult, Window
 from gate.report.page import Row
 from gate.report.selection import Selection
@@ -131,7 +132,7 @@ def _repair(entry: Entry, findings: list[NodeFinding], event: Event | None) -> l
     node, is_down, steps = entry["node"], (entry["state"] or "").startswith("down"), []
     if event and "ended" not in event:
         steps.append(f"Check the {event['cause']} first: {event['nodes']} met this fault together")
-    if entry["obstacle"] and not is_down:
+    if (entry["obstacle"] and not is_down) or "remedy" in entry:
         steps.append(str(entry["next"]))
     draining = [finding for finding in findings if finding["severity"] in DRAINING]
     for finding in draining or findings:
@@ -142,7 +143,9 @@ def _repair(entry: Entry, findings: list[NodeFinding], event: Event | None) -> l
         steps.append(f"Slurm has it DOWN; {LIFTING_DOWN}")
     if draining or entry["owner"] == "gate":
         resumes = ", which resumes it on a pass" if entry["owner"] == "gate" else ""
-        xid = any(needs_reset(finding["check"]) for finding in draining)
+        xid = any(
+            needs_reset(each["check"]) and not beyond_a_reset(Finding.from_json(each)) for each in draining
+        )
         reset = " (after a reset without a reboot, add --after-reset)" * xid
         steps.append(f"Test it{resumes}: gate-sweep --nodes {node}{reset}")
         steps.append(f"For the vendor: gate-report {node} --bundle {node}.tar.gz")

@@ -9,20 +9,21 @@ from gate.remedy.outlook import Outlook
 
 def next_step(outlook: Outlook | None) -> str | None:
     """None where the check's own repair steps apply."""
-    if not outlook:
-        return None
-    last, step = outlook.tried[-1] if outlook.tried else None, outlook.next
-    if last and last.result == "started":
-        return f"Wait for the sweep: {last.text}"
-    if step and outlook.goes_on and not step.step.repeats:
+    if outlook and outlook.goes_on and (step := outlook.next) and not step.step.repeats:
         what = "tests it again" if step.step.kind == PERSON else f"tries {step.step.words}"
         return f"Wait for the sweep, which {what}"
     return None
 
 
-def lost_in_reboot(outlook: Outlook | None, base: str) -> str | None:
-    failed = [each for each in outlook.tried if (each.step, each.result) == (REBOOT, "failed")] if outlook else []
-    return f"Look at its console, and power-cycle it: {failed[0].text}" if failed and base == "down" else None
+def lost_in_reboot(outlook: Outlook | None, state: str) -> str | None:
+    failed = (
+        [each for each in outlook.tried if (each.step, each.result) == (REBOOT, "failed")] if outlook else []
+    )
+    return (
+        f"Look at its console, and power-cycle it: {failed[0].text}"
+        if failed and state.startswith("down")
+        else None
+    )
 
 
 def untried(steps: list[str], rebooted: bool) -> list[str]:
