@@ -88,7 +88,7 @@ def _end_of_reboot(testbed: Testbed, attempt: Attempt, state: NodeState) -> tupl
         return ("failed", f"it is not back {seconds / 60:.0f} minutes after its reboot") if overdue else None
     if ours and not shows_a_reboot(state):
         return "failed", "no reboot: Slurm has not had the request, or has lost it"
-    return "done", f"it was back within {seconds / 60:.0f} minutes of its reboot"
+    return "done", f"it was back within {seconds:.0f} s of its reboot"
 
 
 def _follow(testbed: Testbed, attempt: Attempt, state: NodeState | None) -> None:

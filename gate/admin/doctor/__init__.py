@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gate.admin.doctor import admission, controller, hooks, limits, permissions, storage, sweeping
+from gate.admin.doctor import admission, controller, hooks, limits, permissions, remedies, storage, sweeping
 from gate.admin.doctor.host import SEVERITIES, Advice, Host
 from gate.config.setup import Setup
 
@@ -18,6 +18,7 @@ _CHECKS = (
     admission.check_jobs,
     sweeping.check_tools,
     sweeping.check_memlock,
+    remedies.check_remedies,
     sweeping.check_last_sweeps,
     sweeping.check_events,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Callable, Optional, TypeVar, cast
 
+from gate.model.catalogue import REBOOT_COMMAND
 from gate.model.nodeset import fold
 from gate.report.documents import Entry, Event, Fault, MixedVersions, Overview
 from gate.report.layouts import fabric
@@ -146,6 +147,15 @@ def _evidence(group: Sequence[Fault], events: Events) -> Iterator[Cell]:
         yield f"{where}{seen}{expected}" + f"; {counted(more, 'more fault')}" * bool(more)
 
 
+def _reboot(nodes: str) -> str:
+    return REBOOT_COMMAND.replace("NODE", nodes)
+
+
+def _for_any_node(entry: Entry) -> str:
+    """Its next step, in words that nodes with the same step share."""
+    return (entry["next"] or "").replace(_reboot(entry["node"]), REBOOT_COMMAND)
+
+
 def _next(group: list[Entry], events: Events) -> Iterator[str]:
     if (event := events.get(group[0]["event"])) and event.get("ended"):
         yield "Next: Wait for the next sweep, which tests and resumes them"
@@ -155,7 +165,13 @@ def _next(group: list[Entry], events: Events) -> Iterator[str]:
         return
     if len(group) <= _FAR_ENDS:
         yield from (f"Cable: {each['node']} to {far_end(each)}" for each in group if each["cable"])
-    yield f"Next: {group[0]['next']}"
+    if (
+        tried := [each["text"] for each in group[0]["remedy"]["tried"]]
+        if "remedy" in group[0] and len(group) == 1
+        else []
+    ):
+        yield f"Tried: {'; '.join(tried)}"
+    yield f"Next: {_for_any_node(group[0]).replace(REBOOT_COMMAND, _reboot(fold(each['node'] for each in group)))}"
 
 
 def _drained_row(group: list[Entry], events: Events) -> list[Cell]:
@@ -221,7 +237,7 @@ def blocks(document: Overview, everything: bool = False) -> Iterator[Block]:
     yield from notices(document, everything)
     yield _summary(document)
     events: Events = {event["id"]: event for event in document["events"]}
-    if groups := _groups(document["nodes"], lambda entry: entry["next"] or entry["reason"]):
+    if groups := _groups(document["nodes"], lambda entry: _for_any_node(entry) or entry["reason"]):
         columns = ("NODES", "*FAULT", ">AGE", ">DRAINS", ">GPU-H", "SWEEP")
         yield Table(columns, [_drained_row(group, events) for group in groups])
     yield from watched(document)

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import cast
 
-from gate.model.catalogue import needs_reset
+from gate.model.catalogue import OFF_THE_BUS, needs_reset
 from gate.model.finding import DRAINING, Finding
 from gate.model.reason import decode
 from gate.model.text import iso_time, name_order
 from gate.policy.proof import LIFTING_DOWN
-from gate.policy.remedy import beyond_a_reset
 from gate.report.documents import Drain, Entry, Event, Fault, NodeFinding, Overview, SweepResult, Window
 from gate.report.page import Row
 from gate.report.selection import Selection
@@ -143,10 +142,10 @@ def _repair(entry: Entry, findings: list[NodeFinding], event: Event | None) -> l
         steps.append(f"Slurm has it DOWN; {LIFTING_DOWN}")
     if draining or entry["owner"] == "gate":
         resumes = ", which resumes it on a pass" if entry["owner"] == "gate" else ""
-        xid = any(
-            needs_reset(each["check"]) and not beyond_a_reset(Finding.from_json(each)) for each in draining
-        )
-        reset = " (after a reset without a reboot, add --after-reset)" * xid
+        xids = {finding["observed"] for finding in draining if needs_reset(finding["check"])}
+        reset = " (after a reset without a reboot, add --after-reset)" * bool(xids)
+        if OFF_THE_BUS in xids:
+            reset = f" (no reset cures {OFF_THE_BUS}, so --after-reset does not count)"
         steps.append(f"Test it{resumes}: gate-sweep --nodes {node}{reset}")
         steps.append(f"For the vendor: gate-report {node} --bundle {node}.tar.gz")
     return list(dict.fromkeys(steps))
