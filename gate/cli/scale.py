@@ -37,6 +37,6 @@ def run(arguments: argparse.Namespace) -> int:
             testbed, lambda: run_scale(testbed, config, nodes, arguments.reservation, deadline)
         )
     show(document, scale_lines(document), arguments.json)
-    if document["stopped"] and arguments.json:
+    if document["stopped"]:
         warn(f"gate-sweep: the search did not finish: {document['stopped']}")
     return exit_status(testbed, _status(document))

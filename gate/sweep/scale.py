@@ -246,6 +246,8 @@ def run_scale(
             each(context.note_cables, list(allocation.leases.values()), at_once=32)
         document = search_scale(allocation, config, nodes, deadline)
         note_suspects(testbed, document)
+    if document["blamed"]:
+        document["notes"].append(f"Now suspect, and first in the next patrol: {fold(document['blamed'])}")
     document["notes"] += testbed.notes
     testbed.history.end({"version": 1, "scale": document})
     return document
@@ -280,12 +282,11 @@ def scale_lines(document: ScaleJson) -> Iterator[str]:
     for why in dict.fromkeys(row["why"] for row in document["untested"]):
         yield f"untested  {fold(row['node'] for row in document['untested'] if row['why'] == why)}: {why}"
     yield from document["notes"]
-    if document["stopped"]:
-        yield f"The search did not finish: {document['stopped']}"
     if document["sizes"]:
         first, last = document["first_slow"], document["sizes"][-1]["nodes"]
         verdict = f"falls off first at {first} nodes" if first else f"holds up to {last} nodes"
         scope = (
-            f"{fold(document['tested'])}, rails {', '.join(document['rails'])}, {document['rounds']} rounds"
+            f"{fold(document['tested'])} on rails {', '.join(document['rails'])}; {document['rounds']} rounds"
         )
+        verdict += ", as far as the search got" if document["stopped"] else ""
         yield f"All-reduce {verdict} ({scope}). Nothing was drained."

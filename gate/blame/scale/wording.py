@@ -22,7 +22,7 @@ def _node(loss: Loss, layout: Layout) -> tuple[str, str]:
     why = f"{node} {_is_slow(loss)} with every partner"
     if not shares_a_leaf(layout, node):
         why += "; no other node is known to share its leaf, so it cannot be told from that switch"
-    return why, f"It is a suspect now, and the next patrol tests it first. {_ALONE.format(node)} at once."
+    return why, f"Check its cable, adapter and PCIe path. {_ALONE.format(node)}."
 
 
 def _leaf(loss: Loss, layout: Layout) -> tuple[str, str]:
