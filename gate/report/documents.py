@@ -54,6 +54,7 @@ class Fault(Cabled, Dated, total=False):
     observed: str | None
     expected: str | None
     cause: str
+    steps: list[str]  # of the repair, where the site's check has its own
     outage: str  # the switch through which the link was lost
     job: str | None
     more: int
@@ -295,6 +296,7 @@ class PortCell(Cabled, total=False):
     marks: list[Measure]  # those that are over their thresholds
     odd: list[Measure]
     blind: list[str]
+    steps: list[str]  # of the repair, where the site's check has its own
     outage: str  # the switch through which the link was lost
 
 

@@ -36,7 +36,9 @@ def _standing(entry: Entry) -> Iterator[Block]:
     figures = [f"{counted(entry['repeats'], 'recent drain')}"] if entry["repeats"] else []
     figures += [f"{figure(entry['gpu_hours'])} GPU-hours lost"] if entry["gpu_hours"] else []
     if checked := entry["checked"]:
-        figures.append(f"its checks gave {checked['verdict']} {span(checked['age'])} ago")
+        unread = ", ".join(dict.fromkeys(each["check"] for each in entry["unknown"]))
+        but = f", with {unread} unknown" * bool(unread)
+        figures.append(f"its checks gave {checked['verdict']} {span(checked['age'])} ago{but}")
     if figures:
         text = "; ".join(figures)
         yield Words(f"{text[0].upper()}{text[1:]}.")

@@ -26,6 +26,9 @@ def fault_fields(sources: Sources, node: str, finding: Finding | None) -> Fault:
     fields = cast(Fault, {key: (finding and getattr(finding, key)) or None for key in FAULT_KEYS})
     if finding and finding.cause:
         fields["cause"] = finding.cause
+    site_check = sources.config.defaults.site_check(finding.check) if finding else None
+    if steps := site_check and site_check.get("repair"):  # a reason has no room for them
+        fields["steps"] = steps
     lost_rail = finding.rail if finding and describe(finding.check).lost_link else None
     if lost_rail and (outage := sources.ask(outages.behind_last_loss, node, lost_rail)):
         fields["outage"] = outage.name

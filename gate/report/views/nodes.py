@@ -21,6 +21,7 @@ from gate.report.views.entry import FAULT_KEYS, fault_fields, node_entry, repair
 from gate.report.views.fabric import concerning
 from gate.report.views.job import port_figures
 from gate.report.views.overview import overview
+from gate.report.views.site_checks import with_site_checks
 from gate.store.fleet import drains, outcomes
 from gate.store.fleet.nodes import NodeStatus, PciePath
 from gate.store.fleet.records import EPILOGS, EPILOGS_WITH_NEWS, USERS_EPILOGS, latest, with_id
@@ -157,7 +158,8 @@ def in_service(context: Overview) -> list[Fault]:
 
 
 def _in_full(sources: Sources, entry: Entry, watched: list[Fault], event: Event | None, most: int) -> Entry:
-    node, status = entry["node"], sources.status(entry["node"])
+    node = entry["node"]
+    status = with_site_checks(sources, node, sources.status(node))
     findings, check = _findings(sources, entry, status, watched), status.get("check")
     return {
         **entry,
