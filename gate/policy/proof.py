@@ -14,8 +14,10 @@ from gate.model.catalogue import (
     LATENCY,
     LINK_FIGURES,
     NVML,
+    OFF_THE_BUS,
     PARTNERS,
     PASSIVE,
+    REBOOT_COMMAND,
     SITE_PREFIX,
     checks_reading,
     describe,
@@ -286,7 +288,10 @@ def _fault_gaps(fault: FaultToProve, case: Case) -> Iterator[str]:
         yield "this release knows no proof for it"
     if needs_reset(check) and not was_reset(fault, case):
         xid = fault.finding.observed or "the Xid"
-        yield f"no reboot or GPU reset since {xid} is known; after a reset, sweep it with --after-reset"
+        cure = "after a reset, sweep it with --after-reset"
+        if xid == OFF_THE_BUS:
+            cure = f"only a reboot cures it ({REBOOT_COMMAND.replace('NODE', case.node)})"
+        yield f"no reboot or GPU reset since {xid} is known; {cure}"
     yield from _unread(fault, case)
 
 
@@ -343,7 +348,9 @@ def missing_tools(case: Case) -> list[str]:
 def gpu_failures(node: str, trials: Iterable[Trial]) -> list[Gap]:
     """One for each step in which a GPU of the node failed."""
     failed = {trial.step: trial.why for trial in trials if node in trial.failing_gpus}
-    cure = "reset the GPUs or reboot, and replace one that fails again"
+    cure = (
+        f"reset the GPUs or reboot ({REBOOT_COMMAND.replace('NODE', node)}), and replace one that fails again"
+    )
     return [Gap(f"a GPU failed in {step}: {why.partition(': ')[2]}; {cure}") for step, why in failed.items()]
 
 

@@ -33,7 +33,10 @@ def _wants_a_test(database: Database, view: FleetView, state: NodeState) -> bool
         or last.time < holds.drained_since(database, state, reason, view.now)
         or last.result == "resumed"
     ):
-        return outlook.urgent or "more" in reason.fields  # only a test tells what its other faults are
+        # Only a fetch or a test tells what the other faults of a new drain are.
+        return outlook.urgent or (
+            "more" in reason.fields and (state.since or 0) > last_start(database, "drained")
+        )
     # After any other result, something is in the way that a minute does not lift.
     return last.result == "failed" and outlook.urgent
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from gate.model.catalogue import LATENCY
+from gate.model.catalogue import LATENCY, OFF_THE_BUS
 from gate.model.errors import GateError
 from gate.model.reason import Reason
 from gate.policy import proof
@@ -58,7 +58,8 @@ class Verifier:
                 f"the node does not show that this drain is the gate's: {candidate.state.reason}"
             )
         if self.request.gpus_were_reset:
-            candidate.reset |= {fault.occurrence for fault in proof.open_faults(candidate.case)}
+            faults = proof.open_faults(candidate.case)
+            candidate.reset |= {fault.occurrence for fault in faults if fault.finding.observed != OFF_THE_BUS}
         if remedy := self._remedy(candidate.node, candidate.reason):
             if remedy.before_test(candidate.lease, lambda: candidate.case):
                 candidate.baseline = candidate.lease.reading.counters

@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from functools import partial
 
 import pytest
 
@@ -11,7 +12,7 @@ from gate.remedy import due, steps
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
 from gate.testbed.remote import AgentLost
-from tests.lab import faults
+from tests.lab import faults, testbed
 from tests.lab.hooked import GPU, OTHER_GPU, RAIL
 from tests.lab.rebooting import IN_USE, SHIPPED_REMEDIES, attempts, install_nvidia_smi
 from tests.lab.testbed import FakeTestbed
@@ -315,3 +316,12 @@ def test_without_remedies_the_timer_asks_slurm_nothing_between_sweeps(lab):
     assert due.sweep_is_due(lab.setup, "drained", 600)
     lab.wait(-7200)
     assert due.sweep_is_due(lab.setup, "drained", 600)
+
+
+@pytest.mark.parametrize(("code", "result"), [(119, "resumed"), (79, "failed")])
+def test_an_admins_reset_counts_only_where_it_cures(lab, monkeypatch, code, result):
+    lab.configure()
+    monkeypatch.setattr(testbed, "SweepRequest", partial(testbed.SweepRequest, gpus_were_reset=True))
+    xid(lab, code)
+    found, why = lab.sweep("nodes", "n1")["n1"]
+    assert (found, "scontrol reboot n1" in why) == (result, code == 79)
