@@ -1,11 +1,14 @@
 """Time of gate job as a whole process, on the largest recorded trees. The commands take turns."""
 
+import ctypes
 import os
-import statistics
+import resource
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 from tests.bench.installed import install
 from tests.lab import formats
@@ -13,6 +16,7 @@ from tests.lab.captures import unpack
 from tests.lab.job_node import with_device_files
 
 ROUNDS = 30
+PR_SET_CHILD_SUBREAPER = 36
 GID_TABLE = 256  # entries, on mlx5
 GPUS = {"SLURM_JOB_ID": "1", "SLURM_JOB_GPUS": "0,1,2,3,4,5,6,7"}
 FAULTY = {"NCCL_IB_HCA": "mlx5", "NCCL_IB_GID_INDEX": "1", "NCCL_DEBUG": "TRACE"}
@@ -27,14 +31,24 @@ def tree(folder, name):
     return root
 
 
+def cpu_seconds():
+    """Of all ended descendants. The command does not wait for its readers, so they are adopted here."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def timed(command, env):
-    start = time.perf_counter()
+    """Milliseconds on the clock and on the CPU."""
+    start, used = time.perf_counter(), cpu_seconds()
     done = subprocess.run(command, env=env, capture_output=True)
     assert done.returncode in (0, 1) and not done.stderr, done
-    return time.perf_counter() - start
+    return 1000 * (time.perf_counter() - start), 1000 * (cpu_seconds() - used)
 
 
 def main():
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         bin = install(folder)
@@ -48,10 +62,10 @@ def main():
             "AWS p5 with 32 adapters, clean": (p5, GPUS),
         }
         rounds = [[timed(*case) for case in cases.values()] for _ in range(ROUNDS)]
-        medians = [statistics.median(times) for times in zip(*rounds)]
-        for label, median, times in zip(cases, medians, zip(*rounds)):
+        for label, runs in zip(cases, zip(*rounds)):
+            clock, cpu = zip(*runs)
             print(
-                f"{label:42} {median * 1000:6.0f} ms, least {min(times) * 1000:.0f}, {median / medians[0]:.1f} times"
+                f"{label:42} median {median(clock):4.0f} ms, least {min(clock):4.0f} ms, CPU {median(cpu):4.0f} ms"
             )
 
 
