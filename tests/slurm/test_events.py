@@ -15,7 +15,7 @@ shared_lab = cluster_fixture(2)
 @pytest.fixture
 def listener(lab, tmp_path):
     listener = Listener(tmp_path)
-    lab.configure('[sweep]\nskip = ["latency", "all-rails"]', on_event=listener.command)
+    lab.configure('[sweep]\nskip = ["all-rails"]', on_event=listener.command)
     return listener
 
 
