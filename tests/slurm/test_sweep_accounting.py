@@ -106,6 +106,10 @@ def test_the_history_lists_a_node_on_which_several_users_jobs_fail(lab):
 
     def history(jobs):
         def complete():
+            # The record of a job's end can reach slurmdbd before that of its start, which has its partition.
+            rows = lab.run("sacct", "-nXP", "-u", f"{USER},daemon,bin", "-o", "partition,end").stdout
+            if len(re.findall(r"^main\|\d", rows, re.M)) < earlier + jobs:
+                return None
             found = json.loads(lab.command("gate-report", "--since", since(), "--json", node=HEAD).stdout)
             return found["accounting"]["jobs"] >= jobs and found["accounting"]
 
@@ -116,6 +120,7 @@ def test_the_history_lists_a_node_on_which_several_users_jobs_fail(lab):
 
     lab.configure(QUICK)
     lab.manage("add user daemon,bin account=science")
+    earlier = len(lab.run("sacct", "-nXP", "-u", USER, "-o", "jobid").stdout.split())
     start = time.time() - 1
     assert lab.sweep("--nodes", "n[1-2]")["n1"][0] == "passed"
     run(USER, "n1", 0)
