@@ -91,6 +91,12 @@ def test_a_job_needs_its_own_gpus_and_their_adapters_and_no_others(job, own_node
     assert job(own_node, **of_gpus([2, 3], confined=True)).said.endswith("the verbs device of mlx5_3")
 
 
+def test_a_job_that_has_all_gpus_needs_every_rail(job, own_node):
+    remove(own_node, "infiniband/uverbs1", "infiniband/uverbs4")
+    assert job(own_node).said == job(own_node, **BATCH, **task(1, 8)).said
+    assert job(own_node).said.endswith("the verbs device of mlx5_1")
+
+
 @pytest.mark.parametrize(
     ("visible", "gpus", "checks"),
     [

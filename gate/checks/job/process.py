@@ -68,7 +68,8 @@ def check_visible(usage: Usage) -> Iterator[Finding | Unknown]:
     shut = [port for port in ports if task.verbs.get(port.name) in (DENIED, MISSING)]
     groups = [usage.nearest(gpu, ports) for gpu in usage.own_gpus] or [ports]
     cut_off = [bool(near) and set(near) <= set(shut) for near in groups]
-    if shut and (any(cut_off) if usage.takes_all and usage.given else all(cut_off)):
+    whole_node = 0 < len(usage.gpus) == len(task.gpus)
+    if shut and (whole_node or (any(cut_off) if usage.takes_all else all(cut_off))):
         fix = "apptainer exec --bind /dev/infiniband  # or docker run --device=/dev/infiniband"
         if any(task.verbs[port.name] == DENIED for port in shut):
             fix = "ls -l /dev/infiniband  # if the modes allow it, Slurm confines the job: ask for adapters with --gres"
