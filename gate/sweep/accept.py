@@ -5,26 +5,27 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 
 from gate import __version__
-from gate.blame.acceptance import conclude, has_failed, judge_cabling
+from gate.blame.acceptance import conclude, has_failed
 from gate.blame.batch import Batch, Cabling, NodeRecord, rotation
 from gate.blame.peers import Peers
 from gate.config.cluster import Config
 from gate.config.setup import Setup
-from gate.fabric.finding import FabricFinding
-from gate.fleet.fabric import read_fabric
+from gate.fleet.cabling import read_cabling
 from gate.model.acceptance import LOAD, SCALE, AcceptedJson, AcceptJson
 from gate.model.catalogue import BANDWIDTH, NCCL
 from gate.model.errors import GateError
 from gate.model.scale import ScaleJson
 from gate.model.text import iso_time, name_order
 from gate.policy.ownership import our_reason
+from gate.policy.proof import Trial
 from gate.probes.notices import notices
-from gate.store.fleet import acceptances, maps, open_database
+from gate.store.fleet import acceptances
 from gate.store.fleet.outcomes import Conclusion, suspects
 from gate.sweep.context import ProfileContext
 from gate.sweep.scale import search_scale, seconds_needed
@@ -197,6 +198,10 @@ class _ProfileRun:
             self.finished = True
         except Interrupted:
             pass
+        except GateError as error:
+            self.testbed.problems.append(
+                f"the tests of profile {self.context.profile.name} broke off: {error}"
+            )
         finally:
             self.tests.give_back()
 
@@ -209,14 +214,19 @@ class _ProfileRun:
             why = record.out or unfinished or self.tests.apart or "no partner or rail was fit for it"
             yield conclude(record, batch, self.fleet, dict.fromkeys(due, why), unfinished)
 
-    def learn(self, passed: Collection[str]) -> None:
+    def _trials(self) -> list[Trial]:
+        return [t for node in self.own for t in self.records[node].trials if t.a == node and t.figures]
+
+    def notes(self) -> list[str]:
+        """Names the marks that the fleet has lowered."""
+        return [
+            f"{n['step']}: {n['why']}"
+            for n in notices(self.context.profile.name, self.fleet, self._trials(), ())
+        ]
+
+    def learn(self, passed: set[str]) -> None:
         """What passes is a peer of the next batch, once it is in service."""
-        trials = [trial for node in self.own for trial in self.records[node].trials if trial.a == node]
-        found = notices(self.context.profile.name, self.fleet, [t for t in trials if t.measured], ())
-        self.testbed.notes += [f"{each['step']}: {each['why']}" for each in found]
-        self.context.learn(
-            trial for trial in trials if trial.passed and any(n in passed for n in trial.nodes)
-        )
+        self.context.learn(trial for trial in self._trials() if trial.passed and passed & {*trial.nodes})
 
 
 class Acceptance:
@@ -244,32 +254,13 @@ class Acceptance:
 
     def _read_fabric(self) -> None:
         """Before the tests and after them, since only two readings show what a switch has counted."""
-        findings: Sequence[FabricFinding] = ()
-        mapped: set[str | None] = set()
-        why = "read under [fabric] is off"
-        if self.config.fabric["read"]:
-            self.testbed.tell("reading the fabric")
-            try:
-                with open_database(self.testbed.history.path, write=True) as database:
-                    news, judgement, _ = read_fabric(
-                        database, self.config, self.setup, self.nodes, by_hand=True
-                    )
-                    fabric = maps.stored_map(database)
-                why = (
-                    "; ".join(news)
-                    or "no InfiniBand port of this host reaches a switch, and no node has reported one"
-                )
-            except GateError as error:
-                judgement, why = None, str(error)
-            if judgement and fabric:
-                findings, why = judgement.findings, "the fabric's map does not have the node"
-                mapped = {link.adapter.node for link in fabric.host_links}
-                self._fabric_notes = [finding.line() for finding in findings if not finding.nodes]
-                self._fabric_notes += [f"{each.check} is unknown: {each.why}" for each in judgement.unknown]
-        for record in (run.records[node] for run in self._profiles for node in run.own):
-            record.cabling = judge_cabling(record.node, findings)._replace(
-                unread=None if record.node in mapped else why
-            )
+        self.testbed.tell("reading the fabric")
+        records = {node: run.records[node] for run in self._profiles for node in run.own}
+        found, self._fabric_notes = read_cabling(
+            self.testbed.history.path, self.config, self.setup, list(records)
+        )
+        for node, record in records.items():
+            record.cabling = found[node]
 
     def document(self, unfinished: str | None) -> AcceptJson:
         rows = [row for run in self._profiles for row in run.results(unfinished)]
@@ -290,11 +281,9 @@ class Acceptance:
             against=None,
         )
 
-    def _keep(self, unfinished: str | None) -> AcceptJson:
-        document = self.document(unfinished)
+    def _keep(self, document: AcceptJson) -> None:
         with self.testbed.history.database() as database:
             acceptances.keep(database, document)
-        return document
 
     def _test_all(self, show: Callable[[str, float], None]) -> None:
         """Profiles go side by side. This thread stores what they have so far, with a tenth of its time at most."""
@@ -308,7 +297,8 @@ class Acceptance:
                     show(self._doing, max(run.tests.countdown.seconds_left() for run in self._profiles))
                     changes, began = sum(run.tests.changes for run in self._profiles), time.monotonic()
                     if changes != kept and began >= rests_until:
-                        self._keep(_UNFINISHED)
+                        with suppress(GateError):  # the next try may succeed, and the last one says so
+                            self._keep(self.document(_UNFINISHED))
                         kept, rests_until = changes, began + 10 * (time.monotonic() - began)
                 for test in tests:
                     test.result()
@@ -337,9 +327,15 @@ class Acceptance:
         if not self.testbed.stopping.is_set():
             self._read_fabric()
         unfinished = None if all(run.finished for run in self._profiles) else _INTERRUPTED
-        rows = self._keep(unfinished)["nodes"]
         for run in self._profiles:
-            run.learn({row["node"] for row in rows if row["result"] == "passed"})
-        self._note_outcomes(rows)
-        self.testbed.history.end({"version": 1})
-        return self._keep(unfinished)
+            self.testbed.notes += run.notes()
+        document = self.document(unfinished)
+        try:
+            self._keep(document)
+            for run in self._profiles:
+                run.learn({row["node"] for row in document["nodes"] if row["result"] == "passed"})
+            self._note_outcomes(document["nodes"])
+            self.testbed.history.end({"version": 1})
+        except GateError as error:
+            self.testbed.problems.append(f"the result is not fully on record: {error}")
+        return {**document, "problems": self.testbed.problems}

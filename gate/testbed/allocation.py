@@ -24,7 +24,8 @@ from gate.testbed.protocol import Lease, Refused, SharedJob, Testbed, Unavailabl
 from gate.testbed.reclaim import reclaim
 from gate.testbed.threads import each, wait_until
 
-_RESERVED = ("reserved", "maintenance")
+# Those of a node that a reservation keeps free, whatever the scheduler plans for after it.
+_RESERVED = ("reserved", "maintenance", "planned")
 _FLAGS_SECONDS = 8
 
 
@@ -43,8 +44,9 @@ class Allocation:
     They are in one job, unless Slurm refuses that. Then each has a job of its own, and apart says why.
     """
 
-    def __init__(self, testbed: Testbed, seconds: float) -> None:
-        self.testbed, self.seconds = testbed, seconds
+    def __init__(self, testbed: Testbed, seconds: float, bridge: str | None = None) -> None:
+        self.testbed, self.seconds, self._bridge = testbed, seconds, bridge
+        self.steps = 0  # roughly how many it has launched
         self.leases: dict[str, Lease] = {}
         self.missing: dict[str, GateError] = {}
         self.found: dict[str, NodeState] = {}
@@ -58,6 +60,7 @@ class Allocation:
         """The Launcher for any of the nodes. Disjoint groups may run side by side. Raises Unavailable."""
         if self.apart and len(tasks) > 1:
             raise Refused(f"the nodes cannot have one job: {self.apart}")
+        self.steps += 1
         return self._jobs[tasks[0].host.name].launch(tasks, seconds)
 
     def placement(self, nodes: Sequence[str]) -> jobs.Placement:
@@ -79,17 +82,21 @@ class Allocation:
         reservations, self.found = self.testbed.reservations(), self.testbed.nodes()
         given = named_reservation(reservations, name) if name else None
         self._reservation, self._reserved = name, set(unfold(given.nodes) if given else ())
-        others = reservation_of((r for r in reservations if r != given), time.time() + self.seconds)
+        bridged = {node for each in reservations if each.name == self._bridge for node in unfold(each.nodes)}
+        foreign = (each for each in reservations if each.name not in (name, self._bridge))
+        others = reservation_of(foreign, time.time() + self.seconds)
         # A fence does not stop the jobs of another maintenance.
         queued = given and "maint" in given.flags and jobs.waiting_in(self.testbed.slurm.commands, given.name)
 
         def why_not(node: str) -> str | None:
             state = self.found[node]
-            if node in self._reserved:
+            if (other := others.get(node)) and not (name or other.startswith("gate-")):
+                return f"{in_reservation(other)}; --reservation {other} takes it"
+            if node in self._reserved or node in bridged:
                 state = state._replace(flags=tuple(flag for flag in state.flags if flag not in _RESERVED))
-                if state.drained and queued:
+                if state.drained and queued and node in self._reserved:
                     return f"a job waits in reservation {name}, and could start while the node is undrained"
-            return in_reservation(others.get(node)) or (not_empty if state.drained else not_idle)(state)
+            return in_reservation(other) or (not_empty if state.drained else not_idle)(state)
 
         return {node: why for node in nodes if (why := why_not(node) if node in self.found else "unknown")}
 
@@ -131,6 +138,8 @@ class Allocation:
 
     def _start(self, nodes: Sequence[str]) -> GateError | None:
         """Starts one job on them. Returns why it could not."""
+        if self.testbed.stopping.is_set():
+            return Unavailable("the sweep was stopped")
         leases = list(map(self._lease, nodes))
         try:
             with ExitStack() as stack:
@@ -194,10 +203,13 @@ def _lock(testbed: Testbed, node: str, ends: float) -> bool:
 
 @contextmanager
 def allocate(
-    testbed: Testbed, nodes: Sequence[str], reservation: str | None, seconds: float
+    testbed: Testbed, nodes: Sequence[str], reservation: str | None, seconds: float, bridge: str | None = None
 ) -> Iterator[Allocation]:
-    """Takes those that are idle or drained, and in no reservation but the named one, for at most so long."""
-    allocation = Allocation(testbed, seconds)
+    """Takes those that are idle or drained, and in no reservation but the named one, for at most so long.
+
+    bridge names a reservation of the testbed's own, which has kept them free since the last allocation.
+    """
+    allocation = Allocation(testbed, seconds, bridge)
     with ExitStack() as stack:
         # A patrol keeps a node for one pair's test. In one order, so that two admins cannot block each other.
         ends = time.monotonic() + testbed.rules.job_time

@@ -22,6 +22,8 @@ from gate.testbed.threads import each
 from gate.testbed.watch import NodeWatch
 
 Group = Sequence[str]
+# Half of Slurm's default MaxStepCount, which hours of load on many nodes would reach.
+_MOST_STEPS = 20_000
 
 
 class Interrupted(Exception):
@@ -87,7 +89,6 @@ class BatchTests:
 
     def take(self, seconds: float = 0) -> None:
         """Takes all the nodes anew, for the load, the usual tests and so many seconds more."""
-        self.give_back()
         nodes = self.nodes
         self.testbed.tell("taking the nodes")
         seconds += MOST_PARTNERS * self.testbed.rules.job_time + max(self._load_ends - time.monotonic(), 0)
@@ -95,7 +96,17 @@ class BatchTests:
             self.config.settings_for(node).long_checks for node in nodes if node not in self._watches
         )
         seconds += max((2 * sum(check["deadline"] for check in own) for own in long_checks), default=0)
-        self.held = self._stack.enter_context(allocate(self.testbed, nodes, self.reservation, seconds))
+        with ExitStack() as meanwhile:
+            kept = [node for node in nodes if self._taken and node in self.held.leases]
+            bridge = (
+                self.testbed.reserve(meanwhile, kept) if kept else None
+            )  # or a waiting job would get them
+            self.give_back()
+            if self._taken and all(each.name != self.reservation for each in self.testbed.reservations()):
+                self.reservation = None  # it has run out
+            self.held = self._stack.enter_context(
+                allocate(self.testbed, nodes, self.reservation, seconds, bridge)
+            )
         self._taken = time.monotonic()
         self.testbed.tell("passive checks and versions")
         self.each_node(self._arrive, nodes)
@@ -103,7 +114,7 @@ class BatchTests:
     def make_time(self, seconds: float) -> None:
         """Starts a new job if this one could end within so long, unless it is all but new itself."""
         left, used = self.held.seconds_left(), time.monotonic() - self._taken
-        if self.nodes and left < seconds and used > left / 10:
+        if self.nodes and ((left < seconds and used > left / 10) or self.held.steps > _MOST_STEPS):
             self.take(seconds)
 
     @property

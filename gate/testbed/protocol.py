@@ -116,6 +116,9 @@ class Testbed(Protocol):
     ) -> AbstractContextManager[Launcher]:
         """Moves the nodes into one job, as MPI needs. Afterwards only those that are staying have a job."""
 
+    def reserve(self, stack: ExitStack, nodes: Sequence[str], seconds: float = 0) -> str:
+        """Keeps other jobs off the nodes until the stack ends, for one job's time at most. Returns the name."""
+
     def start_shared(
         self, stack: ExitStack, nodes: Sequence[str], seconds: float, window: Window
     ) -> SharedJob:

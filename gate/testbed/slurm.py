@@ -121,8 +121,7 @@ class SlurmTestbed(Testbed):
             raise keeper.explain(keeper.job) or lost from None
         return agent
 
-    def _reserve(self, stack: ExitStack, nodes: Sequence[str], seconds: float = 0) -> str:
-        """For the time of one job."""
+    def reserve(self, stack: ExitStack, nodes: Sequence[str], seconds: float = 0) -> str:
         name = f"{self.name}.{next(self._serials)}"
         stack.callback(delete_reservation, self.slurm, name)
         seconds = (seconds or self.rules.job_time) + _EPILOG_SECONDS + self.rules.start_wait
@@ -146,7 +145,7 @@ class SlurmTestbed(Testbed):
         else:
             if submission.needs_reservation:
                 # Once the node is reserved and still empty, there is nobody to preempt.
-                submission = submission.inside(self._reserve(lease.job, [lease.node]))
+                submission = submission.inside(self.reserve(lease.job, [lease.node]))
                 self._require_empty([lease.node])
             keeper = self._start_job(lease.job, submission, rules.start_wait)
         lease.agent = self._start_agent(lease.job, keeper, lease.node)
@@ -204,7 +203,7 @@ class SlurmTestbed(Testbed):
         self, stack: ExitStack, nodes: Sequence[str], seconds: float, window: Window
     ) -> SharedJob:
         submission = _granted(self._admission.for_nodes(nodes, may_reserve=True))
-        submission = submission.inside(self._reserve(stack, nodes, seconds + _PROLOG_SECONDS))
+        submission = submission.inside(self.reserve(stack, nodes, seconds + _PROLOG_SECONDS))
         self._require_empty(nodes)
         ends = time.monotonic() + min(seconds, submission.terms.longest)
         with window():
@@ -231,7 +230,7 @@ class SlurmTestbed(Testbed):
         try:
             with ExitStack() as stack:
                 if fences or staying or submission.needs_reservation:
-                    submission = submission.inside(self._reserve(stack, nodes))
+                    submission = submission.inside(self.reserve(stack, nodes))
                 for lease in leases:
                     lease.job.close()
                 self._require_empty(nodes)

@@ -9,6 +9,7 @@ import pytest
 from gate.cli.sweep import result_lines
 from gate.fabric.reports import NodePort
 from gate.fabric.ufm import parse_telemetry
+from gate.fleet.cabling import read_cabling
 from gate.fleet.slow_paths import slow_paths
 from gate.store.fleet import node_ports, open_database
 from gate.store.fleet.sweeps import SlowPair
@@ -158,3 +159,15 @@ def test_a_crash_in_the_fabrics_code_keeps_no_node_drained(tmp_path, monkeypatch
     monkeypatch.setattr("gate.fleet.fabric.assemble", lambda *_: 1 / 0)
     assert lab.sweep("drained")["n1"][0] == "resumed"
     assert "cannot read the fabric: ZeroDivisionError" in lab.document["problems"][0]
+
+
+def test_an_acceptance_learns_of_each_nodes_own_cables(lab, ufm):
+    assert lab.findings() == []
+    swapped = {"leaf-a0": "leaf-a1", "leaf-a1": "leaf-a0"}
+    ufm.cables[:] = [(a, p, swapped[b] if a[:2] == "n2" else b, q) for a, p, b, q in ufm.cables]
+    ufm.cables.remove(("leaf-a1", 12, "spine1", 4))
+    config = lab.setup.load()
+    found, notes = read_cabling(config.database(lab.setup.state_dir), config, lab.setup, lab.nodes)
+    assert [node for node in lab.nodes if any(found[node])] == ["n2"]
+    assert found["n2"].failures[0].startswith("fabric.crossed n2")
+    assert notes[0].startswith("fabric.uplinks leaf-a1")

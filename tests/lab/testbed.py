@@ -6,6 +6,7 @@ lab.behave("n1", devices={"mlx5_0": {"gbps": 100}})
 print(lab.sweep("drained"))
 """
 
+import itertools
 import json
 import threading
 import time
@@ -61,6 +62,7 @@ class FakeTestbed(Testbed):
             SharedReading(self.slurm.reservations),
         )
         self.problems, self.notes, self.stopping = [], [], threading.Event()
+        self._serials = itertools.count(1)
 
     def _agent(self, lease):
         return FakeAgent(self.lab.tree(lease.node), self.lab.tools)
@@ -88,10 +90,14 @@ class FakeTestbed(Testbed):
     def in_one_job(self, leases, staying):
         yield standins.launch
 
-    def start_shared(self, stack, nodes, seconds, window):
-        name = f"gate-sweep-fake.{nodes[0]}"
+    def reserve(self, stack, nodes, seconds=900):
+        name = f"gate-sweep-fake.{next(self._serials)}"
         stack.callback(delete_reservation, self.slurm, name)
         jobs.reserve(self.slurm.commands, name, nodes, seconds)
+        return name
+
+    def start_shared(self, stack, nodes, seconds, window):
+        self.reserve(stack, nodes, seconds)
         with window():
             return SharedJob(self._agent, standins.launch, time.monotonic() + seconds)
 

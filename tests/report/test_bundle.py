@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import tarfile
 import time
 from contextlib import redirect_stderr, redirect_stdout
@@ -7,7 +8,9 @@ from contextlib import redirect_stderr, redirect_stdout
 import pytest
 
 from gate.cli.report import main
+from gate.config.fleet import FLEET
 from gate.fleet import cables, commands
+from gate.fleet.commands import run_here
 from gate.model.sweep import Status
 from gate.policy.proof import Trial
 from gate.probes.records import Invocation, Result
@@ -164,3 +167,19 @@ def test_a_tool_that_hangs_or_writes_too_much_is_named(monkeypatch, tmp_path):
     (kept,) = tmp_path.iterdir()
     assert hung["problem"] == "stopped at its deadline"
     assert large["problem"].endswith(f"stay in {kept}") and (kept / "numbers").exists()
+
+
+def test_mlnx_tune_is_asked_for_its_report_and_for_no_profile(tmp_path, monkeypatch):
+    (command,) = (each for each in FLEET({})["bundle_commands"] if each[0] == "mlnx_tune")
+    assert run_here([command], 10)[0]["problem"] == "not installed"
+    write_script(
+        tmp_path / "mlnx_tune",
+        'echo "a stand-in, asked $1"; echo details >"${2#--info_file_path=}"; test $# = 2',
+    )
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    (ran,) = run_here([command], 10)
+    assert (ran["status"], ran["output"], list(ran["files"])) == (
+        0,
+        "a stand-in, asked --report\n",
+        ["mlnx_tune.log"],
+    )

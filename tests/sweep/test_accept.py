@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from gate.scheduler.commands import SlurmError
 from gate.store.fleet import acceptances, open_database, sweeps
 from gate.sweep import accept
-from gate.testbed import watch
+from gate.testbed import batch_tests, watch
 from gate.testbed.batch_tests import BatchTests
 from gate.testbed.full_ladder import FullLadder
 from gate.testbed.remote import AgentError, AgentLost
@@ -125,7 +126,7 @@ def test_each_node_that_cannot_pass_says_why(lab):
     assert said["n2"][0] == "untested" and "no reboot or GPU reset since" in said["n2"][1]
     assert (said["n3"], said["n4"]) == (
         ("untested", "it is allocated"),
-        ("untested", "it is in reservation course"),
+        ("untested", "it is in reservation course; --reservation course takes it"),
     )
     assert said["n5"][0] == "untested" and "in no profile" in said["n5"][1]
     assert not_tested(lab, "n1")["bandwidth"] == "it fails a passive check"
@@ -247,16 +248,30 @@ def test_a_node_that_dies_under_load_fails_unless_the_job_has_ended_for_all(lab,
 
 
 def test_a_job_that_a_sites_limit_cuts_short_is_renewed(lab, monkeypatch):
-    jobs, start = [], FakeTestbed.start_shared
+    jobs, kept, start = [], [], FakeTestbed.start_shared
 
     def start_shared(*given):
+        kept.append(bool(lab.leftovers()))
         jobs.append(start(*given)._replace(ends=time.monotonic()))
         return jobs[-1]
 
     monkeypatch.setattr(FakeTestbed, "start_shared", start_shared)
     lab.drain("n1", "new")
     assert results(lab, "n1", "n2") == {"n1": "passed", "n2": "passed"}
+    assert all(kept[1:]), "a waiting job could have had the nodes in between"
     assert len(jobs) > 1 and (lab.drained(), lab.leftovers()) == ({"n1": "new"}, [])
+
+
+def test_a_controller_that_goes_silent_costs_no_figure(lab, monkeypatch):
+    def silent(words, carry_out):
+        raise SlurmError("Unable to contact slurm controller")
+
+    monkeypatch.setattr(batch_tests, "_MOST_STEPS", -1)  # so that each round needs a new job
+    hourly_rounds(monkeypatch, r1=lambda: setattr(lab.model, "intercept", silent))
+    monkeypatch.setattr("gate.testbed.fence._JOB_END_SECONDS", 0)
+    assert set(results(lab, "n1", "n2", load=4 * 3600).values()) == {"untested"}
+    assert figure(lab, "n1", "bandwidth")["under_load"] == 390
+    assert "Unable to contact" in lab.document["problems"][0]
 
 
 def test_an_interrupted_run_keeps_its_figures_and_passes_nobody(lab, monkeypatch):

@@ -20,7 +20,7 @@ def test_drains_are_back_and_fences_gone_as_soon_as_the_job_runs(lab):
     with lab.testbed("accept") as testbed, allocate(testbed, lab.nodes, None, 600) as held:
         assert list(held.leases) == lab.nodes
         assert lab.drained() == before
-        assert lab.leftovers() == ["gate-sweep-fake.n1"]
+        assert lab.leftovers() == ["gate-sweep-fake.1"]
         assert not lab.query("SELECT * FROM fences")
     assert (lab.drained(), lab.leftovers()) == (before, [])
 

@@ -1,0 +1,36 @@
+"""What a new reading of the fabric says of each of some nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gate.blame.acceptance import judge_cabling
+from gate.blame.batch import Cabling
+from gate.config.cluster import Config
+from gate.config.setup import Setup
+from gate.fleet.fabric import read_fabric
+from gate.model.errors import GateError
+from gate.store.fleet import maps, open_database
+
+_NO_WAY = "no InfiniBand port of this host reaches a switch, and no node has reported one"
+
+
+def read_cabling(
+    path: str, config: Config, setup: Setup, nodes: Sequence[str]
+) -> tuple[dict[str, Cabling], list[str]]:
+    """Also returns what concerns no node, and what could not be judged. path is the database's."""
+    try:
+        if not config.fabric["read"]:
+            raise GateError("read under [fabric] is off")
+        with open_database(path, write=True) as database:
+            news, judgement, _ = read_fabric(database, config, setup, nodes, by_hand=True)
+            fabric = maps.stored_map(database)
+        if not judgement or not fabric:
+            raise GateError("; ".join(news) or _NO_WAY)
+    except Exception as error:  # no failure in the fabric's code may cost hours of tests
+        return dict.fromkeys(nodes, Cabling(str(error) if isinstance(error, GateError) else repr(error))), []
+    found = {node: judge_cabling(node, judgement.findings) for node in nodes}
+    for node in found.keys() - {link.adapter.node for link in fabric.host_links}:
+        found[node] = found[node]._replace(unread="the fabric's map does not have the node")
+    notes = [f"{finding.line()}. {finding.action}" for finding in judgement.findings if not finding.nodes]
+    return found, notes + [f"{each.check} is unknown: {each.why}" for each in judgement.unknown]
