@@ -129,7 +129,7 @@ def attempt(case, seed):
     return right, any(each not in planted for each in blamed), search.rounds.count
 
 
-def main(first="50000", count="100", word=""):
+def main(first="70000", count="100", word=""):
     seeds, missed = range(int(first), int(first) + int(count)), False
     print(f"{'seeds ' + first + ' on':<44}right  in time  false  rounds (median, most)")
     for name, case in CASES.items():

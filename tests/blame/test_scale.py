@@ -122,3 +122,14 @@ def test_one_slow_run_is_no_loss():
     fabric.faults.append(lambda group, rail: next(runs, 1))
     search = fabric.search()
     assert (search.losses, [size.slow for size in search.sizes]) == ([], [[]] * 4)
+
+
+def test_a_slight_dip_costs_no_round_unless_it_stays():
+    fabric = Fabric(32, noise=0)
+    fabric.faults.append(lambda group, rail: 0.85 if len(group) == 4 and "n9" in group else 1)
+    search = fabric.search()
+    assert (search.rounds.count, [size.slow for size in search.sizes]) == (5, [[]] * 5)
+    fabric.slow(["n9"], 0.85)
+    search = fabric.search()
+    assert [size.nodes for size in search.sizes if size.slow] == [4, 8]
+    assert [loss.nodes for loss in search.losses] == [("n9",)]

@@ -14,6 +14,8 @@ from gate.blame.scale.rounds import CLEARLY_GOOD, SLOW, STILL_SLOW, Rounds, unde
 _OF_THE_LAST, _OF_THE_BEST = 0.8, 0.6
 # Two nodes send the data once where a ring sends it twice, so they read up to twice as high.
 _OF_A_PAIR = _OF_THE_LAST / 2
+# Among many groups, one or two that reach this share of their peers may be slow by noise alone.
+_MANY_GROUPS, _MOST_BY_NOISE, _BEYOND_NOISE = 8, 2, 0.8
 # The losses after these are not followed to their rails.
 _MOST_FOLLOWED = 5
 
@@ -31,6 +33,7 @@ class Search:
         self.losses: list[Loss] = []
         self._places = leaves.places(layout)  # of the nodes that no loss has been traced to
         self._good_sizes: list[int] = []
+        self._doubted: list[Measured] = []  # the last size's groups that were slow, but maybe by noise
 
     def run(self) -> None:
         size = 1
@@ -69,20 +72,33 @@ class Search:
             measured += self.rounds.groups([nodes[-size:]])
         return measured
 
+    def _sure(self, size: int, measured: list[Measured]) -> list[Measured]:
+        """The slow groups, less those that may be noise: the next size tries their nodes again at no cost."""
+        slow, far = self.rounds.slow(measured, SLOW), self.rounds.slow(measured, _BEYOND_NOISE)
+        doubted = _nodes_of(self._doubted)
+        again = [each for each in self.rounds.slow(measured) if not doubted.isdisjoint(each.run.nodes)]
+        can_wait = len(slow) - len(far) <= _MOST_BY_NOISE and len(measured) >= _MANY_GROUPS
+        return list(dict.fromkeys([*(far if can_wait else slow), *again]))
+
     def _step(self, size: int) -> None:
         measured, real = self._double(size), False
-        slow = self.rounds.slow(measured, SLOW)
+        sure = self._sure(size, measured)
+        slow = list(dict.fromkeys([*sure, *self.rounds.slow(measured, SLOW)]))
         self.sizes.append(Size(size, measured, measured if self._falls_off(size) else slow))
-        if slow and self.rounds.level(size):
-            real = self._explain_some(size, slow, _nodes_of(each for each in measured if each not in slow))
+        if sure and self.rounds.level(size):
+            good = _nodes_of(each for each in measured if each not in slow)
+            real = self._explain_some(size, sure, _nodes_of(slow) - good)
         if self._falls_off(size) and not self._has_general_loss():
             count = len(self._places)
             self._explain_all(size, measured)
             real |= len(self._places) < count
+        if borne_out := [each for each in self._doubted if not self._unexplained([each])]:
+            self.sizes[-2] = self.sizes[-2]._replace(slow=[*self.sizes[-2].slow, *borne_out])
+        self._doubted = self._unexplained([each for each in slow if each not in sure])
         if not self._falls_off(size):
             self._good_sizes.append(size)
-            if not real:
-                self.sizes[-1] = Size(size, measured, [])  # It did not happen again.
+            kept = [each for each in slow if real and each not in self._doubted]
+            self.sizes[-1] = Size(size, measured, kept)
 
     def _mix(self, size: int, suspects: Collection[str], at: int) -> Mixing:
         """Sets aside the nodes that the loss at this size stays with, in groups of another."""
@@ -150,17 +166,17 @@ class Search:
                 busy.update(each.run.nodes)
         return self.rounds.groups(groups) if groups else []
 
-    def _explain_some(self, size: int, slow: list[Measured], good: Collection[str]) -> bool:
+    def _explain_some(self, size: int, slow: list[Measured], suspects: Collection[str]) -> bool:
         """Some groups are slower than others of their size. Returns whether that was more than chance."""
         count = len(self._places)
-        mixing = self._mix(size, _nodes_of(slow).difference(good), min(size, SMALL))
+        mixing = self._mix(size, suspects, min(size, SMALL))
         slow = self.rounds.slow(self._again(slow))
         if not slow:
             return len(self._places) < count
         if self._blame_spine(size, mixing.crossing):
             return True
         if size > SMALL:
-            self._mix(size, _nodes_of(slow).difference(good), size)
+            self._mix(size, _nodes_of(slow).intersection(suspects), size)
         if (slow := self._unexplained(slow)) and not any(loss.follows == "route" for loss in self.losses):
             nodes = tuple(node for each in slow for node in each.run.nodes)
             worst = min(slow, key=lambda each: each.busbw)
@@ -207,4 +223,4 @@ class Search:
         if tried.issuperset(self._places):
             return
         if slow := self.rounds.slow(self.rounds.groups([tuple(self._places)[-size:]]), SLOW):
-            self._explain_some(size, slow, tried)
+            self._explain_some(size, slow, _nodes_of(slow) - tried)
