@@ -2,7 +2,9 @@
 
 import csv
 import io
+import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +13,7 @@ from gate.model.finding import Finding
 from gate.model.remedy import Attempt
 from gate.store.fleet import attempts, open_database
 from gate.store.fleet.drains import note_drains
-from tests.lab.sample_fleet import DAY, HOUR, MINUTE, on_rail, window
+from tests.lab.sample_fleet import DAY, HOUR, MINUTE, SampleFleet, on_rail, window
 
 FLAP = [on_rail("link.flap", 2, "lost:3", "under-3")]
 XID = [Finding("gpu.xid", "0000:63:00.0", "gpu5", "Xid79", "none", "fail")]
@@ -279,3 +281,13 @@ def test_what_cannot_work_is_refused(sample, argv, complaint):
 
 def test_a_period_longer_than_the_epoch(story):
     assert len(story.json("--since", "999999999d")["weeks"]) == 2
+
+
+def test_the_docs_show_its_output(tmp_path):
+    """UPDATE_STORED=1 writes that anew."""
+    fleet = SampleFleet(tmp_path).tell_story(nights=20)
+    page, shown = Path(__file__).parents[2] / "docs/history.md", fleet.report("--since", "30d").out
+    block = re.compile(r"(?s)(?<=\$ gate-report --since 30d\n).*?(?=```)")
+    if os.environ.get("UPDATE_STORED"):
+        page.write_text(block.sub(lambda _: shown, page.read_text(), 1))
+    assert block.search(page.read_text())[0] == shown and max(map(len, shown.splitlines())) <= 80

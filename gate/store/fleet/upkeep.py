@@ -18,7 +18,7 @@ _EXPIRED = (
     "drain_times WHERE (node, since) NOT IN"
     " (SELECT node, since FROM drains UNION SELECT node, since FROM other_drains)",
     "readings WHERE until < :history",
-    "sweep_jobs WHERE time < :oldest AND job NOT IN (SELECT job FROM records WHERE job IS NOT NULL)",
+    "sweep_jobs WHERE time < :oldest AND NOT EXISTS (SELECT 1 FROM records WHERE job = sweep_jobs.job)",
     "events WHERE time < :oldest",
     "tests WHERE sweep IN (SELECT id FROM sweeps WHERE started < :oldest)",
     "rails WHERE sweep IN (SELECT id FROM sweeps WHERE started < :oldest)",
