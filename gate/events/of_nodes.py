@@ -175,6 +175,11 @@ def _still_waits(comparison: Comparison, node: str, check: str) -> bool:
     return any(fault["finding"]["check"] == check and not fault["acted"] for fault in faults)
 
 
+def _left_in_service(node: str, check: str, time: float) -> Change:
+    text = f"left in service with {check}, since the cap on drains is reached. Repair or resume others"
+    return Change(time, "capped", f"cap-{check}", [node], check, text)
+
+
 def _capped(comparison: Comparison) -> Iterator[Change]:
     """Each fault once, however many hooks have met it. Those of a switch's outage are in its event."""
     for record in records.news(comparison.database, records.CAPPED, comparison.oldest):
@@ -186,8 +191,10 @@ def _capped(comparison: Comparison) -> Iterator[Change]:
         reason = Reason(found.check, None, {"rail": found.rail or ""})
         is_news = record["time"] >= comparison.start or _still_waits(comparison, node, found.check)
         if is_news and not outages.explains(comparison.database, node, reason, record["time"]):
-            text = f"left in service with {found.check}, since the cap on drains is reached. Repair or resume others"
-            yield Change(record["time"], "capped", f"cap-{found.check}", [node], found.check, text)
+            yield _left_in_service(node, found.check, record["time"])
+    for node, check, time in outcomes.capped(comparison.database, comparison.oldest):
+        if comparison.keep(Told("capped", node, check)):
+            yield _left_in_service(node, check, time)
 
 
 def node_changes(

@@ -14,7 +14,7 @@ from gate.model.reason import Reason, encode, reason_for
 from gate.model.record import Record
 from gate.model.settings import Settings
 from gate.policy.proof import Trial
-from gate.store.fleet.outcomes import Conclusion
+from gate.store.fleet.outcomes import CAPPED, Conclusion
 from gate.store.journal import new_id
 from gate.sweep.context import ProfileContext
 from gate.testbed.protocol import Lease
@@ -89,4 +89,6 @@ def _drain(
         record = _drain_record(node, settings, boot, finding, reason)
         context.testbed.problems += actions.tell_site(settings, record)
         return Conclusion(node, "drained", why)
+    if outcome.action == "capped" and context.config.on_event:
+        context.testbed.history.remark(node, CAPPED, check)
     return Conclusion(node, "suspect", f"{why}; not drained: {outcome.why or 'the gate holds it already'}")

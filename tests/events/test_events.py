@@ -4,19 +4,24 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from gate.events import delivery, publisher
 from gate.fabric.finding import FabricFinding
 from gate.fabric.map import FabricMap
+from gate.model.finding import Finding
 from gate.model.health import Result
 from gate.model.remedy import Attempt
 from gate.scheduler.slurm import Slurm
 from gate.store.fleet import attempts, maps, open_database
+from gate.store.fleet.sweeps import History
+from gate.sweep.blamed import drain_blamed
 from tests.lab import faults
-from tests.lab.hooked import RAIL, job
+from tests.lab.hooked import GPU, RAIL, job
 from tests.lab.listener import Listener
+from tests.lab.rebooting import SHIPPED_REMEDIES, install_nvidia_smi
 from tests.sweep.test_switches import LEAF, Cabled
 
 
@@ -209,6 +214,30 @@ def test_a_fault_that_the_cap_leaves_in_service_is_told_once(lab):
         assert lab.swept() == ["drained n1", "capped n2 n3"]
         lab.tree("n2").prolog(job())
         assert lab.swept() == []
+
+
+def test_a_node_that_patrols_blame_under_a_full_cap_is_told_once(lab):
+    lab.configure(max_drained=1)
+    lab.drain_as_gate("n6", "a", "link.bandwidth")
+    slow = Finding("link.bandwidth", RAIL, "mlx5_0", "100", "360", rail="0")
+    for expected in (["drained n6", "capped n2"], []):
+        testbed = SimpleNamespace(slurm=Slurm(lab.model), history=History(str(lab.database), "patrol"))
+        context = SimpleNamespace(config=lab.setup.load(), testbed=testbed)
+        testbed.history.conclude(
+            [drain_blamed(context, "n2", [SimpleNamespace(rail="0", why="slow")], slow, None)]
+        )
+        assert lab.publish() == expected
+
+
+def test_a_reset_that_cures_needs_no_person(lab):
+    lab.configure(SHIPPED_REMEDIES)
+    install_nvidia_smi(lab)
+    lab.record_nvml("n1")
+    lab.healthcheck("n1")
+    faults.xid(lab.tree("n1"), GPU, 119)
+    lab.healthcheck("n1")
+    assert lab.swept() == ["drained n1", "remedy n1", "resumed n1"]
+    assert "1 of the gate's 1 ended drain needed no person" in lab.report("--since", "1h")
 
 
 def test_each_step_of_a_remedy_and_the_call_for_a_person(lab):

@@ -15,6 +15,7 @@ from gate.policy.endings import DrainOutcome
 from gate.store.fleet.rows import Database, column, horizon, select, value
 
 OBSTACLE, REPEAT, OUTAGE, BLIND = "obstacle", "repeat", "outage", "blind"
+CAPPED = "capped"  # its text is the check for which the sweep would have drained the node
 _FLEET_DAYS = 7
 # Fewer rails than this say nothing about a fleet's level.
 _FLEET_RAILS = 4
@@ -99,6 +100,14 @@ def obstacle(database: Database, node: str) -> str | None:
     query = """SELECT text FROM remarks WHERE node = ?1 AND kind = ?2
         AND sweep = (SELECT max(sweep) FROM outcomes WHERE node = ?1)"""
     return value(database, query, node, OBSTACLE) or None
+
+
+def capped(database: Database, after: float) -> list[tuple[str, str, float]]:
+    """The node, check and time of each drain of a sweep's that the cap has stopped."""
+    query = (
+        "SELECT node, text, time FROM remarks JOIN outcomes USING (node, sweep) WHERE kind = ? AND time > ?"
+    )
+    return [(node, check, time) for node, check, time in database.execute(query, (CAPPED, after))]
 
 
 def doubted_rails(database: Database, node: str, sweep: int) -> list[RailRow]:
