@@ -243,7 +243,11 @@ class View(TypedDict):
     unseen: list[str]
 
 
-class Overview(View):
+class Undelivered(TypedDict, total=False):
+    on_event: str  # only while that program fails
+
+
+class Overview(View, Undelivered):
     size: int
     filtered: bool
     recent_days: float

@@ -34,7 +34,7 @@ def _standing(entry: Entry) -> Iterator[Block]:
     if entry["replaced"]:
         yield Words(f"{entry['replaced']}.", "warn")
     figures = [f"{counted(entry['repeats'], 'recent drain')}"] if entry["repeats"] else []
-    figures += [f"{figure(entry['gpu_hours'])} GPU-hours lost"] if entry["gpu_hours"] else []
+    figures += [f"{figure(entry['gpu_hours'])} GPU-hours lost in this drain"] if entry["gpu_hours"] else []
     if checked := entry["checked"]:
         unread = ", ".join(dict.fromkeys(each["check"] for each in entry["unknown"]))
         but = f", with {unread} unknown" * bool(unread)

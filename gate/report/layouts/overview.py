@@ -65,7 +65,7 @@ def notices(document: Overview, everything: bool = False) -> Iterator[Block]:
         checks = cap["check"] or f"all checks ({', '.join(cap['checks'])})"
         share = f"the gate holds {cap['held']} of {cap['size']} nodes of profile {cap['profile']}"
         yield Words(f"CAP REACHED for {checks}: {share}. Further nodes that fail stay in service.", "bad")
-    if stuck := dict(document).get("on_event"):
+    if stuck := document.get("on_event"):
         yield Words(f"{stuck}.", "bad")
     for pause in document["pauses"]:
         length = f"for {span(pause['left'])} more, until {minute(pause['until'])} UTC"
