@@ -14,7 +14,7 @@ from gate.config.setup import Setup
 from gate.model.errors import GateError
 from gate.model.text import size
 
-_REPLAYING = ("check", "topo", "init", "capture")
+_REPLAYING = ("check", "job", "topo", "init", "capture")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from gate.checks.job.process import locked
 from gate.checks.job.usage import Usage
+from gate.cli.once import Speaker
 from gate.cli.options import print_json
 from gate.config.setup import Setup
 from gate.examine import Examination, Scope, examine
@@ -17,10 +18,13 @@ from gate.model.catalogue import JOB, checks_reading
 from gate.model.errors import GateError
 from gate.model.finding import verdict
 from gate.model.settings import Settings
+from gate.model.task import Placement
 from gate.model.text import printable
 
 _DEADLINE = 3
 _TASK_LINE = re.compile(r"(?: *[0-9]+: )?([\w.-]+) task [0-9]+: ((?:WARN|INFO|UNKNOWN) .*)")
+_FOUND_BY_TASKS = re.compile(r"srun: error: \S+: tasks? [0-9,-]+: Exited with exit code 1")
+_SUMMARY = re.compile(r"(?: *[0-9]+: )?[\w.-]+( task 0)?: pass")
 _LINE_LIMIT = 1 << 14
 
 
@@ -78,21 +82,22 @@ def _lines(seen: Examination) -> Iterator[tuple[str, str, str | None]]:
         yield unknown.why, f"UNKNOWN {unknown.check}: {unknown.why}", None
 
 
-def _of_many(node: str, seen: Examination, rank: int) -> list[str]:
-    """One line a finding, since srun mixes the tasks' lines, and each only once on a node."""
-    if not (lines := list(_lines(seen))):
-        return []
-    from gate.cli.once import Speaker
-
+def _speaker(node: str, placement: Placement) -> Speaker:
     step = [os.environ.get(f"SLURM_{name}", "") for name in ("JOB_ID", "STEP_ID", "SRUN_COMM_PORT")]
-    speaker = Speaker(" ".join([node, *step]), rank)
-    said = [
+    return Speaker(" ".join([node, *step]), placement.local_rank, placement.local_tasks or 0)
+
+
+def _print_as_task(node: str, seen: Examination, usage: Usage, speaker: Speaker) -> None:
+    """One line a finding, since srun mixes the tasks' lines, and each only once on a node."""
+    rank = usage.placement.rank
+    lines = [
         f"{node} task {rank}: {line}" + (f"; fix: {fix}" if fix else "")
-        for same, line, fix in lines
+        for same, line, fix in _lines(seen)
         if speaker.may_say(same)
     ]
+    _print(lines if rank else [*lines, _summary(node, seen, usage)])
+    sys.stdout.flush()  # srun may kill this task once another has exited with 1
     speaker.hold()
-    return said
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -112,13 +117,16 @@ def _fold() -> int:
             nodes.setdefault(match[2], []).append(match[1])
         elif line:
             others.append(line)
-    if not nodes and not others:
-        raise GateError("there was nothing to fold, so no task has run gate job")
     for line, names in sorted(nodes.items()):
         finding, _, fix = line.partition("; fix: ")
         _print([f"{fold(names)}: {finding}", *[f"        fix: {fix}"] * bool(fix)])
-    _print(others)
-    return int(any(line.startswith("WARN") for line in (*nodes, *others)))
+    found = any(line.startswith("WARN") for line in (*nodes, *others))
+    _print(line for line in others if not (found and _FOUND_BY_TASKS.fullmatch(line)))
+    if not found and not any(_SUMMARY.match(line) for line in others):
+        raise GateError("no task has finished gate job")
+    if not found and any(line.startswith("srun: error") for line in others):
+        raise GateError("not every task has finished gate job")
+    return int(found)
 
 
 def run(arguments: argparse.Namespace, setup: Setup) -> int:
@@ -128,10 +136,12 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
         raise GateError("/proc is not mounted here, so this process cannot be judged")
     if not any(os.path.isdir(os.path.join(setup.root, name)) for name in ("proc", "dev")):
         setup.require_root()  # a container that lacks only sysfs is a finding
+    placement = Placement.of(os.environ)
+    speaker = _speaker(setup.node, placement) if placement.tasks > 1 and not arguments.json else None
     settings = Settings(levels=dict.fromkeys(arguments.ignore, "off"), deadline=_DEADLINE)
     seen = examine(setup, settings, Scope(job=True))
     assert seen.usage
-    usage, placement = seen.usage, seen.usage.placement
+    usage = seen.usage
     if arguments.json:
         print_json(
             {
@@ -146,9 +156,8 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
                 "unknown": [each.as_json() for each in seen.unknown],
             }
         )
-    elif placement.tasks > 1:
-        summary = [] if placement.rank else [_summary(setup.node, seen, usage)]
-        _print(_of_many(setup.node, seen, placement.rank) + summary)
+    elif speaker:
+        _print_as_task(setup.node, seen, usage, speaker)
     else:
         for _, line, fix in _lines(seen):
             _print([line, *[f"        fix: {fix}"] * bool(fix)])

@@ -1,68 +1,67 @@
-"""Lets one of a node's tasks say what several have found, without a file and without waiting for any."""
+"""Lets one of a node's tasks say what several have found. It leaves no file and no process behind."""
 
 from __future__ import annotations
 
 import errno
-import os
 import socket
 import time
+from contextlib import suppress
 from hashlib import sha256
 
-# The tasks of a step start within this time of each other. A later one repeats the line, which does no harm.
-_HOLD_SECONDS = 10
-# A container's init keeps the task's output open until its last process has ended.
-_CONTAINED_SECONDS = 1
-
-
-def _contained() -> bool:
-    """Whether this process has a PID namespace of its own, in which those that started it do not show."""
-    try:
-        return not os.getpgid(0) or not os.getpgid(int(os.environ.get("SLURM_TASK_PID", "0")))
-    except (OSError, ValueError, OverflowError):
-        return True
+_WAIT_SECONDS = 3
+_MOST_TASKS = 1024  # on one node
 
 
 class Speaker:
-    """The first task to bind a line's name says it. An abstract socket's name ends with its last holder."""
+    """The first task to bind a line's name says it, and stays while other tasks are still checking.
 
-    def __init__(self, step: str, task: int) -> None:
-        self.step, self.task = step, task
+    The names are abstract sockets, which end with their process. A task that starts after all the
+    others have ended repeats the line.
+    """
+
+    def __init__(self, step: str, task: int, tasks: int = 0) -> None:
+        """Shows that this task, by its number among the node's tasks, is checking."""
+        self.step, self.tasks = step, min(tasks, _MOST_TASKS)
         self.names: list[socket.socket] = []
+        self.checking: socket.socket | None = None
+        with suppress(OSError):
+            self.checking = socket.socket(socket.AF_UNIX)
+            self.checking.bind(self._address(f"task {task}"))
+            self.checking.listen()
 
-    def _take(self, text: str) -> bool:
-        """False only if the name is certainly taken."""
-        digest = sha256(f"{self.step} {text}".encode(errors="replace")).hexdigest()
-        try:
-            self.names.append(socket.socket(socket.AF_UNIX))
-            self.names[-1].bind(f"\0slurm-gate-{digest}")
-        except OSError as error:
-            return error.errno != errno.EADDRINUSE
-        return True
+    def _address(self, text: str) -> str:
+        return "\0slurm-gate-" + sha256(f"{self.step} {text}".encode(errors="replace")).hexdigest()
 
     def may_say(self, line: str) -> bool:
-        """It may also if it was this task that said it, in an earlier run."""
-        own = f"{self.task} {line}"
-        if self._take(line):
-            self._take(own)
-            return True
-        if not self._take(own):
-            return True
-        self.names.pop().close()
-        return False
+        """False only if another task certainly says it."""
+        try:
+            self.names.append(socket.socket(socket.AF_UNIX))
+            self.names[-1].bind(self._address(line))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                self.names.pop().close()
+                return False
+        return True
 
     def hold(self) -> None:
-        """Leaves the names to a child that only sleeps, and that Slurm ends with the step."""
-        try:
-            if self.names and os.fork() == 0:
-                try:
-                    kept = {name.fileno() for name in self.names}
-                    null = os.open(os.devnull, os.O_RDWR)
-                    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - kept:
-                        os.dup2(null, descriptor)  # srun waits for all holders of a task's output
-                    time.sleep(_CONTAINED_SECONDS if _contained() else _HOLD_SECONDS)
-                finally:
-                    os._exit(0)
-        except OSError:
-            pass
+        """Keeps the lines' names until no task is checking. The step lasts that long in any case."""
+        if self.checking:
+            self.checking.close()
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while self.names and any(self._wait_for(task, deadline) for task in range(self.tasks)):
+            pass  # another may have begun meanwhile
         for name in self.names:
             name.close()
+
+    def _wait_for(self, task: int, deadline: float) -> bool:
+        """Whether the task was checking, and has finished in time."""
+        if (left := deadline - time.monotonic()) <= 0:
+            return False
+        try:
+            with socket.socket(socket.AF_UNIX) as other:
+                other.settimeout(left)
+                other.connect(self._address(f"task {task}"))
+                other.recv(1)  # nobody accepts, so this ends when the task closes its socket
+        except OSError as error:
+            return isinstance(error, ConnectionResetError)
+        return True

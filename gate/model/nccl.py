@@ -35,6 +35,11 @@ class Setting(NamedTuple):
         sign, digits = match.groups()
         return int(sign + digits, 16 if "x" in digits.lower() else 8 if digits[0] == "0" else 10)
 
+    @property
+    def meant(self) -> str:
+        """Without the blanks, quotes and comment that a shell would drop, and that NCCL keeps."""
+        return self.value.partition(" #")[0].strip().strip("'\"")
+
     def undo(self, default: str | None = None) -> str:
         """The line for a job script that takes the setting back."""
         if not self.file and not self.hides_file:
@@ -51,7 +56,7 @@ def parse_conf(text: str, file: str) -> tuple[list[Setting], list[Setting]]:
             if line.startswith(f"{setting.name}="):
                 taken.append(setting)
             else:
-                missed.append(setting._replace(value=setting.value.strip().strip("'\"")))
+                missed.append(setting._replace(value=setting.meant))
     return taken, missed
 
 

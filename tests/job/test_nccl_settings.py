@@ -33,6 +33,11 @@ FAULTY = [
     ("NCCL_IB_DISABLE=1", "job.transport", "switches RDMA off"),
     ("NCCL_IB_DISABLE=0x2", "job.transport", "switches RDMA off"),
     ("NCCL_NET=socket", "job.transport", "over TCP"),
+    ("NCCL_NET=IB ", "job.transport", "cannot start"),
+    ("NCCL_NET=Socket ", "job.transport", "cannot start"),
+    ("NCCL_NET=", "job.transport", "cannot start"),
+    ('NCCL_SOCKET_IFNAME="eth0"', "job.transport", "part of a name"),
+    ("NCCL_IB_HCA=^mlx5_4 # storage", "job.hca", "fails to exclude mlx5_4"),
     ("NCCL_NET_GDR_LEVEL=LOC", "job.transport", "through host memory"),
     ("NCCL_IB_HCA=mlx5_0,mlx5_1,mlx5_2,mlx5_3,mlx5_7", "job.hca", "names 'mlx5_7', which this node lacks"),
     ("NCCL_IB_HCA=mlx5:2", "job.hca", "falls back to TCP"),
@@ -118,7 +123,26 @@ def test_the_environment_outweighs_the_users_file_and_that_the_sites(job, own_no
 )
 def test_a_line_that_nccl_misses_is_named(job, node, tmp_path, line):
     (tmp_path / ".nccl.conf").write_text(line, encoding="utf-8")
-    assert job(node).checks == ["job.hca"] and "read NCCL_IB_HCA=mlx5," in job(node).fix
+    assert job(node).checks == ["job.hca"] and job(node).fix == "export NCCL_IB_HCA=mlx5"
+
+
+@pytest.mark.parametrize(
+    ("line", "check"),
+    [
+        ("NCCL_IB_DISABLE=1", "job.transport"),
+        ("NCCL_IB_HCA=mlx5_9", "job.hca"),
+        ("NCCL_IB_GID_INDEX=1", "job.gid"),
+        ("NCCL_ALGO=Ring", "job.debug"),
+    ],
+)
+def test_the_fix_of_a_missed_line_brings_no_fault_into_force(job, node, tmp_path, line, check):
+    (tmp_path / ".nccl.conf").write_text(f"\ufeff{line}\r\n", encoding="utf-8")
+    assert_found_and_fixed(job, node, check, "NCCL ignores")
+
+
+def test_rdma_that_is_off_hides_no_other_fault(job, node):
+    judged = job(node, NCCL_IB_DISABLE=1, NCCL_IB_HCA="mlx5_0", NCCL_IB_GID_INDEX=1)
+    assert sorted(judged.checks) == ["job.gid", "job.hca", "job.transport"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """gate job on healthy machines, and on devices, locked memory and CPUs."""
 
+import io
+import os
 import shutil
+import threading
 
 import pytest
 
@@ -8,6 +11,7 @@ from gate.cli.once import Speaker
 from tests.checks.test_published_machines import MACHINES
 from tests.lab.captures import unpack
 from tests.lab.catalogue import HEALTHY, guests
+from tests.lab.subject import gate
 
 BATCH = {"SLURM_JOB_ID": 7, "SLURM_JOB_NUM_NODES": 1}
 KIB, MIB = 1 << 10, 1 << 20
@@ -64,6 +68,7 @@ def test_it_reads_no_config_and_refuses_a_mistyped_root(run_job, node, tmp_path)
 def test_locked_memory(job, node, tmp_path):
     assert job(node, memlock=(64 * KIB, -1)).fix == "ulimit -l unlimited"
     assert job(node, memlock=(8 * MIB, 4096 * MIB)).fix == "ulimit -l 4194304"
+    assert "srun --propagate=NONE" in job(node, memlock=(64 * KIB, -1), **BATCH).fix
     assert "LimitMEMLOCK" in job(node, memlock=(8 * MIB, 8 * MIB), **BATCH).fix
     assert job(node, memlock=(4096 * MIB, -1)).checks == []
     assert job(HEALTHY["cpu_node"](tmp_path / "cpu"), memlock=(0, 0)).checks == []
@@ -131,7 +136,7 @@ def test_cpus_far_from_the_tasks_gpu(job, node):
     far = job(node, cpus=range(4), **of_gpus([2]))
     assert far.said == "this task runs on CPUs 0-3, far from gpu2 and mlx5_2"
     assert far.findings[0]["expected"] == "some of CPUs 32-63 (NUMA node 1)"
-    assert far.fix.startswith("numactl --cpunodebind=1 ")
+    assert far.fix.startswith("taskset -c 32-63 PROGRAM ")
     assert job(node, cpus=[31, 32], **of_gpus([2])).checks == []
     assert "far from gpu2, gpu3" in job(node, cpus=[0], **of_gpus(range(4))).said
 
@@ -155,10 +160,53 @@ def test_a_rank_of_mpirun_needs_cpus_only_beside_its_own_gpu(job, node):
     assert [judged(rank).code for rank in range(4)] == [0, 0, 1, 1]
 
 
-def test_one_task_says_a_line_and_may_say_it_again(tmp_path):
-    first, second, again = (Speaker(str(tmp_path), rank) for rank in (5, 6, 5))
-    assert [each.may_say("a") for each in (first, second, second, again)] == [True, False, False, True]
-    assert second.may_say("b")
-    for speaker in (first, second, again):
-        for name in speaker.names:
-            name.close()
+def test_one_task_says_a_line_and_stays_only_while_another_is_checking(tmp_path):
+    first, second = (Speaker(str(tmp_path), task, 3) for task in (0, 1))
+    assert first.may_say("a")
+    holding = threading.Thread(target=first.hold)
+    holding.start()
+    holding.join(0.05)
+    assert (second.may_say("a"), second.may_say("b")) == (False, True)
+    second.hold()
+    holding.join()
+    late = Speaker(str(tmp_path), 2, 3)
+    assert late.may_say("a") and late.may_say("b")
+    late.hold()
+
+
+def test_a_faulty_task_leaves_nothing_that_silences_the_next_run(run_job, node):
+    for rank in (1, 2):
+        run = run_job(
+            node,
+            NCCL_NET="Socket",
+            **{**BATCH, "SLURM_JOB_ID": os.getpid()},
+            **task(rank, 4),
+            CUDA_VISIBLE_DEVICES=0,
+        )
+        assert run.out.startswith(f"n1 task {rank}: WARN    job.transport")
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "lines"),
+    [
+        ("n1 task 0: pass (GPUs: 8 of 8)", 0, 1),
+        (
+            "n1 task 3: WARN    job.gid: x; fix: y\nsrun: error: n1: tasks 0-2,5: Exited with exit code 1",
+            1,
+            2,
+        ),
+        ("n1 task 0: pass (GPUs: 8 of 8)\nsrun: error: n2: task 8: Exited with exit code 2", 2, 2),
+        ("bash: gate: command not found", 2, 1),
+        ("", 2, 0),
+    ],
+)
+def test_folding_passes_only_a_step_that_ran(run_job, node, monkeypatch, text, code, lines):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    run = run_job(node, "--fold")
+    assert (run.code, len(run.out.splitlines())) == (code, lines)
+
+
+def test_a_capture_stands_for_the_node(job, node, tmp_path):
+    gate("capture", "--root", os.fspath(node), str(tmp_path / "n1.tar.gz"))
+    assert job(tmp_path / "n1.tar.gz").checks == []
+    assert job(tmp_path / "n1.tar.gz", NCCL_IB_GID_INDEX=1).fix == "export NCCL_IB_GID_INDEX=3"

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gate.checks.job.adapters import check_gids, check_hca
+from gate.checks.job.files import check_files
 from gate.checks.job.process import check_affinity, check_memlock, check_visible
-from gate.checks.job.settings import check_debug, check_files, check_transport
+from gate.checks.job.settings import check_debug, check_transport
 from gate.checks.job.usage import Usage
 from gate.model.finding import Finding, Unknown
 

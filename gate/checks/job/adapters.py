@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gate.checks.job.usage import Usage, found, listed
 from gate.model.facts import IPV4_MAPPED, Port
 from gate.model.finding import Finding, Unknown
-from gate.model.nccl import GID_SEARCH, Gid, fixed_gid, gid_setting, hca_setting, pick_gid
+from gate.model.nccl import GID_SEARCH, Gid, HcaList, fixed_gid, gid_setting, hca_setting, pick_gid
 
 
 def _overreach(usage: Usage) -> list[Port]:
@@ -42,6 +42,13 @@ def _left_out(usage: Usage) -> Iterator[str]:
         yield f"leaves out {listed(ports)}, nearest to {', '.join(name for gpus in short.values() for name in gpus)}"
 
 
+def _not_excluded(usage: Usage) -> Iterator[str]:
+    """An exclusion may name what a node lacks, but not miss an adapter by a blank."""
+    meant = HcaList.parse(usage.setting("NCCL_IB_HCA").meant)
+    if ports := [port for port in usage.chosen if not meant.allows(port)]:
+        yield f"fails to exclude {listed(ports)}, since blanks and comments count as part of a name"
+
+
 def _wrong_entries(usage: Usage) -> Iterator[str]:
     matched = {entry: list(filter(entry.matches, usage.facts.ports.values())) for entry in usage.hca.entries}
     if absent := [repr(str(entry)) for entry, ports in matched.items() if not ports]:
@@ -71,7 +78,7 @@ def check_hca(usage: Usage) -> Iterator[Finding]:
     setting = usage.setting("NCCL_IB_HCA")
     if not setting.value or not usage.uses_verbs:
         return
-    faults = [] if usage.hca.excludes else list(_wrong_entries(usage))
+    faults = list(_not_excluded(usage) if usage.hca.excludes else _wrong_entries(usage))
     if extra := _overreach(usage):
         faults.append(f"also {'excludes' if usage.hca.excludes else 'takes'} {listed(extra)}, as a prefix")
     if usage.chosen:
@@ -95,7 +102,7 @@ def _flaw(port: Port, gid: Gid | None) -> str | None:
     return "RoCE v1" if port.gid and gid.version == 1 else None
 
 
-def _gid_fix(usage: Usage) -> str:
+def gid_fix(usage: Usage) -> str:
     ports = [port for port in usage.chosen if port in usage.rails or port in usage.used]
     if not any(port.gid for port in ports) and not any(usage.task.gids.get(port.key) for port in ports):
         return "docker run --network=host  # a GID shows only in the network namespace of its address"
@@ -127,6 +134,6 @@ def check_gids(usage: Usage) -> Iterator[Finding | Unknown]:
     for (index, flaw), ports in flawed.items():
         cause = " with ".join(map(str, causes)) or "NCCL, left to itself,"
         observed = f"{cause} takes GID {index}, which is {flaw} on {listed(ports)}"
-        finding = found("job.gid", observed, "a routable RoCE v2 GID", fix=_gid_fix(usage))
+        finding = found("job.gid", observed, "a routable RoCE v2 GID", fix=gid_fix(usage))
         # Within one segment that works, and the user has set nothing wrong.
         yield finding if causes or flaw == "empty" else finding._replace(severity="info")

@@ -97,6 +97,8 @@ def check_memlock(usage: Usage) -> Iterator[Finding]:
         return
     if hard is None or hard >= ENOUGH_LOCKED:
         fix = f"ulimit -l {'unlimited' if hard is None else hard >> 10}"
+        if usage.placement.job:
+            fix += "  # or srun --propagate=NONE, if it comes from a login node"
     elif usage.placement.job:
         fix = "drop any ulimit -l that lowers it, or have the admins set LimitMEMLOCK=infinity for slurmd"
     else:
@@ -131,11 +133,14 @@ def check_affinity(usage: Usage) -> Iterator[Finding]:
     if usage.by_rank:
         fix = f"srun --cpu-bind=map_ldom:{','.join(numa)}"
     else:
-        fix = f"numactl --cpunodebind={','.join(sorted(set(numa)))} PROGRAM"
+        near = RangeSet.fromlist(end.cpus for gpu in usage.own_gpus for end in _near_cpus(usage, gpu)[0][:1])
+        fix = f"taskset -c {near} PROGRAM"
+        if (usage.placement.local_tasks or 1) > 1:  # the others may have other GPUs
+            fix += "  # for this task; srun --cpu-bind=none frees all"
     devices = ", ".join(far) + (f" and {', '.join(dict.fromkeys(rails))}" if rails else "")
     yield found(
         "job.affinity",
         f"this task runs on CPUs {RangeSet.fromlist(map(str, cpus))}, far from {devices}",
         f"some of CPUs {' and '.join(sorted(nodes))}",
-        fix=f"{fix}  # on a shared node: sbatch --gres-flags=enforce-binding",
+        fix=f"{fix}{';' if '#' in fix else '  #'} on a shared node: sbatch --gres-flags=enforce-binding",
     )

@@ -1,4 +1,4 @@
-"""Settings that keep NCCL off RDMA, that are meant for diagnosis, or that NCCL never sees."""
+"""Settings that keep NCCL off RDMA, or that are meant for diagnosis."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterator
 
 from gate.checks.job.usage import Usage, found
-from gate.model.finding import Finding, Unknown
-from gate.model.nccl import GID_SEARCH, SITE_FILE, Setting
+from gate.model.finding import Finding
+from gate.model.nccl import SITE_FILE, Setting
 
 # Each with what any number but 0 does.
 _SWITCHES = {
@@ -24,10 +24,6 @@ _MODES = {
     "TORCH_DISTRIBUTED_DEBUG": (("DETAIL",), "compares the ranks before every collective", "OFF"),
 }
 _PER_CALL = {"COLL", "TUNING"}  # the subsystems that log each collective at INFO
-_CHECK_OF = {
-    "NCCL_IB_HCA": "job.hca",
-    **dict.fromkeys(("NCCL_IB_GID_INDEX", *GID_SEARCH), "job.gid"),
-}
 
 
 def _finding(check: str, setting: Setting, effect: str, expected: str, default: str | None) -> Finding:
@@ -42,12 +38,16 @@ def check_transport(usage: Usage) -> Iterator[Finding]:
         usage.setting, ("NCCL_NET", "NCCL_IB_DISABLE", "NCCL_NET_PLUGIN", "NCCL_NET_GDR_LEVEL")
     )
     tcp = "sends NCCL's traffic over TCP"
+    own = "IB" if usage.verbs_rails else "'AWS Libfabric'"
     if net.value.lower() == "socket":
-        own = "IB" if usage.verbs_rails else "'AWS Libfabric'"
         yield _finding("job.transport", net, tcp, "RDMA", own)
-    if off.number and usage.verbs_rails and net.value.lower() in ("", "ib", "socket"):
+    elif net.name in usage.task.settings and (net.value != net.meant or not net.value):
+        effect = "is the name of no network, so NCCL cannot start"
+        own = own if net.meant.lower() in ("", "socket") else shlex.quote(net.meant)
+        yield _finding("job.transport", net, effect, "a name without blanks or quotes", own)
+    if off.number and usage.verbs_rails and net.meant.lower() in ("", "ib", "socket"):
         yield _finding("job.transport", off, "switches RDMA off", "RDMA", "0")
-    if plugin.value.lower() == "none" and not usage.verbs_rails:
+    if plugin.meant.lower() == "none" and not usage.verbs_rails:
         yield _finding(
             "job.transport", plugin, f"{tcp}, as these rails need a plugin", "RDMA", "libnccl-net.so"
         )
@@ -78,16 +78,5 @@ def check_debug(usage: Usage) -> Iterator[Finding]:
     for setting in map(usage.setting, ("NCCL_ALGO", "NCCL_PROTO")):
         if setting.value and setting.file != SITE_FILE:
             finding = _finding("job.debug", setting, "overrules NCCL's choice for each size", expected, None)
-            removal = f"sed -i '/^{setting.name}=/d' {shlex.quote(setting.file or '')}"
+            removal = f"sed -i '/^[^#]*{setting.name} *=/d' {shlex.quote(setting.file or '')}"
             yield finding._replace(steps=(removal if setting.file else f"unset {setting.name}",))
-
-
-def check_files(usage: Usage) -> Iterator[Finding | Unknown]:
-    for why in usage.task.unread:
-        yield Unknown("job.transport", None, why)
-    for line in usage.task.missed:
-        if line.name not in usage.task.settings:
-            check = _CHECK_OF.get(line.name, "job.debug" if "DEBUG" in line.name else "job.transport")
-            observed = f'NCCL ignores {line}, whose line has "export", a blank or a byte order mark'
-            fix = f"make that line of {line.file} read {line.name}={line.value}, or remove it"
-            yield found(check, observed, "NAME=VALUE alone", fix=fix)

@@ -71,10 +71,9 @@ class Usage:
 
     @property
     def uses_verbs(self) -> bool:
-        """Whether NCCL_IB_HCA and its kin have any effect."""
-        net = self.setting("NCCL_NET").value.lower()
-        off = self.setting("NCCL_IB_DISABLE").number
-        return bool(self.verbs_rails) and not off and (not net or net.startswith("ib"))
+        """Whether NCCL_IB_HCA and its kin have any effect, once a choice of TCP is taken back."""
+        net = self.setting("NCCL_NET").meant.lower()
+        return bool(self.verbs_rails) and (net in ("", "socket") or net.startswith("ib"))
 
     def name(self, gpu: Function) -> str:
         return f"gpu{[each.function for each in self.task.gpus].index(gpu)}"
