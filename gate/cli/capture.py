@@ -14,7 +14,7 @@ from gate.config.setup import Setup
 from gate.model.errors import GateError
 from gate.model.text import size
 
-_REPLAYING = ("check", "job", "topo", "init", "capture")
+_REPLAYING = ("check", "topo", "init", "capture")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def at_root(arguments: argparse.Namespace, setup: Setup) -> Iterator[Setup]:
     """Replays --root if it is a capture. Only the flags --config and --node outweigh what it says."""
-    if setup.root != "/" and arguments.command in _REPLAYING:
+    # gate job reads a folder as it is: these imports would slow it.
+    archive = arguments.command == "job" and os.path.isfile(setup.root)
+    if archive or (setup.root != "/" and arguments.command in _REPLAYING):
         from gate.capture.replay import is_capture, read_capture, replay
 
         if is_capture(setup.root):
