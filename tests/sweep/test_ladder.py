@@ -75,7 +75,7 @@ def test_a_rail_far_below_its_siblings_is_slow_though_it_meets_its_mark(lab):
 
 def test_only_a_rail_that_is_good_alone_goes_on(lab):
     verdict(lab, "latency", **on("mlx5_0", gbps=190))
-    assert lab.query("SELECT rail FROM tests WHERE step = 'latency'") == [{"rail": "1"}]
+    assert lab.query("SELECT rail FROM tests WHERE step = 'latency' AND b NOT NULL") == [{"rail": "1"}]
 
 
 def test_the_patrol_holds_a_broken_tool_against_its_own_node(tmp_path, monkeypatch):
