@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 from gate.blame.rounds import next_round
 from gate.config.cluster import Config
+from gate.model.catalogue import WINDOW, checks_reading
 from gate.model.cluster import NodeState, Reservation
 from gate.model.job import FENCE_PREFIX
 from gate.model.reason import Reason, without_additions
@@ -16,6 +17,7 @@ from gate.model.text import iso_time, name_order
 from gate.policy import markers
 from gate.policy.ownership import (
     failed_hook,
+    hands_off,
     hook_failure,
     in_slurms_words,
     is_rebooting,
@@ -29,6 +31,7 @@ from gate.store.fleet.nodes import Status, status
 from gate.store.fleet.outcomes import Conclusion, Failures, LastTest
 from gate.store.fleet.records import last_doubted, recorded_drains
 from gate.store.fleet.sweeps import next_night
+from gate.sweep.metrics import profile_caps
 from gate.testbed.availability import in_reservation, not_empty, not_idle, reservation_of
 
 PATROL: Final = "patrol"
@@ -225,6 +228,33 @@ class _Planner:
             self.plan.waiting.append(Conclusion(node, "untested", why))
         elif first or (not why and (profile.rdma_rails or self.config.settings_for(node).long_checks)):
             (part.first if first else part.idle).append(node)
+
+
+def _at_the_cap(config: Config, states: Mapping[str, NodeState]) -> set[str]:
+    """The nodes of the profiles in which the cap may have put off a job's errors, or a fault for on_event."""
+    of_jobs = set(checks_reading(WINDOW))
+    return {
+        node
+        for _, members, checks, cap in profile_caps(config, [], states)
+        if not all(
+            cap.has_room(checks, each) for each in {*checks.values()} if config.on_event or each in of_jobs
+        )
+        for node in members
+    }
+
+
+def nodes_to_fetch(
+    config: Config, states: Mapping[str, NodeState], kind: SweepKind, named: Collection[str]
+) -> list[str]:
+    """The nodes whose evidence the plan and the events rest on."""
+    capped = _at_the_cap(config, states)
+
+    def wanted(state: NodeState) -> bool:
+        concerned = our_reason(state) or in_slurms_words(state) or state.name in capped
+        chosen = state.name in named if kind == NODES else kind == PATROL or concerned
+        return bool(chosen and config.profile_for(state.name) and not hands_off(state))
+
+    return [node for node, state in states.items() if wanted(state)]
 
 
 def make_plan(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,7 +17,6 @@ from gate.fleet.collect import fetch
 from gate.fleet.fabric import read_fabric
 from gate.fleet.outage_markers import announce, wanted_markers
 from gate.fleet.slow_paths import slow_paths
-from gate.model.catalogue import WINDOW, checks_reading
 from gate.model.cluster import NodeState, Reservation
 from gate.model.errors import GateError
 from gate.model.job import ADMIN_COMMENT
@@ -25,7 +24,7 @@ from gate.model.nodeset import fold, unfold
 from gate.model.sweep import SweepJson, SweepKind
 from gate.model.text import name_order
 from gate.policy import markers
-from gate.policy.ownership import failed_hook, hands_off, in_slurms_words, our_reason
+from gate.policy.ownership import failed_hook, hands_off, our_reason
 from gate.probes.notices import notices
 from gate.remedy.reboot import follow_up
 from gate.scheduler.commands import SlurmError
@@ -38,7 +37,7 @@ from gate.store.fleet.sweeps import slow_pairs
 from gate.store.metrics import write_metrics
 from gate.sweep import plan
 from gate.sweep.context import ProfileContext
-from gate.sweep.metrics import profile_caps, sweep_metrics
+from gate.sweep.metrics import sweep_metrics
 from gate.sweep.patrol import Patroller
 from gate.sweep.plan import DRAINED, NODES, PATROL, NodeToProve, Plan, ProfilePlan, SweepRequest
 from gate.sweep.verify import Verifier
@@ -97,29 +96,9 @@ class Sweep:
                 self._concluded(Conclusion(node, "untested", "another sweep is testing it"))
         return kind, named
 
-    def _at_the_cap(self, states: Mapping[str, NodeState]) -> set[str]:
-        """The nodes of the profiles in which the cap may have put off a job's errors, or a fault for on_event."""
-        of_jobs = set(checks_reading(WINDOW))
-        return {
-            node
-            for _, members, checks, cap in profile_caps(self.config, [], states)
-            if not all(
-                cap.has_room(checks, each)
-                for each in {*checks.values()}
-                if self.config.on_event or each in of_jobs
-            )
-            for node in members
-        }
-
     def _fetch(self, kind: SweepKind, named: Sequence[str]) -> dict[str, str]:
-        def wanted(state: NodeState) -> bool:
-            concerned = our_reason(state) or in_slurms_words(state) or state.name in capped
-            chosen = state.name in named if kind == NODES else kind == PATROL or concerned
-            return bool(chosen and self.config.profile_for(state.name) and not hands_off(state))
-
         states = self.testbed.nodes()
-        capped = self._at_the_cap(states)
-        nodes = [node for node, state in states.items() if wanted(state)]
+        nodes = plan.nodes_to_fetch(self.config, states, kind, named)
         self.progress.doing(f"fetching the evidence of {len(nodes)} nodes")
         with open_database(self.history.path, write=True) as database:
             errors = fetch(database, self.config, self.setup, nodes)
