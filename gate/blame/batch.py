@@ -15,7 +15,7 @@ Test = tuple[str, str]  # a step, and its rail or GPU
 LEAST_BATCH = 3
 # A way across the spines takes up to twice as long as one within a leaf.
 _LATENCY_SHARE = 0.5
-_MOST_PARTNERS, _MOST_WITHOUT_WITNESS = 5, 3
+_WITNESSES, _MOST_PARTNERS, _MOST_WITHOUT_WITNESS = 2, 5, 3
 # A test under load has failed if it is bad in this share of its rounds, and in two at least.
 _DIPS_SHARE = 0.1
 
@@ -148,18 +148,17 @@ class Batch:
             return [*fresh, *sorted(set(strangers) - set(fresh), key=lambda n: (len(self.open[n]), n))]
         if self._owes_a_pair(node) and (others := [other for other in strangers if other in self._own]):
             return others
-        unseen = [test for test in doubts if not any(self.is_witness(met, [test]) for met in record.met)]
-        if not doubts or len(record.met) >= _MOST_PARTNERS or (not unseen and len(record.met) > 1):
+        seen = {test: sum(self.is_witness(met, [test]) for met in record.met) for test in doubts}
+        unsure = [test for test in doubts if seen[test] < _WITNESSES]
+        if not unsure or len(record.met) >= _MOST_PARTNERS:
             return []
-        worth = {
-            other: sum(self.is_witness(other, [test]) for test in unseen or doubts) for other in strangers
-        }
+        worth = {other: sum(self.is_witness(other, [test]) for test in unsure) for other in strangers}
         if witnesses := [other for other in strangers if worth[other]]:
             return sorted(witnesses, key=lambda other: -worth[other])
         return strangers if len(record.met) < _MOST_WITHOUT_WITNESS else []
 
     def next_pairs(self, nodes: Sequence[str]) -> list[tuple[str, str]]:
-        """Each node meets one other. One with a doubt goes on until it has had a witness and a second partner."""
+        """Each node meets one other. One with a doubt goes on until it has had two witnesses."""
         pairs, busy = [], set[str]()
         for node in sorted(nodes, key=lambda node: len(self.records[node].met)):
             free = (

@@ -8,7 +8,8 @@ import re
 import shlex
 import subprocess
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from gate.model.job import FENCE_PREFIX, SWEEP_COMMENT
@@ -122,6 +123,25 @@ def reserve(commands: Commands, name: str, nodes: Sequence[str], seconds: float 
     when = ("starttime=now", f"duration={_minutes(seconds) if seconds else 'infinite'}")
     who = (f"reservationname={name}", f"nodes={hostlist(nodes)}", "users=root")
     commands.call("scontrol", "create", "reservation", *who, *when, flags)
+
+
+@contextmanager
+def deleted_if_killed(commands: Commands, reservation: str) -> Iterator[None]:
+    """Should this process die meanwhile, a shell deletes the reservation once its job has ended."""
+    script = 'read line; for try in $(seq 30); do "$0" delete "reservationname=$1" && break; sleep 2; done'
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script, commands.path("scontrol"), reservation],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=environment(),
+        cwd="/",
+        start_new_session=True,
+    ) as shell:
+        try:
+            yield
+        finally:
+            shell.kill()
 
 
 def sweep_jobs(commands: Commands) -> list[SweepJob]:

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 
 from gate.model.cluster import NodeState
 from gate.model.errors import GateError
+from gate.model.job import FENCE_PREFIX
+from gate.model.nodeset import fold
 from gate.model.reason import SLURMS_ADDITIONS, VERSION, Reason, encode, without_additions
 from gate.policy import markers
 from gate.policy.ownership import failed_hook, hands_off
@@ -23,6 +25,7 @@ from gate.store.fleet.drains import last_seen
 from gate.store.fleet.outcomes import resumes
 from gate.store.fleet.sweeps import History
 from gate.store.journal import new_id
+from gate.testbed.availability import reservation_of
 from gate.testbed.leftovers import find_leftovers
 from gate.testbed.locks import Locks
 from gate.testbed.threads import SharedReading, wait_until
@@ -32,6 +35,8 @@ BY_A_PERSON = "manual"
 _LOST_REASON = "was drained before a sweep that lost the reason"
 # Slurm refuses to delete a reservation until its jobs have ended.
 _JOB_END_SECONDS = 60
+# The controller flags a new reservation's nodes within five seconds, and nothing shows when it has.
+_FLAG_SECONDS = 7
 
 SharedNodes = SharedReading[dict[str, NodeState]]
 
@@ -184,6 +189,22 @@ def _abandoned(
     return fence
 
 
+def _clear_stale_flags(slurm: Slurm, nodes: SharedNodes) -> list[str]:
+    """Slurm leaves the maintenance flag on the nodes of a reservation that it purges, and no sweep would test them.
+
+    Deleting another maintenance clears it. Returns the nodes.
+    """
+    flagged = [node for node, state in nodes().items() if "maintenance" in state.flags]
+    maintenances = (each for each in slurm.reservations() if "maint" in each.flags) if flagged else ()
+    inside = reservation_of(maintenances, time.time() + _FLAG_SECONDS)
+    if stale := [node for node in flagged if node not in inside]:
+        name = f"{FENCE_PREFIX}flags.{new_id()}"
+        jobs.reserve(slurm.commands, name, stale, 60)
+        time.sleep(_FLAG_SECONDS)
+        delete_reservation(slurm, name)
+    return stale
+
+
 def recover(slurm: Slurm, nodes: SharedNodes, history: History, locks: Locks) -> tuple[list[str], list[str]]:
     """Undoes what killed sweeps have left. Returns what it has cleared away, and what it could not."""
     left = find_leftovers(slurm, history.path)
@@ -212,6 +233,11 @@ def recover(slurm: Slurm, nodes: SharedNodes, history: History, locks: Locks) ->
             cleared.append(f"reservation {name}")
         except SlurmError as error:
             problems.append(f"reservation {name} is still there: {error}")
+    try:
+        if stale := _clear_stale_flags(slurm, nodes):
+            cleared.append(f"the maintenance flag of {fold(stale)}")
+    except SlurmError as error:
+        problems.append(f"cannot clear a maintenance flag that has no reservation: {error}")
     ids, touched = {job.id for job in left.jobs}, {*saved, *fenced}
 
     def lingers(job: jobs.SweepJob) -> bool:

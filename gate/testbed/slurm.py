@@ -123,6 +123,8 @@ class SlurmTestbed(Testbed):
 
     def reserve(self, stack: ExitStack, nodes: Sequence[str], seconds: float = 0) -> str:
         name = f"{self.name}.{next(self._serials)}"
+        if seconds:  # it may be hours
+            stack.enter_context(jobs.deleted_if_killed(self.slurm.commands, name))
         stack.callback(delete_reservation, self.slurm, name)
         seconds = (seconds or self.rules.job_time) + _EPILOG_SECONDS + self.rules.start_wait
         jobs.reserve(self.slurm.commands, name, nodes, seconds)

@@ -12,7 +12,7 @@ from gate.blame.batch import NodeRecord
 from gate.checks.gpu import slowdown_under_load
 from gate.checks.window import passes
 from gate.model.acceptance import THROTTLING
-from gate.model.catalogue import PASSIVE, SITE_PREFIX
+from gate.model.catalogue import PASSIVE, SITE_PREFIX, describe
 from gate.model.counters import PHYSICAL
 from gate.model.errors import GateError
 from gate.model.finding import Finding
@@ -66,7 +66,11 @@ class NodeWatch:
             unread.setdefault(unknown.check, []).append(unknown.why)
         record.not_tested.update({check: "; ".join(dict.fromkeys(whys)) for check, whys in unread.items()})
         record.doubts += reading.full_counters
-        record.doubts += [f"{id} is unknown: {unread[id][0]}" for id in unread if id.startswith(SITE_PREFIX)]
+        essential = (id for id in unread if id.startswith(SITE_PREFIX) or describe(id).hides_device)
+        record.doubts += [f"{id} is unknown: {unread[id][0]}" for id in essential]
+        profile = self.settings.profile or reading.profile  # the node's own lacks what is nowhere
+        if unseen := [str(rail.rail) for rail in profile.rdma_rails if rail.rail not in reading.rails]:
+            record.doubts.append(f"rail {', '.join(unseen)} has no port to test")
         steps = runnable_steps(lease, self.testbed.rules)
         case = Case(record.node, reading.passive, None, reading.faults, steps=steps)
         record.doubts += proof.unproven(case) if reading.faults and not record.failures else []

@@ -79,7 +79,7 @@ def test_an_interrupted_run_in_a_plain_reservation_keeps_its_figures_and_leaves_
         lab.sweeping("accept", "n[1-2]", "--reservation", "burn-in") as process,
     ):
         held()
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
         document = json.loads(process.communicate()[0])
         assert process.returncode == 130
         assert as_it_is(lab) == before and not lab.tool_processes()
@@ -89,16 +89,15 @@ def test_an_interrupted_run_in_a_plain_reservation_keeps_its_figures_and_leaves_
     assert [figure["value"] for figure in document["nodes"][0]["figures"]] == [390, 390]
 
 
-def test_a_killed_run_keeps_its_figures_and_leaves_only_a_reservation_that_purges_itself(lab):
+def test_a_killed_run_keeps_its_figures_and_leaves_nothing(lab):
     lab.drain("n1", "new")
-    earlier = stored(lab).get("sweep")
+    before, earlier = as_it_is(lab), stored(lab).get("sweep")
     with lab.holding_tools("n1", "n2") as held, lab.sweeping("accept", "n[1-2]") as process:
         held()
         wait_for(lambda: stored(lab).get("sweep") != earlier, "the figures to be stored")
         process.kill()
         wait_for(lambda: not lab.run("squeue", "-h").stdout and not lab.tool_processes(), "its job to end")
-    assert lab.drained() == {"n1": "new"} and not lab.query("SELECT * FROM fences")
-    (left,) = lab.run("scontrol", "-o", "show", "reservation").stdout.splitlines()
-    assert "PURGE_COMP=00:01:00" in left
+    wait_for(lambda: as_it_is(lab) == before, "its reservation to go")
+    assert not lab.query("SELECT * FROM fences")
     row = stored(lab)["nodes"][0]
     assert (row["why"], row["figures"][0]["value"]) == ("the run had not finished", 390)

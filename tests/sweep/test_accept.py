@@ -298,3 +298,22 @@ def test_an_older_agent_is_tested_without_versions_and_throttling(tmp_path, monk
     monkeypatch.setattr("gate.probes.perftest._HEAD_START", 0)
     assert results(lab, "n1", "n2") == {"n1": "passed", "n2": "passed"}
     assert {"versions", "throttling"} <= not_tested(lab, "n1").keys()
+
+
+def test_only_a_maintenance_flag_that_has_outlived_its_reservation_is_cleared(lab, monkeypatch):
+    monkeypatch.setattr("gate.testbed.fence._FLAG_SECONDS", 0)
+    lab.model.reservations["repairs"] = "StartTime=1 Nodes=n2 Flags=MAINT"
+    for node in ("n1", "n2"):
+        lab.model.nodes[node].flags.add("maintenance")
+    lab.sweep("drained")
+    assert lab.document["cleared"] == ["the maintenance flag of n1"]
+    assert [call.split()[1] for call in lab.writes()] == ["create", "delete"] and "nodes=n1 " in lab.writes()[
+        0
+    ]
+
+
+def test_a_rail_that_is_not_there_is_no_pass_whatever_the_levels(lab):
+    lab.configure(QUICK + '[levels]\n"device.missing" = "off"')
+    faults.remove(lab.tree("n1"), RAIL)
+    result, why = lab.accept("n1", "n2")["n1"]
+    assert result == "untested" and "rail 0" in why
