@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import log
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ LEAST_FAILURES = 4
 _TIMES_THE_PEERS = 2
 # How often chance alone may put any node of the fleet on the list.
 _CHANCE = 0.05
+_RETRY_SECONDS = 3600
 
 
 class EndedJob(NamedTuple):
@@ -21,6 +22,7 @@ class EndedJob(NamedTuple):
     partition: str
     nodes: tuple[str, ...]
     failed: bool
+    submit: float = 0
 
 
 class FailingNode(NamedTuple):
@@ -56,6 +58,17 @@ class _Tally:
     def subtract(self, other: _Tally) -> None:
         self.jobs.subtract(other.jobs)
         self.failed.subtract(other.failed)
+
+
+def _without_retries(jobs: Iterable[EndedJob]) -> Iterator[EndedJob]:
+    """Whoever debugs a script submits it again after each failure, and Slurm gives it the same free nodes."""
+    last_failure: dict[tuple[str, tuple[str, ...]], float] = {}
+    for job in sorted(jobs, key=lambda job: job.end):
+        before = last_failure.pop((job.user, job.nodes), None)
+        if job.failed:
+            last_failure[job.user, job.nodes] = job.end
+        if not (job.failed and before and 0 < job.submit - before <= _RETRY_SECONDS):
+            yield job
 
 
 def _runs(jobs: Iterable[EndedJob]) -> list[_Run]:
@@ -97,7 +110,7 @@ def _judge(node: str, here: _Tally, everywhere: _Tally) -> tuple[float, FailingN
 
 def failing_nodes(jobs: Iterable[EndedJob]) -> list[FailingNode]:
     """The clearest first. A listed node's jobs accuse no other, unless the two ran just the same jobs."""
-    runs = _runs(jobs)
+    runs = _runs(_without_retries(jobs))
     on: dict[str, set[int]] = defaultdict(set)
     for number, run in enumerate(runs):
         for node in run.nodes:

@@ -21,8 +21,10 @@ _MARGIN = 60  # sacct's "now" moves on between two questions
 # A job that was cancelled, preempted or out of memory says nothing about its nodes.
 _FAILED = {"COMPLETED": False, "TIMEOUT": False, "FAILED": True, "NODE_FAIL": True}
 # No name or comment: a job's owner could put a line of their own into those.
-_FIELDS = "jobid,end,state,user,partition,nodelist"
-_ROW = re.compile(r"^((\d{1,10})[\d_+]*)\|(\d{1,12})\|(\w+)\|([^|\n]*)\|([^|\n]*)\|(\S+)$", re.M)
+_FIELDS = "jobid,end,state,user,partition,nodelist,submit"
+_ROW = re.compile(
+    r"^((\d{1,10})[\d_+]*)\|(\d{1,12})\|(\w+)\|([^|\n]*)\|([^|\n]*)\|([^|\s]+)(?:\|(\d{1,12}))?$", re.M
+)
 
 
 class EndedJobs(NamedTuple):
@@ -42,11 +44,10 @@ def _names(nodeset: str) -> tuple[str, ...]:
 def parse(listing: str) -> Iterator[EndedJob]:
     """Passes over the jobs that had no node."""
     for row in _ROW.finditer(listing):
-        id, array, end, state, user, partition, nodeset = row.groups()
+        id, array, end, state, user, partition, nodeset, submit = row.groups("0")
         if state in _FAILED and (nodes := _names(nodeset)):
-            yield EndedJob(
-                id, array, float(end), sys.intern(user), sys.intern(partition), nodes, _FAILED[state]
-            )
+            user, partition = sys.intern(user), sys.intern(partition)
+            yield EndedJob(id, array, float(end), user, partition, nodes, _FAILED[state], float(submit))
 
 
 def _between(commands: Commands, start: float, end: float) -> Iterator[EndedJob]:

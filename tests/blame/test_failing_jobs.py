@@ -47,6 +47,18 @@ def test_users_who_fail_everywhere_or_run_nowhere_else_accuse_no_node():
     assert listed(usual() + hopeless + pinned) == []
 
 
+def test_users_who_debug_on_the_first_free_node_do_not_accuse_it():
+    def failures(submit):
+        return [
+            job._replace(end=600 * turn, submit=submit(turn))
+            for user in USERS
+            for turn, job in enumerate(jobs(user, "n1", 12), 1)
+        ]
+
+    assert listed(usual() + failures(lambda turn: 600 * turn - 60)) == []
+    assert listed(usual() + failures(lambda turn: 1)) == ["n1"]  # it has emptied the queue
+
+
 def test_big_jobs_and_arrays_that_failed_accuse_no_node():
     big = [job for user in USERS for job in jobs(user, "n[1-8]", 10)]
     arrays = [job for user in USERS for job in jobs(user, "n9", 100, array=user)]
@@ -71,18 +83,18 @@ def test_chance_lists_nobody_in_a_large_fleet():
 
 def test_sacct_s_lines():
     listing = (
-        "7_2|100|FAILED|ana|main|n[1-2]\n8|100|CANCELLED by 0|ana|main|n1\n"
+        "7_2|100|FAILED|ana|main|n[1-2]|40\n8|100|CANCELLED by 0|ana|main|n1\n"
         "10+1|100|TIMEOUT|ben|main|n1\n11|100|FAILED|ana|main|None assigned\n"
         "12|100|FAILED|ana|main|n[1-\n13|100|FAILED|ana|main|n[1-99999999999]\n"
     )
     assert list(accounting.parse(listing)) == [
-        ("7_2", "7", 100, "ana", "main", ("n1", "n2"), True),
-        ("10+1", "10", 100, "ben", "main", ("n1",), False),
+        ("7_2", "7", 100, "ana", "main", ("n1", "n2"), True, 40),
+        ("10+1", "10", 100, "ben", "main", ("n1",), False, 0),
     ]
 
 
 @settings(max_examples=40, deadline=None)
-@given(st.text("n019[],-|\n", max_size=8), st.text(max_size=20))
+@given(st.text("n019[],-|\n", max_size=8), st.text("a1 |\n\r\0é", max_size=20))
 def test_no_line_stops_the_list(nodes, user):
     assert failing_nodes(accounting.parse(f"1|5|FAILED|{user}|main|{nodes}\n")) == []
 

@@ -89,22 +89,17 @@ def test_the_sweep_takes_the_account_that_the_partition_allows_and_keeps_to_the_
 
 
 def test_the_history_lists_a_node_on_which_several_users_jobs_fail(lab):
+    held = []
+
     def run(user, node, status, times=3):
-        for _ in range(times):
-            lab.run(
-                "srun",
-                "-N",
-                node.count(",") + 1,
-                "-w",
-                node,
-                "sh",
-                "-c",
-                f"exit {status}",
-                user=user,
-                check=False,
-            )
+        """All wait in the queue first, since a job that is submitted after a failure counts as a retry."""
+        options = ("--hold", "-o/dev/null", f"-N{node.count(',') + 1}", f"-w{node}")
+        held.extend(lab.submit(f"exit {status}", *options, user=user) for _ in range(times))
 
     def history(jobs):
+        lab.run("scontrol", "release", ",".join(held))
+        held.clear()
+
         def complete():
             # The record of a job's end can reach slurmdbd before that of its start, which has its partition.
             rows = lab.run("sacct", "-nXP", "-u", f"{USER},daemon,bin", "-o", "partition,end").stdout
