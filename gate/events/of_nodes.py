@@ -107,15 +107,18 @@ class _Drains:
     def _stands(self, drain: Downtime) -> bool:
         return drain.ended is None and drain.node in self.comparison.states and not self._later(drain)
 
-    def _end(self, drain: Downtime, since: float) -> tuple[float, str] | None:
+    def _end(self, drain: Downtime, mark: Told) -> tuple[float, str] | None:
         """When and how the node came back. A person's reason ends the gate's drain, but leaves the node out."""
         comparison = self.comparison
         following = [row.since for row in self._later(drain) if self._is_told(row) or self._is_new(row)]
         if not following and (drain.ended is None or drain.node in self.fenced):
             return None
         until = min([comparison.now, *following])
-        if resume := last_resume(outcomes.of_drain(comparison.database, drain.node, since, until)):
-            return resume.time, f"resumed by a sweep: {resume.why}"
+        if resume := last_resume(outcomes.of_drain(comparison.database, drain.node, mark.since, until)):
+            # Nodes that come back together share one text, which has no room for each one's partner.
+            is_shared = mark.id != drains.public_id(drain.node, str(drain.id))
+            why = f"{drain.check} proven gone" if is_shared else resume.why
+            return resume.time, f"resumed by a sweep: {why}"
         state = comparison.states.get(drain.node)
         is_back = following or (state and not state.out_of_service)
         return (until, f"back in service after {drain.check}") if is_back else None
@@ -140,7 +143,7 @@ class _Drains:
         if mark.is_open:
             for step in sorted(_steps(self.comparison, drain)):
                 yield (mark, *step)
-            if end := self._end(drain, mark.since):
+            if end := self._end(drain, mark):
                 mark = mark._replace(is_open=False, until=self.comparison.now)
                 yield mark, end[0], "resumed", end[1]
         if mark.until:

@@ -48,11 +48,13 @@ class Publisher:
 
     def __init__(self, path: str, config: Config, slurm: Slurm, notes: list[str]) -> None:
         self.path, self.config, self.slurm, self.notes = path, config, slurm, notes
-        self._has_failed = False
+        self._failure: str | None = None
 
     def _deliver(self) -> str | None:
         with open_database(self.path) as database:
-            if self._has_failed or not events.next_waiting(database):
+            if self._failure:  # but more events may wait by now
+                return str(events.backlog(database) or self._failure)
+            if not events.next_waiting(database):
                 return None
             seconds = self.config.on_event_deadline
             argv = [sys.executable, "-m", delivery.__name__, os.path.abspath(self.path), str(seconds)]
@@ -73,8 +75,10 @@ class Publisher:
             if not self.config.on_event:
                 return self._switch_off()
             queue_changes(self.path, self.config, self.slurm)
-            failure = self._deliver()
-            self._has_failed |= bool(failure)
+            if failure := self._deliver():
+                if self._failure in self.notes:
+                    self.notes[self.notes.index(self._failure)] = failure
+                self._failure = failure
         except DamagedDatabase:
             raise
         except Exception as error:

@@ -14,6 +14,7 @@ from gate.fabric.map import FabricMap
 from gate.model.finding import Finding
 from gate.model.health import Result
 from gate.model.remedy import Attempt
+from gate.report.views import history
 from gate.scheduler.slurm import Slurm
 from gate.store.fleet import attempts, maps, open_database
 from gate.store.fleet.sweeps import History
@@ -63,6 +64,7 @@ def deliver_here(argv, seconds):
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     monkeypatch.setattr(publisher, "run", deliver_here)
+    monkeypatch.setattr(history, "ended_jobs", lambda _, since, now: ([], now, "the model has no accounting"))
     return Heard(tmp_path, monkeypatch)
 
 
@@ -168,10 +170,9 @@ def test_a_program_that_fails_or_hangs_gets_its_events_later_and_holds_up_no_rep
     lab.listener.first(script)
     lab.drain_by_fault("n1")
     assert (lab.swept(), lab.drained(), lab.document["problems"]) == ([], {}, [])
-    assert why in lab.document["notes"][0] and [
-        row["tries"] for row in lab.query("SELECT tries FROM events")
-    ] == [1, 0]
-    assert "on_event fails, and 2 events wait" in lab.report() and why in lab.report()
+    assert [row["tries"] for row in lab.query("SELECT tries FROM events")] == [1, 0]
+    (note,) = lab.document["notes"]
+    assert all("on_event fails, and 2 events wait" in text and why in text for text in (note, lab.report()))
 
     lab.configure()
     lab.listener.first("")
@@ -185,19 +186,19 @@ def test_a_switchs_outage_is_one_event_and_the_return_of_its_nodes_another(lab):
         assert lab.swept() == ["fabric n1 n2 n3"]
         lab.query("UPDATE link_losses SET earliest = earliest - 60, latest = latest - 60, judged = 0")
         assert lab.swept() == []
-    lab.resume("n1")
-    lab.resume("n2")
     assert lab.swept() == ["resumed n1 n2"]
     outage, back = lab.listener.all()
     assert (outage["drained"], back["id"], back["open"]) == (["n1", "n2"], outage["id"], 0)
     assert "leaf-a0" in outage["text"]
+    assert back["text"] == "n[1-2]: resumed by a sweep: link.state proven gone"
 
 
 def test_drains_of_one_rail_at_one_time_are_one_event_without_a_map(lab):
     for node in ("n1", "n2", "n4"):
         lab.drain_as_gate(node, "a", "link.state")
-    lab.drain_as_gate("n5", "a")
+    lab.drain_as_gate("n5", "a%0A")
     assert lab.publish() == ["drained n1 n2 n4", "drained n5"]
+    assert lab.listener.all()[-1]["id"] == r"n5-a\n"
     lab.resume("n2")
     assert lab.publish() == ["resumed n2"] and lab.listener.all()[-1]["open"] == 2
 

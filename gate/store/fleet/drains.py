@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gate.model.cluster import NodeState
 from gate.model.ledger import Account
 from gate.model.reason import decode, without_additions
+from gate.model.text import printable
 from gate.policy.ownership import failed_hook, in_slurms_words, meant_reason, our_reason
 from gate.store.fleet import downtime
 from gate.store.fleet.nodes import last_fetch
@@ -27,7 +28,7 @@ class Drain(NamedTuple):
 
 def public_id(node: str, id: str) -> str:
     """A reason's id is short, and tells only one node's drains apart."""
-    return f"{node}-{id}"
+    return printable(f"{node}-{id}")
 
 
 def of_node(database: Database, node: str) -> list[Drain]:
