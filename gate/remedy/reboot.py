@@ -85,7 +85,7 @@ def _end_of_reboot(testbed: Testbed, attempt: Attempt, state: NodeState) -> tupl
         why = f"it is still {state.state}" if ours else "someone else has changed the drain"
         return "failed", f"the reboot was called off: {why}"
     if is_rebooting(state) or state.base == "down":
-        return ("failed", f"it is not back {seconds / 60:.0f} minutes after its reboot") if overdue else None
+        return ("failed", f"it is not back {seconds:.0f} s after its reboot") if overdue else None
     if ours and not shows_a_reboot(state):
         return "failed", "no reboot: Slurm has not had the request, or has lost it"
     return "done", f"it was back within {seconds:.0f} s of its reboot"
@@ -101,7 +101,7 @@ def _follow(testbed: Testbed, attempt: Attempt, state: NodeState | None) -> None
             # No test can follow, which would hand it over.
             if end[0] == "failed" and hands_off(state) and our_reason(state):
                 situation = Situation(testbed.rules, attempt.drain, time.time())
-                person = Next(attempt.check, Step(PERSON), why=end[1])
+                person = Next(attempt.check, Step(PERSON), why="its reboot has failed")
                 attempts.add(database, person.attempt(state.name, situation))
 
 

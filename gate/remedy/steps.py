@@ -137,6 +137,14 @@ class Remedy:
             lease.examine()
         return ran
 
+    def has_reset_or_rebooted(self) -> bool:
+        with self.testbed.history.database() as database:
+            tried = attempts.of_node(database, self.node)
+        return any(
+            each.drain == self.drain and each.step in (RESET, REBOOT) and each.result == "done"
+            for each in tried
+        )
+
     def after_failure(self, case: Case | None) -> str | None:
         """Reboots the node or hands it to a person, once the sweep has given it back. Returns that in words.
 

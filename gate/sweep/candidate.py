@@ -34,6 +34,7 @@ class NodeUnderTest:
         self.lonely = False  # it needed another partner, and none could be had
         self.obstacle: str | None = None  # the site's setting that kept a partner's job out
         self.own_rails: set[str] | None = None  # those that have stood in for a partner; None until tried
+        self.remedied = False  # a reset or reboot has run, so only its proof is worth the time
         self.done = False
 
     @property
@@ -60,7 +61,7 @@ class NodeUnderTest:
     def wants_partner(self) -> bool:
         """A node whose fault needs no partner still has its rails tested, if one is at hand."""
         untested = not self.paired and BANDWIDTH in self.steps and bool(self.lease.reading.rails)
-        return self.needs_partner() or (untested and not proof.gaps(self.case))
+        return self.needs_partner() or (untested and not self.remedied and not proof.gaps(self.case))
 
     @property
     def exhausted(self) -> bool:

@@ -64,6 +64,7 @@ class Verifier:
             if remedy.before_test(candidate.lease, lambda: candidate.case):
                 candidate.baseline = candidate.lease.reading.counters
             candidate.reset |= remedy.reset
+            candidate.remedied = remedy.has_reset_or_rebooted()
             candidate.remarks += remedy.remarks
         alone = [ladder.passive_trial(candidate.lease)]
         if not alone[0].why:

@@ -325,3 +325,9 @@ def test_an_admins_reset_counts_only_where_it_cures(lab, monkeypatch, code, resu
     xid(lab, code)
     found, why = lab.sweep("nodes", "n1")["n1"]
     assert (found, "scontrol reboot n1" in why) == (result, code == 79)
+
+
+def test_a_remedied_node_waits_for_no_test_that_its_proof_does_not_need(lab):
+    xid(lab, 119)
+    assert sweep(lab)[0] == "resumed"
+    assert lab.query("SELECT step FROM tests WHERE b IS NOT NULL") == []
