@@ -67,7 +67,9 @@ class Drain:
 
     @property
     def fenced(self) -> bool:
-        return any(fence.node == self.node for fence in markers.fences(self.reservations))
+        """For a test, or for a remedy's reboot."""
+        marked = (*markers.fences(self.reservations), *markers.reboots(self.reservations))
+        return any(each.node == self.node for each in marked)
 
     @property
     def in_service(self) -> bool:

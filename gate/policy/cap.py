@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gate.model.cluster import NodeState, Reservation
-from gate.policy.markers import CLAIM_SECONDS, Claim, claims, fences
+from gate.policy.markers import CLAIM_SECONDS, Claim, claims, fences, reboots
 from gate.policy.ownership import failed_hook, our_reason
 
 _LEAST = 2
@@ -39,8 +39,12 @@ def is_live(claim: Claim, node: NodeState | None, now: float) -> bool:
 
 
 def held_nodes(nodes: dict[str, NodeState], reservations: list[Reservation]) -> dict[str, str]:
-    """The check for which the gate holds each of these nodes. The sweep undrains a fenced one for a moment."""
-    held = {f.node: f.check for f in fences(reservations) if f.node in nodes and "." in f.check}
+    """The check for which the gate holds each of these nodes.
+
+    The sweep undrains a fenced one for a moment, and Slurm can lift the drain of one that the sweep has rebooted.
+    """
+    marked = (*fences(reservations), *reboots(reservations))
+    held = {each.node: each.check for each in marked if each.node in nodes and "." in each.check}
     held.update({name: reason.check for name, node in nodes.items() if (reason := our_reason(node))})
     return held
 

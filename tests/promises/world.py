@@ -214,7 +214,11 @@ class World:
 
     def cap_is_reached(self):
         reservations = Slurm(SimpleNamespace(call=self.model.carry_out)).reservations()
-        marked = (*markers.claims(reservations), *markers.fences(reservations))
+        marked = (
+            *markers.claims(reservations),
+            *markers.fences(reservations),
+            *markers.reboots(reservations),
+        )
         counts = Counter({**{each.node: each.check for each in marked}, **self.holding()}.values())
         can_run = SIZE - len(self.model.drained()) + len(self.holding())
         return sum(counts.values()) >= max(can_run // 2, 2) or max(counts.values(), default=0) >= PER_CHECK

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from gate.policy import markers
+from gate.policy.cap import held_nodes
 from gate.remedy import due, steps
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
@@ -205,6 +206,8 @@ def test_a_drain_that_slurm_lifts_for_a_slow_reboot_is_put_back(lab):
     lab.model.time_out_reboot("n1")
     lab.model.register("n1")  # it has never gone down
     assert ("n1" in lab.drained(), leftovers(lab)) == (False, ["gate-reboot-gpu.xid-n1"])
+    slurm = Slurm(lab.model)
+    assert held_nodes(slurm.nodes(), slurm.reservations()) == {"n1": "gpu.xid"}
     assert sweep(lab)[0] == "failed"
     assert (lab.drained()["n1"].startswith(reason), leftovers(lab), reboots(lab)) == (True, [], ["n1"])
 
