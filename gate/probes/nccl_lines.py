@@ -2,6 +2,7 @@
 
 A message is `HOST:PID:THREAD [GPU] NCCL INFO TEXT`, and a warning has its place in the source before `NCCL WARN`.
 Launchers put labels and times in front. Ranks share one file, so lines are cut short and run into each other.
+PyTorch quotes a rank's last warning when it fails, whatever NCCL_DEBUG is, and tells of collectives that timed out.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from functools import lru_cache
+from heapq import merge
 from typing import NamedTuple
 
 NUMBER = "[0-9]{1,9}"
@@ -22,6 +24,10 @@ _PLACE = re.compile(rf"(?:\S{{1,80}} {NUMBER} )?")
 _VERSION = re.compile(r"version [0-9.]{5,12}\+\w[\w.]{1,40}")
 _ISO_TIME = re.compile(r".*(\d{4})[-/](\d\d)[-/](\d\d)[ T_](\d\d):(\d\d):(\d\d)([.,]\d+)?")
 _MPIRUN_TIME = re.compile(r"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4}")
+# Each is searched for by itself: a pattern that starts with plain text is many times quicker.
+_LAST_ERROR, _TIMEOUT = re.compile("Last error:"), re.compile("Watchdog caught collective operation timeout")
+_RESULT = re.compile(r"nccl(?:\w{1,20}Error|Invalid\w{1,10}): ")
+_GLOBAL_RANK = re.compile(rf"\[rank({NUMBER})\]")
 _LONGEST_HOST = 64  # as on Linux
 
 
@@ -34,6 +40,8 @@ class Message(NamedTuple):
     text: str  # ends in "..." if the next message has cut it short
     warning: bool = False
     time: float | None = None  # of a warning, by the clock of whoever wrote the line
+    from_pytorch: bool = False
+    rank: int | None = None  # by PyTorch's label
 
 
 def finder(starts: Iterable[str]) -> re.Pattern[str]:
@@ -54,10 +62,14 @@ def messages(pieces: Iterable[str], wanted: re.Pattern[str]) -> Iterator[Message
 
 
 def _between(text: str, start: int, end: int, wanted: re.Pattern[str]) -> Iterator[Message]:
-    for found in wanted.finditer(text, start):
+    searches = (each.finditer(text, start) for each in (wanted, _LAST_ERROR, _TIMEOUT))
+    for found in merge(*searches, key=re.Match.start):
         at, after = found.span()
         if at >= end:
             return
+        if found.re is not wanted:
+            yield from _from_pytorch(text, found)
+            continue
         stop = text.find("\n", after, at + _LONGEST)
         body = text[after : stop if stop >= 0 else at + _LONGEST].rstrip()
         if cut := _NEXT_PREFIX.search(body):
@@ -72,6 +84,25 @@ def _between(text: str, start: int, end: int, wanted: re.Pattern[str]) -> Iterat
                 yield Message("", 0, -1, f"NCCL {body}")
         elif host and _PLACE.fullmatch(place):
             yield Message(host, pid, device, body)
+
+
+def _from_pytorch(text: str, found: re.Match[str]) -> Iterator[Message]:
+    at, after = found.span()
+    before = text[max(at - _LONGEST // 2, 0) : at]
+    head = before.rpartition("\n")[2]
+    rest, *following = text[after : at + _LONGEST].split("\n")
+    if found.re is _TIMEOUT:
+        body = found[0] + rest
+    elif results := _RESULT.findall(before):
+        # The quotation is the next line with the same label. Other ranks' lines may come between.
+        labelled = (line[len(head) :] for line in following if line.startswith(head.rstrip()))
+        body = rest.strip() or next(labelled, following[0] if following else "")
+        if not body.strip() or "Exception raised from" in body[:80]:
+            body = f"{results[-1]}NCCL gave no reason"
+    else:
+        return
+    rank = _GLOBAL_RANK.search(head)
+    yield Message("", 0, -1, body.strip(), True, _time(head), True, int(rank[1]) if rank else None)
 
 
 @lru_cache(4096)

@@ -53,6 +53,7 @@ class Place(NamedTuple):
     device: int
     adapter: str | None
     peer: str | None
+    rank: int | None = None  # where PyTorch names it, and not the process
 
 
 class First(NamedTuple):
@@ -84,6 +85,7 @@ class Log:
     def __init__(self) -> None:
         self.processes: dict[ProcessId, Process] = {}
         self.warnings: dict[Kind, Folded] = {}
+        self._from_pytorch: dict[Kind, Folded] = {}
         self.connections: dict[str, tuple[End, ...]] = {}
         self.versions: set[str] = set()  # from the lines that name no host, as older releases write them
         self.silent_files: list[str] = []
@@ -137,14 +139,13 @@ class Log:
 
     def _warn(self, message: Message) -> None:
         kind, adapter, peer = classify(message.text)
-        if kind.id == "unknown" and kind not in self.warnings:
+        kinds = self._from_pytorch if message.from_pytorch else self.warnings
+        if kind.id == "unknown" and kind not in kinds:
             self._unknown_kinds += 1
             kind = kind if self._unknown_kinds <= MAX_UNKNOWN_KINDS else OTHERS
-        folded = self.warnings.get(kind) or self.warnings.setdefault(
-            kind, Folded(message.text[:LONGEST_TEXT])
-        )
+        folded = kinds.get(kind) or kinds.setdefault(kind, Folded(message.text[:LONGEST_TEXT]))
         folded.count += 1
-        place = Place(message.host, message.pid, message.device, adapter, peer)
+        place = Place(message.host, message.pid, message.device, adapter, peer, message.rank)
         if place in folded.places:
             return
         if self._places >= MAX_PLACES and len(folded.places) >= _PLACES_OF_ANY_KIND:
@@ -154,7 +155,11 @@ class Log:
         folded.places[place] = First(self._files, self._order, message.time)
 
     def close(self) -> Log:
-        """Gives what was noted under a damaged host name to its process."""
+        """Adds PyTorch's warnings, and gives what was noted under a damaged host name to its process."""
+        # PyTorch repeats what NCCL has said, and with less about who said it.
+        self.warnings.update(
+            {kind: each for kind, each in self._from_pytorch.items() if kind not in self.warnings}
+        )
         self._names = _repaired_names(self.processes)
         for damaged, whole in self._names.items():
             self.processes[whole].absorb(self.processes.pop(damaged))

@@ -24,8 +24,15 @@ def _status(*codes: object) -> str:
 
 
 _VERBS_MEMORY = r"Call to (?:ibv|mlx5dv)_(?:reg_\w+|create_[cq][qp]) failed"
+TIMEOUT = Kind(
+    "timeout",
+    "lost",
+    "A collective timed out in PyTorch's watchdog",
+    "Another rank hung, died or left the collective out. Look first at the ranks that did not time out.",
+)
 # The first that matches counts.
 _KNOWN = (
+    (r"^Watchdog caught collective", TIMEOUT),
     (
         _status(12),
         Kind(

@@ -85,7 +85,7 @@ class ReportBuilder:
         if needed and not (state or recorded_nodes(sources, id)):
             why = "".join(f"\ncould not see {text}" for text in sources.all_unseen())
             if not sources.database:
-                raise GateError(f"Slurm does not know job {id}, and {NO_DATABASE}{why}")
+                raise GateError(f"no word of job {id} from Slurm, and {NO_DATABASE}{why}")
             hint = f"name its nodes, as in gate-report NODESET --job {id}"
             raise GateError(f"neither Slurm nor the fetched journals know job {id}; {hint}{why}")
         return id, state, refreshed

@@ -51,6 +51,8 @@ def refresh(sources: Sources, nodes: list[str], hurry: bool) -> bool:
     path, config = sources.database_path, sources.config
     if not (sources.has_config and may_write(path)):
         return False
+    if not (nodes or sources.fleet.nodes or os.path.exists(path)):
+        return True  # an empty database would pass for the fleet's
     if hurry:
         nodes = one_wave(sources, nodes)
         # A glance from any host must not leave a database there, unless Slurm has nothing to show.

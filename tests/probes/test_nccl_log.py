@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gate.model.errors import GateError
 from gate.probes import nccl_log
-from gate.probes.nccl_lines import messages
+from gate.probes.nccl_lines import Message, messages
 from gate.probes.nccl_process import WANTED
 from gate.probes.nccl_warnings import OTHERS, classify
 from tests.lab.nccl_logs import CLOSED, MEMLOCK, NO_MEMORY, PORT_DOWN, JobLog
@@ -105,12 +105,12 @@ def test_the_forms_of_a_warning(text, kind, adapter, peer):
 )
 def test_what_launchers_put_before_a_warning(before, place, time):
     found = list(messages([f"{before}gpu02:41:42 [3] {place} NCCL WARN Text\r\n"], WANTED))
-    assert found == [("gpu02", 41, 3, "Text", True, time)]
+    assert found == [Message("gpu02", 41, 3, "Text", True, time)]
 
 
 def test_a_warning_that_has_lost_its_prefix_is_nobodys():
     found = list(messages(["gpu09:1:2 [0] NCCL INFO Trees et.cc:49 NCCL WARN Text"], WANTED))
-    assert found == [("", 0, -1, "Text", True, None)]
+    assert found == [Message("", 0, -1, "Text", True)]
 
 
 TEXT = JOB.text() + "NCCL version 2.19.3+cuda12.3\n" + "x" * 5000 + JOB.warn(1, MEMLOCK, at="02:00:00")

@@ -73,11 +73,11 @@ def test_faults_that_leave_the_counters_quiet(sample):
 
 def test_what_was_not_seen_is_no_all_clear(sample):
     sample.jobs.append("7|7|COMPLETED|gpu[01-05]|nobody|train")
-    sample.record("gpu04", HOUR, "epilog", job="7", window=no_window("rebooted"))
+    sample.record("gpu04", HOUR, "epilog", job="7", window=no_window("unreadable"))
     document = run_job(sample, [port(3, blind=["symbol_error"])])
     assert "as far as it could be seen" in document["conclusions"][0]["text"]
     assert document["unseen"] == [
-        "the window of gpu04: rebooted",
+        "the window of gpu04: unreadable",
         "the window of gpu05: no record of the job's end",
         "symbol_error of mlx5_3 on gpu02: at the ceiling, unreadable or reloaded",
     ]

@@ -215,6 +215,45 @@ def test_merged_adapters(story, saved, line):
     assert "NCCL merged adapters on gpu02: mlx5_0+mlx5_1." in said(run)
 
 
+def quoted(label, warning, between=""):
+    """As PyTorch ends a rank."""
+    result = "ncclSystemError: System call failed."
+    return f"{label}{result}\n{label}Last error:\n{between}{label}{warning}\n"
+
+
+def test_a_warning_that_only_pytorch_quotes(follow):
+    failure = quoted(" 1: [rank11]: ", MEMLOCK, between=" 0: step 5\n")
+    log = follow(JOB.text() + failure)
+    assert [(each["kind"], each["ranks"], each["nodes"]) for each in log["warnings"]] == [
+        ("memlock", "11", "gpu02")
+    ]
+    assert follow(failure)["first_failure"]["text"].startswith("Failed first: rank 11. ")
+    assert follow(quoted("", ""))["warnings"][0]["example"] == "ncclSystemError: NCCL gave no reason"
+
+
+def test_a_warning_counts_once_and_not_every_last_error_is_nccls(follow):
+    log = follow(JOB.text() + "Last error:\nno such file\n" + JOB.warn(11, MEMLOCK) + quoted("", MEMLOCK))
+    assert [(each["kind"], each["count"]) for each in log["warnings"]] == [("memlock", 1)]
+
+
+def test_ranks_that_timed_out_did_not_fail_first(follow):
+    timeout = (
+        "[rank{0}]:[E ProcessGroupNCCL.cpp:563] [Rank 0] Watchdog caught collective operation timeout: Work\n"
+    )
+    waited = "".join(timeout.format(rank) for rank in range(JOB.size) if rank != 13)
+    first = follow(JOB.text() + waited + JOB.warn(20, CLOSED, 0))["first_failure"]
+    assert (
+        first["how"] == "unclear" and "23 ranks waited" in first["text"] and "Only rank 13 " in first["text"]
+    )
+
+
+def test_lines_that_name_no_process_or_no_real_gpu(follow):
+    log = follow(f"NCCL WARN {RETRIES.format(peer='192.0.2.2')}\nNCCL WARN {MEMLOCK}\n")
+    assert log["first_failure"]["how"] == "own"
+    log = follow("gpu01:7:8 [909195890] alloc.h:39 NCCL WARN Cuda failure 'driver shutting down'\n")
+    assert log["warnings"][0]["at"][0]["gpu"] is None
+
+
 def test_the_jobs_conclusion_has_the_logs_causes(sample, saved):
     for node in ("gpu01", "gpu02", "gpu03", "gpu04"):
         sample.record(node, HOUR, "epilog", job="7", window=window(sample.now))
@@ -224,7 +263,7 @@ def test_the_jobs_conclusion_has_the_logs_causes(sample, saved):
         ("nccl-failed", "strong", "gpu02"),
         ("nccl-warning", "strong", "gpu02"),
         ("nccl-differs", "likely", "gpu02"),
-        ("nccl-warning", "likely", "gpu01"),
+        ("nccl-warning", "possible", "gpu01"),
     ]
     assert "the NCCL log on gpu04: none of its ranks is in the files" in document["not_looked_at"]
     assert said(sample.report("--job", "7", "--nccl-log", logs)).count("Failed first: rank 11 on gpu02") == 1

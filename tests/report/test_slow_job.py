@@ -123,6 +123,9 @@ def test_rails_are_unlike_beside_a_node_with_fewer_gpus(fleet):
         ((4, 2, 4, 4), [("light-node", "likely", "n2")]),
         ((4, 3.4, 4.3, 4), CLEAR),
         ((2, 4, 4, 2), CLEAR),  # the ends of a pipeline
+        ((3, 4, 4, 2), CLEAR),
+        ((7, 4, 4, 7), CLEAR),  # its ends share their embeddings
+        ((4, 4, 4, 2), [("light-node", "likely", "n4")]),
     ],
 )
 def test_one_node_carried_half_of_what_the_others_did(fleet, terabytes, found):
@@ -130,6 +133,52 @@ def test_one_node_carried_half_of_what_the_others_did(fleet, terabytes, found):
         for node, amount in zip(nodes, terabytes):
             carry(node, amount)
     assert fleet.causes() == found
+
+
+def test_one_rail_carried_everything(fleet):
+    with fleet.job([1, 2]) as nodes:
+        for node in nodes:
+            carry(node, 4, [0])
+    assert fleet.causes() == [("idle", "likely", "n[1-2]")]
+    assert "only n[1-2] rail 0 carried traffic" in words(fleet.report())
+
+
+def test_no_rdma_at_all_comes_before_other_symptoms(fleet):
+    with fleet.job([1, 2]) as nodes:
+        faults.aer(nodes[0], ROOT_PORT, "correctable", 100_000)
+    assert [kind for kind, *_ in fleet.causes()] == ["silent", "pcie"]
+
+
+def test_a_fault_is_one_cause_however_many_saw_it(fleet):
+    with fleet.busy_job() as nodes:
+        faults.narrow(nodes[0], nic(1))
+        faults.port_down(nodes[1], nic(2))
+        faults.bump(nodes[1], nic(2), "link_downed")
+        for node in nodes[:2]:
+            healthcheck(node)
+        faults.reboot(nodes[2], 60)
+    assert fleet.causes() == [("link", "strong", "n2"), ("node", "strong", "n3"), ("node", "strong", "n1")]
+    text = words(fleet.report())
+    assert "was not up at the job's end" in text and "n3 rebooted during the job" in text
+
+
+def test_a_light_node_at_the_same_place_in_the_good_run_is_not_hardware(fleet):
+    for id, numbers in ((6, (1, 2, 3)), (7, (1, 4, 5))):
+        with fleet.job(numbers, id=id) as nodes:
+            for node, amount in zip(nodes, (4, 2, 4)):
+                carry(node, amount)
+    seen = fleet.json("--against", 6)
+    assert (seen["against"]["follows"], seen["conclusions"][0]["weight"]) == ("unknown", "possible")
+    assert seen["against"]["text"].startswith("No rail was slower than in job 6.")
+
+
+def test_a_host_with_neither_slurm_nor_the_database(fleet):
+    (fleet.bin / "squeue").unlink()
+    fleet.config.write_text(f'slurm_bin = "{fleet.bin}"')
+    (fleet.folder / "head").mkdir()
+    run = fleet.report()
+    assert run.code == 2 and "the fleet's database, which this user cannot read" in run.err
+    assert not list((fleet.folder / "head").iterdir())
 
 
 def test_a_gpus_root_port_counted_corrected_errors(fleet):

@@ -29,6 +29,11 @@ def _findings(record: Record) -> list[Finding]:
     return [Finding.from_json(each) for each in found if not each["check"].startswith(_HARMLESS)]
 
 
+def _fault(finding: Finding) -> str:
+    """A job's findings have no port."""
+    return finding._replace(port=None).key
+
+
 def _standing(before: Record, during: list[Record], boot: str | None) -> list[Finding]:
     """A health check records only what is new, so its last record before the job holds until the next."""
     if before["action"] in ("drained", "held") or (boot and before["boot"] != boot):
@@ -83,7 +88,7 @@ def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
         yield NotSeen(_WHAT, "neither the journals nor Slurm say when the job ran")
         return
     ends, fetches = {each["node"]: each for each in run.records}, sources.ask(nodes.attempts) or {}
-    told = {(each["node"], Finding.from_json(each).key) for each in run.findings if is_told(each)}
+    told = {(each["node"], _fault(Finding.from_json(each))) for each in run.findings if is_told(each)}
     went_down = {(cell["node"], cell["rail"]) for cell in run.cells if cell["links_lost"]}
     for node in run.nodes:
         # The node's own times, where there are any, are proof against its clock.
@@ -107,5 +112,5 @@ def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
         logged = {each["kind"] for each in window["log"]} if window else set()
         for record, finding, earlier in found.values():
             lost = finding.check == "link.state" and (node, finding.rail) in went_down
-            if not (lost or (node, finding.key) in told or finding.observed in logged):
+            if not (lost or (node, _fault(finding)) in told or finding.observed in logged):
                 yield _cause(run, record, finding, earlier)

@@ -32,8 +32,12 @@ def _weighed(log: NcclLog) -> Iterator[tuple[Conclusion, Weight]]:
             harmless = one_node and problem["kind"] != "differs"
             yield problem, Weight.POSSIBLE if harmless else _OF_PROBLEM[problem["kind"]]
     warned = zip((problem for problem in log["problems"] if problem["kind"] == "warning"), log["warnings"])
+    first = log["first_failure"]
     for problem, row in list(warned)[:_MOST_WARNINGS]:
-        if row["role"] != "follows" or not log["first_failure"]:
+        # Where it is known who failed first, those that lost it are only witnesses.
+        if row["role"] == "lost" and first and first["nodes"]:
+            yield problem, Weight.POSSIBLE
+        elif row["role"] != "follows" or not first:
             yield problem, _OF_WARNING.get(row["role"], Weight.POSSIBLE)
 
 

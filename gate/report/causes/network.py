@@ -104,11 +104,13 @@ def _links(
         text, basis = f"A switch's outage: {switch} took down {where(lost)}.", "links that were lost together"
         yield LikelyCause("switch", Weight.STRONG, _nodes(lost), text, basis, "Check that switch.", at=lost)
     own = (cell for cell in cells if "errors" in cell["marks"] and "outage" not in cell)
+    down = {(each["node"], each["device"]) for each in findings if each["check"] == "link.state"}
     for cell in sorted(own, key=lambda cell: -cell["errors"]):
         seen = [_largest(cell, counters.PHYSICAL)] if cell["errors"] > cell["links_lost"] else []
         seen += [f"went down {counted(cell['links_lost'], 'time')}"] * bool(cell["links_lost"])
         far = f" to {cell['cable']['switch']} port {cell['cable']['port']}" if cell["cable"] else ""
         at, step = (cell["node"], cell["device"]), f"Reseat or replace its cable{far}."
+        seen += ["and was not up at the job's end"] * (at in down and bool(cell["links_lost"]))
         text = f"This link: {_named_port(cell)}, {', '.join(seen)}."
         if at in told:
             step = ""
@@ -117,9 +119,14 @@ def _links(
             text, step = f'{text} The kernel had logged "{cause.logged}".', f"{cause.repair[0]}."
         folded = f"On each of {{nodes}}, the link of {_port(cell)} had errors or went down."
         yield LikelyCause("link", Weight.STRONG, [cell["node"]], text, COUNTERS, step, folded, [cell])
+    fell = {
+        (cell["node"], cell["device"]) for cell in cells if cell["links_lost"] and "errors" in cell["marks"]
+    }
     through_switch = {(cell["node"], cell["rail"]) for cell in cells if "outage" in cell}
     for each in (each for each in findings if (each["node"], each["rail"]) not in through_switch):
-        if _of_a_link(each):
+        if _of_a_link(each) and not (
+            each["check"] == "link.state" and (each["node"], each["device"]) in fell
+        ):
             text = f"This link: {each['node']} {Finding.from_json(each).line()}."
             folded = f"On each of {{nodes}}, the link of {_port(each)} failed {each['check']}."
             yield _of_finding("link", each, text, folded)
@@ -204,6 +211,13 @@ def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
 
 
 def inside_the_nodes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
+    for record in run.records:
+        if record["window"] and record["window"]["missing"] == "rebooted":
+            text, folded = (
+                f"Inside the node: {each} rebooted during the job." for each in (record["node"], "{nodes}")
+            )
+            action = "Read its last boot's log (journalctl -b -1) and its BMC's."
+            yield LikelyCause("node", Weight.STRONG, [record["node"]], text, "the boot's id", action, folded)
     yield from map(run.tempered, _in_the_nodes(run.findings, _logged(run)))
 
 

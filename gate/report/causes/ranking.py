@@ -11,6 +11,7 @@ from gate.report.causes.records import Evidence, LikelyCause, LookedAt, NotSeen
 from gate.report.documents import Conclusion, PortCell
 from gate.report.page import counted
 
+SILENT = "silent"
 _MOST_UNFOLDED = 2
 _LONGEST_NODESET = 60
 
@@ -57,7 +58,8 @@ def ranked(causes: Iterable[LikelyCause]) -> list[Conclusion]:
     lines: list[list[LikelyCause]] = []
     for alike in groups.values():
         lines += [alike] if len(alike) > _MOST_UNFOLDED else [[cause] for cause in alike]
-    lines.sort(key=lambda alike: (-alike[0].weight, alike[0].in_both))
+    # A job without RDMA is many times slower, which no other symptom makes it.
+    lines.sort(key=lambda alike: (-alike[0].weight, alike[0].in_both, alike[0].kind != SILENT))
     return list(map(_conclusion, lines))
 
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median, median_high
 
 from gate.checks.window import idle_among
 from gate.model.settings import Settings
 from gate.model.text import name_order
 from gate.report.causes.network import COUNTERS, where
-from gate.report.causes.ranking import named
+from gate.report.causes.ranking import SILENT, named
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
 from gate.report.documents import PortCell
 from gate.report.page import compact, span
 from gate.report.sources import Sources
 
-SILENT, LIGHT_RAIL, LIGHT_NODE = "silent", "light-rail", "light-node"
+IDLE, LIGHT_RAIL, LIGHT_NODE = "idle", "light-rail", "light-node"
 _WHAT = "the rails' byte counts"
 # A job may end, or still be loading, before it has sent anything.
 _SHORT_SECONDS, _STARTING_SECONDS = 60, 600
@@ -23,7 +23,8 @@ _SHORT_SECONDS, _STARTING_SECONDS = 60, 600
 _NOISE_BYTES, _NOISE_PER_SECOND = 10**6, 1000
 # Where NCCL's channels do not divide evenly among the rails, some carry half as much as the others.
 _RAIL_SHARE = 0.4
-_NODE_SHARE = 0.65
+_NODE_SHARE, _OPPOSITE_SHARE = 0.65, 0.85
+_UNUSED_SHARE = 0.01
 _LIKE_SECONDS = 0.9
 
 Rails = dict[str, list[PortCell]]  # by node
@@ -54,6 +55,26 @@ def _silent(run: JobRun, rails: Rails) -> Iterator[Evidence]:
     yield LikelyCause(SILENT, weight, list(rails), text, COUNTERS, action)
 
 
+def _mostly_idle(rails: Rails, settings: Settings) -> Iterator[LikelyCause]:
+    """Where most of a node's rails are idle, none is unlike its siblings."""
+    idle: list[PortCell] = []
+    busy: list[PortCell] = []
+    for cells in rails.values():
+        most = max(cell["traffic"] or 0 for cell in cells)
+        unused = [cell for cell in cells if (cell["traffic"] or 0) < most * _UNUSED_SHARE]
+        if most >= settings.idle_min_bytes and len(unused) * 2 > len(cells):
+            idle += unused
+            busy += [cell for cell in cells if cell not in unused]
+    if idle:
+        text = f"Most rails were idle: only {where(busy)} carried traffic, {_bytes(_total(busy))} in all."
+        action = (
+            "Check NCCL_IB_HCA, that the job used all its GPUs, and that NCCL did not fall back to TCP there. "
+            "Run gate job inside the job, or give its log to --nccl-log."
+        )
+        nodes = {cell["node"] for cell in idle}
+        yield LikelyCause(IDLE, Weight.LIKELY, nodes, text, COUNTERS, action, at=idle)
+
+
 def _light_rails(rails: Rails, settings: Settings) -> Iterator[LikelyCause]:
     """Those that are idle, or have errors, are the network's causes."""
     light: list[tuple[PortCell, int]] = []
@@ -74,13 +95,14 @@ def _light_rails(rails: Rails, settings: Settings) -> Iterator[LikelyCause]:
         yield LikelyCause(LIGHT_RAIL, Weight.LIKELY, nodes, text, COUNTERS, action, at=cells)
 
 
-def _ends_of_a_pipeline(light: Sequence[str], nodes: Sequence[str]) -> bool:
-    """The first and last stages have one neighbour each, and so half the traffic."""
-    half, ordered = len(light) // 2, sorted(nodes, key=name_order)
-    return half > 0 and set(light) == {*ordered[:half], *ordered[-half:]}
+def _is_symmetric(light: Sequence[str], shares: Mapping[str, float], nodes: Sequence[str]) -> bool:
+    """A pipeline's first stage is like its last, so each light node has a like one as far from the other end."""
+    ordered = sorted(nodes, key=name_order)
+    opposite = dict(zip(ordered, reversed(ordered)))
+    return all(opposite[node] != node and shares.get(opposite[node], 1) < _OPPOSITE_SHARE for node in light)
 
 
-def _light_nodes(run: JobRun, rails: Rails, settings: Settings) -> Iterator[LikelyCause]:
+def _light_nodes(run: JobRun, rails: Rails, settings: Settings) -> Iterator[Evidence]:
     """The nodes are of one profile. Of two, each receives what the other sends."""
     seconds = {node: run.windows[node]["seconds"] or 0 for node in rails}
     usual_seconds = median(seconds.values())
@@ -92,10 +114,16 @@ def _light_nodes(run: JobRun, rails: Rails, settings: Settings) -> Iterator[Like
     busiest = {node: max(cell["traffic"] or 0 for cell in rails[node]) for node in totals}
     mark = median_high(busiest.values()) * _NODE_SHARE
     light = [node for node, total in totals.items() if total < usual * _NODE_SHARE and busiest[node] < mark]
-    if light and not _ends_of_a_pipeline(light, run.nodes):
+    if light and _is_symmetric(light, {node: total / usual for node, total in totals.items()}, run.nodes):
+        why = "it is alike from both ends of the job, as in the stages of a pipeline"
+        yield NotSeen("the lighter traffic", why, light)
+    elif light:
         amount = "as little as " * (len(light) > 1) + _bytes(min(totals[node] for node in light))
         text = f"A light node: {named(light)} carried {amount}, and the other nodes {_bytes(usual)} each."
-        action = "Check that it ran as many ranks as the others, and the same part of the job."
+        action = (
+            "Check that it ran as many ranks as the others. If it had another part of the job, such as a "
+            "pipeline's first or last stage, this is normal."
+        )
         cells = [cell for node in light for cell in rails[node]]
         yield LikelyCause(LIGHT_NODE, Weight.LIKELY, light, text, COUNTERS, action, at=cells)
 
@@ -126,6 +154,7 @@ def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
     settings = sources.config.defaults
     # Beside a node on which the job has fewer GPUs, the others' rails are rightly unlike each other.
     if all(run.windows[node].get("shared") for node in part):
+        yield from _mostly_idle(counted, settings)
         yield from _light_rails(counted, settings)
     for nodes in run.by_profile():
         if alike := {node: counted[node] for node in nodes if node in counted}:

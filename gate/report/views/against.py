@@ -9,7 +9,7 @@ from gate.fabric.labels import Labels
 from gate.model.nodeset import fold
 from gate.model.text import iso_time, name_order
 from gate.report.causes import against, fabric, pcie, sweeps, traffic, versions
-from gate.report.causes.ranking import named
+from gate.report.causes.ranking import SILENT, named
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, Weight
 from gate.report.documents import Comparison, Follows, RailRates
 from gate.report.sources import Sources
@@ -17,10 +17,11 @@ from gate.store.fleet import cables, maps
 
 _HARDWARE = ("link", "node", "gpu", "kernel", "switch", pcie.KIND, sweeps.KIND)
 _BETWEEN_LEAVES = ("path", "congestion", fabric.KIND)
-_UNEVEN = ("idle", traffic.LIGHT_RAIL, traffic.LIGHT_NODE)
+_UNEVEN = (traffic.IDLE, traffic.LIGHT_RAIL, traffic.LIGHT_NODE)
 # A warning in the log can have any cause.
 _OF_NCCL = ("socket", "gpudirect", "far", "unused", "differs", "crossed")
-_SOFTWARE = (versions.KIND, traffic.SILENT, *(f"nccl-{kind}" for kind in _OF_NCCL))
+_SAME_RATE = -0.05
+_SOFTWARE = (versions.KIND, SILENT, *(f"nccl-{kind}" for kind in _OF_NCCL))
 
 
 def with_leaves(sources: Sources, run: JobRun) -> JobRun:
@@ -36,24 +37,32 @@ def with_leaves(sources: Sources, run: JobRun) -> JobRun:
     return run._replace(leaves=leaves)
 
 
-def _identity(cause: LikelyCause) -> object:
+def _identities(cause: LikelyCause, run: JobRun) -> set[object]:
+    """A cause is that of another run if they share one of these."""
+    if cause.kind == SILENT:  # it is the job's, on whichever nodes
+        return {cause.kind}
     places = frozenset((place["node"], place["rail"], place["name"]) for place in cause.at)
-    if cause.kind == traffic.SILENT:  # it is the job's, on whichever nodes
-        return cause.kind
-    return cause.kind, cause.folded, places, frozenset(cause.nodes), "" if cause.nodes else cause.text
+    own = cause.kind, cause.folded, places, frozenset(cause.nodes), "" if cause.nodes else cause.text
+    if cause.kind not in _UNEVEN:
+        return {own}
+    # Uneven traffic at the same place in the job is the job's shape, on whichever nodes.
+    order = {node: number for number, node in enumerate(run.nodes)}
+    return {own, (cause.kind, frozenset((order[node], rail) for node, rail, _ in places))}
 
 
-def set_apart(evidence: Sequence[Evidence], of_good: Sequence[Evidence], good: str) -> list[Evidence]:
+def set_apart(
+    run: JobRun, evidence: Sequence[Evidence], good: JobRun, of_good: Sequence[Evidence]
+) -> list[Evidence]:
     """What the good run had too is a weaker cause."""
-    known = {_identity(each) for each in of_good if isinstance(each, LikelyCause)}
+    known = {id for each in of_good if isinstance(each, LikelyCause) for id in _identities(each, good)}
 
     def weaker(cause: LikelyCause) -> LikelyCause:
         weight = Weight(max(cause.weight - 1, Weight.POSSIBLE))
         return cause._replace(
-            weight=weight, rests_on=f"{cause.rests_on}, but job {good} had it too", in_both=True
+            weight=weight, rests_on=f"{cause.rests_on}, but job {good.id} had it too", in_both=True
         )
 
-    return [weaker(e) if isinstance(e, LikelyCause) and _identity(e) in known else e for e in evidence]
+    return [weaker(e) if isinstance(e, LikelyCause) and _identities(e, run) & known else e for e in evidence]
 
 
 def _rates(run: JobRun) -> dict[str, dict[str, float]]:
@@ -128,12 +137,15 @@ def _follows(run: JobRun, good: JobRun, evidence: Sequence[Evidence]) -> tuple[F
 def comparison(run: JobRun, good: JobRun, evidence: Sequence[Evidence]) -> Comparison:
     here, there = set(run.nodes), set(good.nodes)
     follows, text = _follows(run, good, evidence)
+    rails = _rails(run, good)
+    if rails and all(rail["change"] is not None and rail["change"] > _SAME_RATE for rail in rails):
+        text = f"No rail was slower than in job {good.id}. {text}"
     return {
         "job": good.id,
         "nodeset": fold(good.nodes),
         "start": iso_time(good.start) if good.start else None,
         "seconds": good.seconds,
-        "rails": _rails(run, good),
+        "rails": rails,
         "nodes": {"both": fold(here & there), "job": fold(here - there), "against": fold(there - here)},
         "leaves": {"job": _leaves_only_in(run, good), "against": _leaves_only_in(good, run)},
         "leaves_a_rail": {"job": against.spread(run), "against": against.spread(good)},

@@ -195,7 +195,9 @@ def _evidence(sources: Sources, run: JobRun) -> list[Evidence]:
 
 
 def _mark_light(cells: Sequence[PortCell], conclusions: list[Conclusion]) -> None:
-    light = (each for each in conclusions if each["kind"] in (traffic.LIGHT_RAIL, traffic.LIGHT_NODE))
+    light = (
+        each for each in conclusions if each["kind"] in (traffic.IDLE, traffic.LIGHT_RAIL, traffic.LIGHT_NODE)
+    )
     ports = {(at["node"], at["rail"]) for each in light for at in each["at"]}
     for cell in cells:
         if (cell["node"], cell["rail"]) in ports and "traffic" not in cell["odd"]:
@@ -220,7 +222,7 @@ def job_view(
         run = against.with_leaves(sources, run)._replace(good=against.with_leaves(sources, good))
     evidence = _evidence(sources, run)
     if run.good:
-        evidence = against.set_apart(evidence, _evidence(sources, run.good), run.good.id)
+        evidence = against.set_apart(run, evidence, run.good, _evidence(sources, run.good))
     conclusions, looked_at, not_looked_at = weigh(evidence)
     _mark_light(run.cells, conclusions)
     if not sources.database:

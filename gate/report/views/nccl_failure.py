@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from gate.model.nodeset import fold, fold_numbers
 from gate.probes.nccl_log import Log
+from gate.probes.nccl_warnings import TIMEOUT
 from gate.report.nccl_documents import FirstFailure
 from gate.report.page import counted
 from gate.report.views.nccl_warnings import Given, Nodes, nodes_of, ranks_of, who
@@ -43,8 +44,14 @@ def _what(log: Log, each: Given) -> str:
     return title.rstrip(".") + f", on {adapter}" * bool(adapter) + (f", at {time[11:]}" if time else "")
 
 
+def _process(each: Given) -> object:
+    """A line that names neither process nor rank may be anybody's."""
+    by = each.by
+    return (by["node"], by["pid"]) if by["node"] else each.first if by["rank"] is None else by["rank"]
+
+
 def _witnesses(lost: Sequence[Given]) -> str:
-    return counted(len({(each.by["node"], each.by["pid"]) for each in lost}), "rank")
+    return counted(len(set(map(_process, lost))), "rank")
 
 
 def _by_itself(log: Log, failed: Sequence[Given], lost: Sequence[Given]) -> FirstFailure:
@@ -85,13 +92,28 @@ def _silent(log: Log, nodes: Nodes, peers: Sequence[str], lost: Sequence[Given])
     return {"how": "silent", "ranks": ranks, "nodes": named, "text": text}
 
 
+def _waited(log: Log, timed_out: Sequence[Given], lost: Sequence[Given]) -> FirstFailure:
+    """A launcher ends the others at the first timeout, so silence is only a lead."""
+    known = {
+        gpu.rank for each in log.processes.values() for gpu in each.gpus.values() if gpu.rank is not None
+    }
+    quiet = known.difference(each.by["rank"] for each in lost)
+    text = f"The logs do not show who failed first: {_witnesses(timed_out)} waited in vain for a collective."
+    if 0 < len(quiet) * 2 <= len(known):
+        text += f" Only {who(fold_numbers(quiet), '')} said nothing: look there first."
+    return {"how": "unclear", "ranks": "", "nodes": "", "text": text}
+
+
 def _by_witnesses(log: Log, nodes: Nodes, lost: Sequence[Given]) -> FirstFailure:
     """A rank that has lost a peer ends, and is then lost by others. So follow them to one that lost nobody."""
+    first = _earliest(lost)[0]
+    if first.kind == TIMEOUT:  # it was waiting, so those that lose it next do not point at the cause
+        return _waited(log, [each for each in lost if each.kind == TIMEOUT], lost)
     links = {(each.by["node"], each.by["peer"]) for each in lost if each.by["peer"]}
     witnesses = {node for node, peer in links if node != peer}
     if pointing := [each for each in lost if each.by["peer"] and each.by["peer"] not in witnesses]:
-        first = _earliest(pointing)[0]
-        together = (each for each in pointing if _gap(first, each) <= _SKEW_SECONDS)
+        began = _earliest(pointing)[0]
+        together = (each for each in pointing if _gap(began, each) <= _SKEW_SECONDS)
         return _silent(log, nodes, list(dict.fromkeys(str(each.by["peer"]) for each in together)), lost)
     pairs = {frozenset(link) for link in links if link[0] != link[1]}
     common = [
@@ -102,7 +124,6 @@ def _by_witnesses(log: Log, nodes: Nodes, lost: Sequence[Given]) -> FirstFailure
             f"Every lost connection starts or ends on {common[0]}: its link, or the way to it, failed first."
         )
         return {"how": "common", "ranks": "", "nodes": common[0], "text": text}
-    first = _earliest(lost)[0]
     peer = first.by["peer"] or "a peer"
     text = f"The logs do not show who failed first: {_witnesses(lost)} lost a peer, as {_named(first)} lost {peer}."
     return {"how": "unclear", "ranks": "", "nodes": "", "text": text}
@@ -113,7 +134,7 @@ def first_failure(log: Log, nodes: Nodes, warnings: Sequence[Given]) -> FirstFai
     # Whatever a process says after its first failure is a consequence.
     firsts: dict[object, Given] = {}
     for each in (each for each in warnings if each.kind.role in ("own", "lost")):
-        firsts.setdefault((each.by["node"], each.by["pid"]), each)
+        firsts.setdefault(_process(each), each)
     lost = [each for each in firsts.values() if each.kind.role == "lost"]
     failed = [each for each in firsts.values() if each.kind.role == "own"]
     if lost:

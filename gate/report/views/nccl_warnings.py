@@ -19,6 +19,7 @@ from gate.report.page import counted
 Nodes = Mapping[str, str]  # by the log's name for the host
 Rails = Mapping[str, Mapping[Hca, str]]  # by node
 _LONGEST_SET = 60
+_MOST_GPUS = 256  # once CUDA has shut down, NCCL prints any number
 _ADDRESS = re.compile(r"[0-9.]+|.*:.*")
 
 
@@ -47,18 +48,24 @@ def given(log: Log, nodes: Nodes, rails: Rails, of_the_job: Collection[str]) -> 
             owners.setdefault(address, set()).add(nodes[host])
     known = {*nodes.values(), *of_the_job}
     peer = cache(lambda name: name and _peer(name, owners, known))
+    of_rank: dict[int | None, tuple[str, int]] = {
+        gpu.rank: id
+        for id, each in log.processes.items()
+        for gpu in each.gpus.values()
+        if gpu.rank is not None
+    }
 
     def warner(place: Place, first: First) -> Warner:
-        host, pid = log.whole((place.host, place.pid))
+        host, pid = of_rank.get(place.rank) or log.whole((place.host, place.pid))
         gpus = log.processes[host, pid].gpus if host else {}
         # A helper thread may not have chosen the process's GPU.
         gpu = next(iter(gpus.values())) if len(gpus) == 1 else gpus.get(place.device)
         on = (rail for hca, rail in rails[nodes[host]].items() if hca.device == place.adapter) if host else ()
         return {
-            "rank": gpu.rank if gpu else None,
+            "rank": gpu.rank if gpu else place.rank,
             "node": nodes.get(host),
             "pid": pid if host else None,
-            "gpu": place.device if place.device >= 0 else None,
+            "gpu": place.device if 0 <= place.device < _MOST_GPUS else None,
             "adapter": place.adapter,
             "rail": next(iter(on), None),
             "peer": peer(place.peer),
@@ -89,7 +96,7 @@ def who(ranks: str, nodes: str) -> str:
         ranks = f"{ranks[:_LONGEST_SET].rpartition(',')[0]} and more"
     if not ranks:
         return nodes or "a rank that the log does not name"
-    return f"rank{'s' * (not ranks.isdecimal())} {ranks} on {nodes}"
+    return f"rank{'s' * (not ranks.isdecimal())} {ranks}" + f" on {nodes}" * bool(nodes)
 
 
 def by_kind(log: Log, warnings: list[Given]) -> list[WarningRow]:
