@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 
 from gate.checks.host import judge_site_check
@@ -12,13 +13,11 @@ from gate.model.finding import Finding, Unknown
 from gate.model.health import Result
 from gate.model.record import SiteCheck
 from gate.model.settings import Settings
+from gate.node import launcher
 from gate.node.programs import Started, site_environment
 from gate.node.source import Source
 from gate.node.stuck import still_there, survivors
 from gate.store.site_checks import SiteState
-
-# Popen waits for its exec, which never ends if the check's own file is on a hung mount. So nice(1) does that exec.
-_LAUNCHER = ("nice", "-n", "0")
 
 
 class SiteChecks:
@@ -43,21 +42,22 @@ class SiteChecks:
         if stuck := still_there(self.state.stuck(check)):
             name, pid = os.path.basename(check["command"][0]), stuck[0].partition(":")[0]
             return Result(None, "", f"{name}: process {pid} of an earlier run is still stuck", True)
-        return Started([*_LAUNCHER, *check["command"]], check["deadline"], site_environment(self.node))
+        argv = [sys.executable, "-I", "-S", launcher.__file__, *check["command"]]
+        return Started(argv, check["deadline"], site_environment(self.node))
 
     def finish(
         self, check: SiteCheck, run: Started | Result, names: Mapping[str, str | None]
     ) -> list[Finding | Unknown]:
         if isinstance(run, Result):
             return judge_site_check(check, run)
-        result, launcher = run.wait(), f"{_LAUNCHER[0]}: "
+        result = run.wait()
         if result.timed_out:
             name = os.path.basename(check["command"][0])
             result = result._replace(errors=f"{name}: no answer within {check['deadline']:g} s")
             if stuck := survivors(run.pid):
                 self.state.note_stuck(check, stuck)
-        elif result.status in (126, 127) and result.errors.startswith(launcher):
-            result = Result(None, "", result.errors.removeprefix(launcher).replace("'", ""))
+        elif why := launcher.why_not_started(result.status, result.errors):
+            result = Result(None, "", why)
         return judge_site_check(check, result, names)
 
     def keep(self, check: SiteCheck, results: Sequence[Finding | Unknown]) -> None:

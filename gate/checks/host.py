@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 
 from gate.checks.link import judged_ports
@@ -16,6 +17,7 @@ from gate.model.record import SiteCheck
 from gate.model.text import printable
 
 _WARNING = 1
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def check_processes(processes: Processes | None, profile: Profile) -> Iterator[Finding | Unknown]:
@@ -67,7 +69,7 @@ def _by_status(site_check: SiteCheck, result: Result) -> list[Finding | Unknown]
     """The Nagios convention, with the statuses that the config calls critical."""
     check, status = SITE_PREFIX + site_check["name"], result.status
     first_line = (result.output.strip() or result.errors.strip()).partition("\n")[0].strip()
-    message = printable(first_line[:MESSAGE_LENGTH]) or f"exit-{status}"
+    message = printable(_COLOUR.sub("", first_line)[:MESSAGE_LENGTH]) or f"exit-{status}"
     if status in site_check["critical"] or (result.timed_out and site_check.get("on_timeout") == "fail"):
         return [Finding(check, None, None, message, "ok")]
     if status == _WARNING:

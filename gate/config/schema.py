@@ -32,7 +32,7 @@ def _version(value: Any) -> int:
 def _versions(value: object) -> object:
     if not all(isinstance(each, str) for each in (value if isinstance(value, list) else [value])):
         raise Invalid('expected a version in quotes, or several as in ["570.86.15", "575.57.08"]')
-    return value
+    return [each.strip() for each in value if each.strip()] if isinstance(value, list) else str(value).strip()
 
 
 def _identified(port: dict[str, object]) -> dict[str, object]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from gate.examine import Examination, Scope, examine, with_causes
 from gate.hooks.steps import HookRun, Judgement
 from gate.inspection import grade
-from gate.model.catalogue import needs_reset
+from gate.model.catalogue import SITE_PREFIX, needs_reset
 from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.ledger import EVENT, HEALTH, PATH, Fault, Ledger
 from gate.node.source import Source
@@ -105,6 +105,10 @@ def _due(run: HookRun, found: dict[str, list[Finding]], across_drain: bool, ledg
     def of_a_window(origin: str, finding: Finding) -> bool:
         return origin == EVENT and not needs_reset(finding.check)
 
+    def still_drains(check: str) -> bool:
+        removed = check.startswith(SITE_PREFIX) and not run.settings.site_check(check)
+        return run.settings.level(check) in DRAINING and not removed
+
     job = run.job.id if run.job else None
     seen = [
         Fault(each, origin, run.time, run.hook, job, only_if_held=across_drain and of_a_window(origin, each))
@@ -112,7 +116,7 @@ def _due(run: HookRun, found: dict[str, list[Finding]], across_drain: bool, ledg
         for each in findings
         if each.severity in DRAINING
     ]
-    ledger.faults = [f for f in ledger.faults if f.acted or run.settings.level(f.finding.check) in DRAINING]
+    ledger.faults = [f for f in ledger.faults if f.acted or still_drains(f.finding.check)]
     due = memory.update_faults(ledger, seen, found.keys() - {EVENT})
     if run.job and run.job.is_test:  # it is there to prove what an earlier job's window has left pending
         return [f for f in due if f.since == run.time or not of_a_window(f.origin, f.finding)]

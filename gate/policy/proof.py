@@ -263,7 +263,10 @@ def _can_load(devices: Sequence[Device], case: Case) -> bool:
 
 def _untested(fault: FaultToProve, case: Case) -> Iterator[str]:
     """No later reading shows an event, so only a load on the link can prove it gone."""
-    check, devices = describe(fault.finding.check), _concerned(fault.finding, case.passive.profile)
+    id, passive = fault.finding.check, case.passive
+    if id.startswith(SITE_PREFIX) and id not in (*passive.site_checks, *passive.long_checks):
+        yield "the config no longer has this check for the node, so nothing can prove it; resume the node by hand"
+    check, devices = describe(id), _concerned(fault.finding, passive.profile)
     if check.is_event and BANDWIDTH in check.proof and any(e.role == "rail" and not e.rdma for e in devices):
         yield "unproven, since the sweep cannot load a rail without RDMA: test it, and resume the node by hand"
     roles = {device.role for device in devices} if check.is_event and GPU_COPY in check.proof else ()
@@ -282,9 +285,7 @@ def was_reset(fault: FaultToProve, case: Case) -> bool:
 
 def _fault_gaps(fault: FaultToProve, case: Case) -> Iterator[str]:
     check = fault.finding.check
-    if check.startswith(SITE_PREFIX) and check not in (*case.passive.site_checks, *case.passive.long_checks):
-        yield "the config no longer has this check, so nothing can prove it; resume the node by hand"
-    elif not check.startswith(SITE_PREFIX) and check not in CHECKS:
+    if not check.startswith(SITE_PREFIX) and check not in CHECKS:
         yield "this release knows no proof for it"
     if needs_reset(check) and not was_reset(fault, case):
         xid = fault.finding.observed or "the Xid"
@@ -342,6 +343,8 @@ def missing_tools(case: Case) -> list[str]:
     found = [_about(fault, why) for fault in open_faults(case) for why in _untested(fault, case)]
     if BANDWIDTH not in case.steps and any(step == BANDWIDTH for step, _ in needs(case)):
         found.append("ib_write_bw is not installed, and a rail cannot be proven without it")
+    long_checks = (trial for trial in case.trials if trial.step in case.passive.long_checks)
+    found += [f"{t.step} cannot be started: {t.why}" for t in long_checks if t.status == Status.MISSING]
     return list(dict.fromkeys(found))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -15,6 +16,7 @@ from gate.model.catalogue import SITE_PREFIX
 from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.record import Level, SiteCheck
 from gate.model.sweep import Status
+from gate.node import launcher
 from gate.node.programs import SYSTEM_PATH
 from gate.policy.proof import Trial
 from gate.probes.host import HOST_SLACK, KILL_AFTER, finished, with_deadline
@@ -28,7 +30,7 @@ SETTLE_SECONDS = 3.0
 class _Reading(NamedTuple):
     results: list[Finding | Unknown]
     end: Invocation
-    timed_out: bool
+    if_unknown: Status
 
     @property
     def failing(self) -> set[str]:
@@ -37,20 +39,23 @@ class _Reading(NamedTuple):
 
 def _read(check: SiteCheck, level: Level, work: Assignment) -> _Reading:
     host, seconds = work.nodes[0].toolkit.host, check["deadline"]
-    argv, due = with_deadline(check["command"], seconds), time.monotonic() + seconds
+    command = [work.rules.python or sys.executable, "-m", launcher.__name__, *check["command"]]
+    argv, due = with_deadline(command, seconds), time.monotonic() + seconds
     outcome = host.start(argv, {"PATH": SYSTEM_PATH}, seconds + KILL_AFTER + HOST_SLACK).wait()
     # The check may run timeout(1) itself, and pass on its status.
     overdue = time.monotonic() >= due
-    if timed_out := overdue and finished(host.name, "", outcome, overdue).timed_out:
+    if overdue and finished(host.name, "", outcome, overdue).timed_out:
         words = f"{os.path.basename(check['command'][0])}: no answer within {seconds:g} s"
-        result = health.Result(None, "", words, True)
+        result, status = health.Result(None, "", words, True), Status.TIMED_OUT
+    elif why := launcher.why_not_started(outcome.exit_status, outcome.output):
+        result, status = health.Result(None, "", why), Status.MISSING
     else:
-        result = health.Result(outcome.exit_status, outcome.output, "")
+        result, status = health.Result(outcome.exit_status, outcome.output, ""), Status.UNPROVEN
     results = [
         each._replace(severity=each.severity or level) if isinstance(each, Finding) else each  # type: ignore[arg-type]
         for each in judge_site_check(check, result, work.nodes[0].reading.document["names"])
     ]
-    return _Reading(results, Invocation(host.name, shlex.join(argv), outcome.exit_status), timed_out)
+    return _Reading(results, Invocation(host.name, shlex.join(check["command"]), outcome.exit_status), status)
 
 
 def _run(check: SiteCheck, level: Level, work: Assignment) -> Trial:
@@ -68,7 +73,7 @@ def _run(check: SiteCheck, level: Level, work: Assignment) -> Trial:
     elif once:
         verdict = Verdict(Status.FAILED, f"{once[0].account()}, but not in a second run")
     elif unknown:
-        verdict = Verdict(Status.TIMED_OUT if first.timed_out else Status.UNPROVEN, unknown[0].why)
+        verdict = Verdict(first.if_unknown, unknown[0].why)
     else:
         verdict = Verdict(Status.OK)
     trial = work.trial_of(verdict.result(work.step, [first.end], 0, clock), [])

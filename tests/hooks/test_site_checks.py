@@ -1,6 +1,7 @@
 """The site's short checks in the hooks: statuses, time-outs, intervals, node sets and JSON."""
 
 import json
+import sys
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from gate.fleet.status import node_status
 from gate.model.errors import GateError
 from gate.model.finding import Finding, Unknown
 from gate.model.health import Result
+from gate.store.ledger import LedgerFile
 from tests.lab import faults
 from tests.lab.hooked import GPU, RAIL
 from tests.lab.hung_mount import hung_mount
@@ -59,6 +61,42 @@ def test_a_program_that_is_missing_is_unknown_whatever_fails(node):
     node.fleet.configure('[[site_checks]]\nname = "a"\ncommand = ["/no/such"]\ncritical = [127]')
     node.healthcheck()
     assert (node.reason, node.last["unknown"][-1]["why"]) == (None, "/no/such: No such file or directory")
+
+
+@pytest.mark.parametrize(
+    ("content", "before", "words"),
+    [
+        (b"exit 2\n", [], "its first two bytes are not #!"),
+        (b"\x7fELF for another CPU ((\n", [], "Exec format error"),
+        (b"#!/bin/sh\r\nexit 2\r\n", [], "its #! line ends in a carriage return"),
+        (None, ["/bin/sh", "-e"], "No such file or directory"),
+        (None, [sys.executable], "No such file or directory"),
+    ],
+)
+def test_a_script_that_cannot_be_started_drains_nothing(node, tmp_path, content, before, words):
+    script = tmp_path / "check"
+    if content:
+        script.write_bytes(content)
+        script.chmod(0o755)
+    node.fleet.configure(f'[[site_checks]]\nname = "a"\ncommand = {json.dumps([*before, str(script)])}')
+    node.healthcheck()
+    assert (node.reason, node.last["unknown"][-1]["why"]) == (None, f"{script}: {words}")
+
+
+def test_a_check_inherits_nothing_of_the_launchers_and_its_colours_are_dropped(node):
+    configure(node, r"""printf '\033[31m%s\033[0m' "<$LC_CTYPE$( (yes | true) 2>&1)>"; exit 1""")
+    node.healthcheck()
+    assert node.last["findings"][0]["observed"] == "<>"
+
+
+def test_a_fault_that_the_cap_has_put_off_goes_with_its_check(fleet):
+    configure(fleet[1], "exit 2")
+    for number in (1, 2, 3):
+        fleet[number].healthcheck()
+    configure(fleet[1], "exit 2", 'nodes = "n[1-2]"')
+    faults.narrow(fleet[3], RAIL)
+    fleet[3].healthcheck()
+    assert [each.finding.check for each in LedgerFile(str(fleet[3].state)).read().faults] == ["pcie.width"]
 
 
 @pytest.mark.system

@@ -116,6 +116,16 @@ def test_it_is_the_proof_of_the_checks_that_it_names_and_of_no_other(lab, named)
     assert lab.runs() == ["n1"] * named
 
 
+def test_one_that_cannot_be_started_drains_no_node_and_reboots_none(lab):
+    lab.long_check('proves = ["pcie.width"]\n[sweep.remedies]\n"pcie.width" = ["reboot"]')
+    (lab.work / "diag").write_text("exit 2\n")
+    lab.drain("n[3-4]", "an admin's")
+    lab.drain_by_fault("n1")
+    results = lab.sweep("patrol")
+    why = f"site.diag cannot be started: {lab.work}/diag: its first two bytes are not #!"
+    assert results["n1"] == ("failed", why) and "n2" not in lab.drained()
+
+
 def test_a_node_without_a_partner_is_checked_too(lab):
     lab.drain("n[2-4]", "an admin's")
     lab.gives("n1", BAD_GPU)

@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from gate.admin.doctor import admission, controller, hooks, limits, permissions, remedies, storage, sweeping
+from gate.admin.doctor import (
+    admission,
+    controller,
+    hooks,
+    limits,
+    permissions,
+    remedies,
+    site_checks,
+    storage,
+    sweeping,
+)
 from gate.admin.doctor.host import SEVERITIES, Advice, Host
 from gate.config.setup import Setup
 
@@ -12,6 +22,7 @@ _CHECKS = (
     controller.check_flags,
     hooks.check_wiring,
     hooks.check_nvml,
+    site_checks.check_site_checks,
     limits.check_time_limits,
     permissions.check_writers,
     storage.check_state,
