@@ -11,6 +11,7 @@ from statistics import median_low
 from typing import Literal
 
 from gate.blame import Accusation, Assessment, Group, Measurement, assess
+from gate.blame.opinions import higher_doubts, mates_first, next_opinions
 from gate.blame.rounds import Pairing, next_round
 from gate.model.catalogue import BANDWIDTH
 from gate.model.errors import GateError
@@ -52,9 +53,8 @@ class Patroller:
         self._rail_figures: dict[str, Figure] = {}  # each rail's place and mark
         self._blind: dict[str, list[str]] = {}  # by node
         self._examined: set[str] = set()
-        self._long: dict[
-            str, Conclusion | None
-        ] = {}  # who has had the site's long checks, and has failed one
+        # Who has had the site's long checks, and has failed one.
+        self._long: dict[str, Conclusion | None] = {}
         self._first_trial = len(context.trials)
         self._earlier_failures = [trial for trial in context.trials if trial.failing_gpus]
 
@@ -178,8 +178,11 @@ class Patroller:
             broken = ((f"rail {t.rail}: {t.why}", t.failed_on) for t in runs if not t.measured)
             self._strike(nodes, *next(broken, (why, failed_on)))
 
+    def _at_hand(self, nodes: Collection[str]) -> list[str]:
+        return self.testbed.idle([node for node in nodes if node not in self.dropped])
+
     def _next_round(self) -> list[Pairing]:
-        at_hand = self.testbed.idle([node for node in self.admitted if node not in self.dropped])
+        at_hand = self._at_hand(self.admitted)
         return next_round(
             at_hand, self.rails, self.measurements, self._expected(), self.seed, self.context.leaves
         )
@@ -200,16 +203,8 @@ class Patroller:
     def _undecided(self, nodes: Sequence[str]) -> bool:
         seen = assess(self.measurements, self._expected(), self.context.leaves)
         settled = seen.proven | {(node, rail) for node, rail, _ in seen.blamed}
-        at_hand = self.testbed.idle([node for node in nodes if node not in self.dropped])
+        at_hand = self._at_hand(nodes)
         return any((node, rail) not in settled for node in at_hand for rail in self.rails)
-
-    def _mates_first(self, nodes: Sequence[str], witnesses: Sequence[str]) -> list[str]:
-        """Two on each leaf of the nodes come first, since only they can rule out that switch."""
-        mates: list[str] = []
-        for leaf_of in self.context.leaves.values():
-            for leaf in dict.fromkeys(leaf_of[node] for node in nodes if node in leaf_of):
-                mates += [witness for witness in witnesses if leaf_of.get(witness) == leaf][:2]
-        return list(dict.fromkeys([*mates, *witnesses]))
 
     def _group(self, group: Group) -> FabricJson:
         found = FabricJson(
@@ -228,7 +223,7 @@ class Patroller:
         self._examined.update(nodes)
         self.admitted.update(dict.fromkeys(nodes))
         self._rounds(deadline)
-        for witness in self._mates_first(nodes, witnesses)[:_MOST_WITNESSES]:
+        for witness in mates_first(nodes, witnesses, self.context.leaves.values())[:_MOST_WITNESSES]:
             if self._is_over(deadline) or not self._undecided(nodes):
                 return
             self.admitted[witness] = None
@@ -258,40 +253,12 @@ class Patroller:
         settled: set[str] = set()
         for _ in range(_MOST_OPINIONS):
             self._learn()
-            if self._is_over(deadline) or not (pairings := self._next_opinions(settled)):
+            if self._is_over(deadline):
+                return
+            trials = {node: self.trials[node] for node in self._at_hand(self.admitted)}
+            if not (pairings := next_opinions(trials, self.rails, settled)):
                 return
             each(lambda pairing: self._test(pairing, deadline), pairings, self.width // 2)
-
-    def _next_opinions(self, settled: set[str]) -> list[Pairing]:
-        """A clean partner comes first, and settles it. Failing that, two nodes in doubt may clear each other."""
-        at_hand = self.testbed.idle([node for node in self.admitted if node not in self.dropped])
-        doubts = {node: {gap.rail for gap in self._higher_doubts(node)} for node in at_hand}
-        clean = [node for node in at_hand if not doubts[node] and self._has_passed(node)]
-        waiting = [
-            node for node in at_hand if doubts[node] and None not in doubts[node] and node not in settled
-        ]
-        pairings = []
-        while waiting:
-            node = waiting.pop(0)
-            met = {
-                trial.partner(node) for trial in self.trials[node] if trial.why and trial.step != BANDWIDTH
-            }
-            if partner := next((other for other in (*clean, *waiting) if other not in met), None):
-                settled.update([node] if partner in clean else [])
-                (clean if partner in clean else waiting).remove(partner)
-                rails = doubts[node] | doubts[partner]
-                pairings.append(
-                    Pairing(node, partner, tuple(rail for rail in self.rails if {rail, ""} & rails))
-                )
-        return pairings
-
-    def _has_passed(self, node: str) -> bool:
-        return any(trial.b and trial.passed and trial.step != BANDWIDTH for trial in self.trials[node])
-
-    def _higher_doubts(self, node: str) -> list[proof.Gap]:
-        """Blame judges the bandwidth, and a failed GPU needs no second opinion."""
-        trials = [t for t in self.trials[node] if (t.step != BANDWIDTH or not t.why) and not t.failing_gpus]
-        return proof.doubts(node, trials, {})
 
     def _usual_figure(self, node: str, rail: str | None) -> float:
         """The median over its partners, each in the slower direction."""
@@ -312,7 +279,7 @@ class Patroller:
     def _conclusion(self, node: str, seen: Assessment, accused: Sequence[Accusation]) -> Conclusion:
         trials = self.trials[node]
         doubts = [f"rail {each.rail} is {each.why}" for each in accused]
-        doubts += [gap.why for gap in self._higher_doubts(node)]
+        doubts += [gap.why for gap in higher_doubts(node, trials)]
         doubts += self._blind.get(node, [])
         unproven = [str(rail) for rail in self.rails if (node, rail) not in seen.proven]
         dropped = self.dropped.get(node)
