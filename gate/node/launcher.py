@@ -28,6 +28,8 @@ def obstacle(command: list[str]) -> str | None:
     try:
         with open(os.open(program, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             first_line = file.readline(256)
+    except PermissionError:  # root may still read it
+        return None
     except OSError as error:
         return f"{program}: {error.strerror}"
     if not os.access(program, os.X_OK):
