@@ -104,7 +104,7 @@ def main() -> int:
     except GateError as error:
         print(error)
         return 2
-    _answer(0, result={"node": setup.node, "job": job})
+    _answer(0, result={"node": setup.node, "job": job, "errors": True})
     try:
         ended = server.serve()
     finally:

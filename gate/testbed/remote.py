@@ -21,6 +21,8 @@ from gate.scheduler.jobs import Srun
 PROTOCOL = 1
 # By this argument an agent knows that the sweep understands an error for an answer. Older agents ignore it.
 TAKES_ERRORS = "--errors"
+# What an agent knows whose greeting promises no errors. It passes over any other request in silence.
+_FIRST_REQUESTS = ("look", "counters", "speeds", "close")
 # An agent that hears nothing for this long ends its job.
 SILENCE_SECONDS = 60
 _HEARTBEAT_SECONDS = 10
@@ -46,13 +48,14 @@ class AgentError(GateError):
 
     def __init__(self, node: str, words: object) -> None:
         super().__init__(f"the agent on {node}: {words}")
-        self.node = node
+        self.node, self.words = node, str(words)
 
 
 class Agent:
     """explain may know a better cause for a job that ends early. It gets the job's id."""
 
     name = address = job = ""  # known once it has arrived
+    _gives_errors = False
 
     def __init__(self, srun: Srun, explain: Explain = lambda job: None) -> None:
         self.explain, self._hung_up = explain, False
@@ -136,11 +139,13 @@ class Agent:
             hello = self._hello.result(seconds)
         except futures.TimeoutError:
             raise AgentLost(f"its job did not start within {seconds:.0f} s") from None
-        self.name, self.job = hello["node"], hello["job"]
+        self.name, self.job, self._gives_errors = hello["node"], hello["job"], "errors" in hello
         self.address = addresses.get(self.name) or self.name
 
     def call(self, op: str, *arguments: Any) -> Any:
         """Calls the method of that name of the agent's LocalNode."""
+        if op not in _FIRST_REQUESTS and not self._gives_errors:
+            raise AgentError(self.name, f"its release of slurm-gate is older, and knows no request {op!r}")
         try:
             return self._ask(op, *arguments)[1].result(_ANSWER_SECONDS)
         except futures.TimeoutError:

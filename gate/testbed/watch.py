@@ -80,7 +80,7 @@ class NodeWatch:
         try:
             self.record.parts = lease.agent.call("parts")
         except AgentError as error:
-            self.record.not_tested["versions"] = str(error)
+            self.record.not_tested["versions"] = error.words
         for tool, (name, option) in _TOOLS.items():
             path = lease.toolkit.tools.get(tool)
             if found := path and _VERSION.search(
@@ -142,7 +142,7 @@ class NodeWatch:
         try:
             reasons = lease.agent.call("throttling")
         except AgentError as error:
-            record.not_tested[THROTTLING] = str(error)
+            record.not_tested[THROTTLING] = error.words
             return
         if not any(bits is not None for bits in reasons.values()):
             record.not_tested[THROTTLING] = "NVML gave no reasons for the GPUs' clocks"

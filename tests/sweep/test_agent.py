@@ -6,7 +6,7 @@ import pytest
 
 from gate.scheduler.commands import Commands
 from gate.scheduler.jobs import Srun
-from gate.testbed.remote import TAKES_ERRORS, Agent, AgentError, AgentLost
+from gate.testbed.remote import KEEPER, TAKES_ERRORS, Agent, AgentError, AgentLost
 from tests.lab.slurm import write_script
 
 # The real server, on a node whose counters cannot be read.
@@ -29,10 +29,8 @@ def start(tmp_path):
     write_script(tmp_path / "srun", 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@"')
     agents = []
 
-    def start(*arguments):
-        agents.append(
-            Agent(Srun(Commands(str(tmp_path), 10), [], [sys.executable, "-c", PROGRAM, *arguments]))
-        )
+    def start(*arguments, program=(sys.executable, "-c", PROGRAM)):
+        agents.append(Agent(Srun(Commands(str(tmp_path), 10), [], [*program, *arguments])))
         agents[-1].arrive(60, {})
         return agents[-1]
 
@@ -53,3 +51,9 @@ def test_an_unknown_request_and_one_that_fails_get_an_error_and_the_agent_goes_o
 def test_a_sweep_that_takes_no_errors_gets_the_agents_last_words(start):
     with pytest.raises(AgentLost, match="no counters"):
         start().call("counters")
+
+
+def test_an_agent_of_the_first_release_is_not_asked_what_it_would_never_answer(start):
+    """The keeper greets as that agent does, and is as silent."""
+    with pytest.raises(AgentError, match="is older, and knows no request 'parts'"):
+        start(program=KEEPER).call("parts")

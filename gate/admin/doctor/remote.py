@@ -20,6 +20,14 @@ from gate.model.errors import GateError
 
 # On a node, the doctor asks Slurm several times and starts each tool.
 _LEAST_SECONDS = 120
+# What the first release says, and the advice for its nodes.
+_NO_ANSWER = "this release has no answer to 'doctor'"
+_OLDER = Advice(
+    UNKNOWN,
+    "nodes.reach",
+    "not checked: slurm-gate is older there, and its doctor cannot be asked over ssh",
+    "finish the upgrade; until then, gate check --nodes shows whether those nodes can read this config",
+)
 _ANSWER = shape(
     {"advice": [ExactSequence([In(SEVERITIES), str, str, str])], "release": str, "config": maybe(str)}
 )
@@ -66,7 +74,8 @@ def examine_nodes(host: Host, nodes: Sequence[str]) -> OnNodes:
         try:
             advice = list(_advice(reply, host, checksum))
         except GateError as error:
-            advice = [Advice(UNKNOWN, "nodes.reach", f"not checked: {error}", "run gate doctor on the node")]
+            failure = Advice(UNKNOWN, "nodes.reach", f"not checked: {error}", "run gate doctor on the node")
+            advice = [_OLDER if reply == _NO_ANSWER else failure]
             found.unreached.append(node)
         for each in advice:
             alike = each._replace(what=without_name(each.what, node), fix=without_name(each.fix, node))
