@@ -103,7 +103,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def excused(cause):
-    return "pyslurm" in cause or ("../shared" in cause and not CAPTURES.is_dir())
+    return "pyslurm" in cause or "scrontab" in cause or ("../shared" in cause and not CAPTURES.is_dir())
 
 
 def fail_if_skipped_in_ci(report):
@@ -112,7 +112,7 @@ def fail_if_skipped_in_ci(report):
         cause = report.longrepr[2]
         if not excused(cause):
             report.outcome = "failed"
-            report.longrepr = f"In CI only a missing ../shared or pyslurm may skip a test. {cause}"
+            report.longrepr = f"In CI only a missing ../shared, pyslurm or scrontab may skip a test. {cause}"
     return report
 
 
