@@ -22,7 +22,7 @@ help:
 	@echo "make test         all the tests, real Slurm included (ARGS goes to pytest)"
 	@echo "make test-unit    the tests that need neither root nor system programs"
 	@echo "make test-matrix  the Slurm tests on 22.05, 24.11 and 26.05 (or on RELEASES)"
-	@echo "make test-install install, upgrade and remove the deb and a venv in a clean Debian root"
+	@echo "make test-install the install guide, an upgrade from 0.1.0, and the systemd units (or PARTS)"
 	@echo "make deb          build dist/slurm-gate_*.deb"
 	@echo "make rpm          build dist/slurm-gate-*.rpm, for RHEL 9"
 	@echo "make bench        the benchmarks of docs/performance.md (or those in BENCHES)"
@@ -60,10 +60,18 @@ roots: debootstrap
 test-matrix: debootstrap
 	$(AS_ROOT) tests/lab/matrix.sh $(RELEASES)
 
+# The commit of 0.1.0, from which the upgrade starts.
+RELEASED := 5080e20
 test-install: $(VENV)/installed debootstrap
+	rm -rf build/install
 	$(BIN)/python packaging/build.py deb --to build/install --release 1
 	$(BIN)/python packaging/build.py deb --to build/install --release 2
-	$(AS_ROOT) tests/lab/install.sh
+	@$(INSTALL) cpio git kmod qemu-system-x86
+	rm -rf build/released
+	git clone --quiet --no-checkout . build/released
+	git -C build/released checkout --quiet $(RELEASED)
+	PYTHONPATH=build/released $(BIN)/python build/released/packaging/build.py deb --to build/install/released --release 1
+	$(AS_ROOT) env PYTEST=$(BIN)/pytest tests/lab/install.sh $(PARTS)
 
 deb: $(VENV)/installed
 	$(BIN)/python packaging/build.py deb

@@ -17,7 +17,7 @@ SHIPPED = Path(__file__).parents[1] / "shipped"
 # Under its own name it would replace the site's slurm.conf.
 SLURM_LINES = "slurm-gate.conf"
 SEARCHED_FOLDERS = "/usr/bin:/usr/local/bin:/opt/slurm-gate/bin"
-_PLACEHOLDER = re.compile(rf"({SEARCHED_FOLDERS})|(/usr/bin(?=/gate\b))|(/etc/slurm(?![\w-]))")
+_PLACEHOLDER = re.compile(rf"({SEARCHED_FOLDERS})|(/usr/bin(?=/gate\b|}}))|(/etc/slurm(?![\w-]))")
 
 
 def commands_folder() -> str:

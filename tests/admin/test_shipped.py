@@ -29,7 +29,7 @@ def test_everything_is_written_with_this_sites_paths(tmp_path):
     assert names(units) == names(CHECKOUT / "packaging/systemd")
     assert (rules / "slurm-gate-alerts.yml").read_text() == (CHECKOUT / "conf/alerts.yml").read_text()
     assert f"\nProlog={slurm}/prolog.d/*\n" in (slurm / "slurm-gate.conf").read_text()
-    assert f"\nExecStart={commands}/gate-sweep\n" in (units / "slurm-gate-sweep.service").read_text()
+    assert all(f"{{GATE_BIN:-{commands}}}/" in unit.read_text() for unit in units.glob("*.service"))
     assert (slurm / "slurm-gate.conf").stat().st_mode & 0o777 == 0o644
     env = {"GATE_DEFAULTS": "/nonexistent"}
     assert subprocess.check_output([slurm / "prolog.d/50-slurm-gate"], env=env, text=True) == "found\n"

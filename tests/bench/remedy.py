@@ -29,7 +29,7 @@ def timer(lab, stop):
     """As systemd would: at each full minute, unless the last run is still going."""
     assert shipped(UNIT.with_suffix(".timer"), "OnCalendar") == "minutely"
     while not stop.wait(60 - time.time() % 60):
-        lab.run_sweep(*shipped(UNIT.with_suffix(".service"), "ExecStart").split()[1:])
+        lab.run_sweep(*re.search(" sh gate-sweep (.*)", UNIT.with_suffix(".service").read_text())[1].split())
 
 
 def health_checks(lab):

@@ -27,7 +27,9 @@ def _bound():
 
 
 class Sshd:
-    def __init__(self, folder):
+    def __init__(self, folder, prefix=()):
+        """prefix is a command that starts the server, such as chroot."""
+        self._prefix = prefix
         self.folder = Path(folder)
         self.client_config = self.folder / "ssh_config"
         self.ssh_options = ["-F", str(self.client_config)]
@@ -53,7 +55,9 @@ class Sshd:
         self._write_client_config()
         log = self.folder / "log"
         log.write_text("")
-        self.process = subprocess.Popen([SSHD, "-D", "-f", self.folder / "sshd_config", "-E", log])
+        self.process = subprocess.Popen(
+            [*self._prefix, SSHD, "-D", "-f", self.folder / "sshd_config", "-E", log]
+        )
         while "Server listening" not in log.read_text():
             assert self.process.poll() is None, log.read_text()
             time.sleep(0.01)
