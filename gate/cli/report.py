@@ -21,7 +21,7 @@ _FAULT_FILTERS = ("check", "older_than", "newer_than")
 # What each option leaves no room for.
 _CLASHES = {
     "bundle": ("html", "json", "csv", "rails", "job", "nccl_log", "partition", "exit_code", *_FAULT_FILTERS),
-    "html": ("json", "csv", "rails", "exit_code"),
+    "html": ("json", "csv", "rails", "exit_code", "until"),
     "rails": ("job", "nccl_log", *_FAULT_FILTERS),
     "since": ("bundle", "rails", "older_than", "newer_than"),
     "refresh": ("no_refresh",),
@@ -30,6 +30,7 @@ _CLASHES = {
 _NEEDS = {
     "against": ("--against", "job"),
     "restart": ("--restart", "job"),
+    "until": ("--until", "since"),
     "peer": ("--peer", "bundle"),
     "with_tools": ("--with", "bundle"),
 }
@@ -46,7 +47,8 @@ def build_parser() -> argparse.ArgumentParser:
     logs = "follow each rank of NCCL_DEBUG=INFO logs"
     add("--nccl-log", metavar="FILE", nargs="+", action="extend", help=logs)
     add("--rails", action="store_true", help="the last sweep's nodes by rails, and their trends")
-    add("--since", metavar="TIME", help="the drains of this period, as in 30d, and what they cost")
+    add("--since", metavar="TIME", help="the drains since then, as in 30d or 2026-02-01, and what they cost")
+    add("--until", metavar="TIME", help="the end of that period (default: now)")
     add("--html", metavar="FILE", help="write all the views as one page")
     add = parser.add_argument_group("filters").add_argument
     add_list = partial(add, type=bundle.comma_list, action="extend")

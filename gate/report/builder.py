@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import calendar
 from collections.abc import Iterable
 from contextlib import ExitStack
+from datetime import date
 from functools import partial
 from typing import Callable, NamedTuple, cast
 
@@ -122,11 +124,22 @@ class ReportBuilder:
         trouble = weak or bool(view["fabric"])
         return Report(view, rails.blocks(view, self.arguments.all), rails.sheet(view), trouble)
 
+    def _ago(self, flag: str) -> float | None:
+        """The seconds that a flag gives, as such or as a date."""
+        given = getattr(self.arguments, flag, None)
+        if given is None or "-" not in given[1:]:
+            return None if given is None else parse_duration(given)
+        try:
+            return max(self.sources.now - calendar.timegm(date.fromisoformat(given).timetuple()), 0)
+        except ValueError:
+            raise GateError(f"{given!r} is not a date such as 2026-03-01") from None
+
     def _period(self) -> float | None:
-        given = getattr(self.arguments, "since", None)
-        seconds = None if given is None else parse_duration(given)
-        if seconds == 0:
-            raise GateError("--since takes a time longer than nothing, such as 30d")
+        seconds = self._ago("since")
+        if seconds is not None and seconds <= (self._ago("until") or 0):
+            raise GateError(
+                "--since takes a period longer than nothing: a time before now and before --until"
+            )
         return seconds
 
     def _history(self, seconds: float) -> Report:
@@ -134,7 +147,8 @@ class ReportBuilder:
 
         arguments = self.arguments
         table = arguments.table or "drains"
-        view = history_view(self.sources, self._whole_fleet(), seconds, not arguments.csv or table == "jobs")
+        with_jobs, ago = not arguments.csv or table == "jobs", self._ago("until") or 0
+        view = history_view(self.sources, self._whole_fleet(), seconds, with_jobs, ago)
         if arguments.csv:  # which has no place for them
             view["unseen"] += [f"the whole period. {text}" for text in history.caveats(view)]
         return Report(

@@ -96,10 +96,12 @@ class Gap(TypedDict):
     since: str
     until: str
     seconds: int
+    gpu_hours: float  # within it, of the drains that ended at some time in it
 
 
 class HistoryView(View):
     since: str
+    until: str
     seconds: int
     recorded_since: str | None
     gaps: list[Gap]

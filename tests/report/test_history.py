@@ -74,6 +74,19 @@ def test_a_drain_is_cut_to_the_period_and_split_among_its_weeks(sample):
     }
 
 
+def test_a_calendar_month(sample):
+    """February ended 9 days and 9 hours ago."""
+    march = 9 * DAY + 9 * HOUR
+    sample.drain("gpu01", march + 29 * DAY, FLAP, lasted=2 * DAY)
+    sample.drain("gpu02", march + HOUR, FLAP, "prolog", lasted=DAY, job="1")
+    sample.drain("gpu03", march, FLAP, "prolog", job="2")
+    february = ("--since", "2026-02-01", "--until", "2026-03-01")
+    document = sample.save().json(*february)
+    assert costs(document) == [("gpu01", "gate", 24 * 8), ("gpu02", "gate", 8)]
+    assert (document["jobs_moved"], document["repairs"]["ended"], len(document["weeks"])) == (1, 1, 5)
+    assert "From 2026-02-01 00:00 to 2026-03-01 00:00 UTC: 200 GPU-hours" in words(sample, *february)
+
+
 def test_other_peoples_drains_are_recorded_and_counted_apart(sample):
     reading(
         sample, 9 * HOUR, gpu01=("idle+drain", "fan", 10 * HOUR), gpu02=("down", "Not responding", 9 * HOUR)
@@ -134,11 +147,15 @@ def test_a_reader_gets_what_slurm_shows_now_and_a_node_that_is_gone_costs_no_mor
 
 
 def test_it_says_where_the_record_begins_and_has_gaps(sample):
-    for hours in (50, 49.5, 49, 1, 0.5):
-        reading(sample, hours * HOUR)
+    fan = ("idle+drain", "fan", 50 * HOUR)
+    for hours in (50, 49.5, 49):
+        reading(sample, hours * HOUR, gpu01=fan, gpu02=fan)
+    reading(sample, HOUR, gpu02=fan)
+    reading(sample, HOUR / 2)
     text = words(sample, "--since", "30d")
     assert "The record begins at 2026-03-08 07:00 UTC" in text
     assert "1 gap, 2d in all, the longest from 2026-03-08 08:00 to 2026-03-10 08:00" in text
+    assert f"up to {48 * 8} GPU-hours too high" in text
     assert "The record" not in words(sample, "--since", "50m").partition("The patrol")[0]
     assert "The record begins" in sample.report("--since", "30d", "--csv").err
 
@@ -268,6 +285,10 @@ def test_a_persons_reason_stays_text(sample, tmp_path):
     [
         ("--since 30", "not a time such as"),
         ("--since 0d", "longer than nothing"),
+        ("--since 2026-02-30", "not a date"),
+        ("--since 2026-03-11", "longer than nothing"),
+        ("--since 2d --until 3d", "longer than nothing"),
+        ("--until 3d", "needs --since"),
         ("--since 1d --rails", "does not go with"),
         ("--since 1d --job 4", "does not go with"),
         ("--since 1d --table weeks", "needs --since and --csv"),

@@ -23,7 +23,7 @@ _ENDINGS = {
 TABLES = {
     "drains": "node check since until gpu_hours owner cause part ending repair_seconds id reason",
     "summary": "since recorded_since gate_gpu_hours other_gpu_hours jobs_moved ended no_person"
-    " median_repair ninetieth_repair longest_repair",
+    " median_repair ninetieth_repair longest_repair until",
     "causes": "owner cause drains gpu_hours median_repair",
     "weeks": "week gate other",
     "nodes": "node drains gpu_hours causes",
@@ -51,15 +51,20 @@ def caveats(view: HistoryView) -> Iterator[str]:
     """Where the record does not cover the period."""
     begins, gaps = view["recorded_since"], view["gaps"]
     if not begins or begins > view["since"]:
-        when = f"The record begins at {minute(begins)} UTC. Before that" if begins else "So far"
-        yield f"{when}, other people's drains that had ended are missing, and the gate's may be."
+        when = f"The record begins at {minute(begins)} UTC. Before that" if begins else "Without a record"
+        yield (
+            f"{when}, other people's drains that had ended are missing, and the gate's may be missing"
+            " or count for too long."
+        )
     if gaps:
         longest, total = max(gaps, key=lambda gap: gap["seconds"]), sum(gap["seconds"] for gap in gaps)
         yield (
             f"The record has {counted(len(gaps), 'gap')}, {span(total)} in all, the longest from"
             f" {minute(longest['since'])} to {minute(longest['until'])} UTC. Other people's drains within"
-            " a gap are missing, and a drain that ended in one counts for too long."
+            " a gap are missing."
         )
+    if doubtful := sum(gap["gpu_hours"] for gap in gaps):
+        yield f"The total is up to {hours(doubtful)} GPU-hours too high, since drains ended unseen in a gap."
 
 
 def _summary(view: HistoryView) -> Iterator[Block]:
@@ -68,8 +73,10 @@ def _summary(view: HistoryView) -> Iterator[Block]:
         sum(each["owner"] == "gate" for each in drains),
         sum(not each["until"] for each in drains),
     )
+    since, until = minute(view["since"]), minute(view["until"])
+    period = f"Since {since}" if view["until"] == view["time"] else f"From {since} to {until}"
     yield Words(
-        f"Since {minute(view['since'])} UTC: {hours(lost['gate'] + lost['other'])} GPU-hours lost,"
+        f"{period} UTC: {hours(lost['gate'] + lost['other'])} GPU-hours lost,"
         f" {hours(lost['gate'])} in {counted(ours, 'drain')} by the gate"
         f" and {hours(lost['other'])} in {len(drains) - ours} by others; {standing} still open.",
         "strong",

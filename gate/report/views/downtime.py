@@ -110,9 +110,11 @@ def _repair_seconds(row: Downtime, rows: list[Downtime]) -> int | None:
 
 
 def _of_node(
-    sources: Sources, node: str, rows: list[Downtime], steps: list[Attempt], start: float
+    sources: Sources, node: str, rows: list[Downtime], steps: list[Attempt], period: Span
 ) -> Iterator[Loss]:
     now, gpus, covered = sources.now, gpu_count(sources, node), list[Span]()
+    start, end = period
+    latest = end if end < now else sources.horizon
     # The gate's first: Slurm's words after a failed hook look like another's drain until the node has answered.
     for row in sorted(rows, key=lambda row: not row.check):
         reason = decode(row.reason) if row.check else None
@@ -122,10 +124,11 @@ def _of_node(
         covered.append(whole)
         row, how = _ended(sources, row, rows, [each for each in steps if each.drain == row.id], outage)
         is_open = row.ended is None
-        if row.since > sources.horizon or (row.ended or now) < start or not (row.check or own or is_open):
+        if row.since >= latest or (row.ended or now) < start or not (row.check or own or is_open):
             continue
         idle = now if is_open and is_busy(sources, node) else max(row.idle, start)
-        spans = [Span(max(since, idle), min(until, row.ended or now)) for since, until in own]
+        spans = [Span(max(since, idle), min(until, row.ended or now, end)) for since, until in own]
+        ended_later = end < min(row.ended or 0, now)
         drain = PastDrain(
             node=node,
             check=row.check,
@@ -137,18 +140,18 @@ def _of_node(
             part=_part(reason) if reason else None,
             reason=row.reason,
             id=drains.public_id(node, row.id) if row.id is not None else None,
-            ending=how,
-            repair_seconds=_repair_seconds(row, rows),
+            ending=None if ended_later else how,
+            repair_seconds=None if ended_later else _repair_seconds(row, rows),
         )
         loss = Loss(drain, spans, gpus)
         drain["gpu_hours"] = round(loss.hours(), 3) if gpus else None
         yield loss
 
 
-def losses(sources: Sources, selection: Selection, start: float) -> list[Loss]:
+def losses(sources: Sources, selection: Selection, period: Span) -> list[Loss]:
     """The oldest first."""
     rows: dict[str, list[Downtime]] = defaultdict(list)
-    for row in sources.ask(downtime.after, start) or ():
+    for row in sources.ask(downtime.after, period.since) or ():
         rows[row.node].append(row)
     steps: dict[str, list[Attempt]] = defaultdict(list)
     for step in sources.ask(attempts.since, 0) or ():
@@ -157,7 +160,7 @@ def losses(sources: Sources, selection: Selection, start: float) -> list[Loss]:
     found = (
         loss
         for node in filter(selection.has_node, nodes)
-        for loss in _of_node(sources, node, list(_present(sources, node, rows[node])), steps[node], start)
+        for loss in _of_node(sources, node, list(_present(sources, node, rows[node])), steps[node], period)
         if selection.has_check(loss.drain["check"])
     )
     return sorted(found, key=lambda loss: (loss.drain["since"], name_order(loss.drain["node"])))

@@ -21,6 +21,7 @@ from gate.report.views.downtime import OUTAGE, Loss, losses
 from gate.scheduler.commands import Commands
 from gate.scheduler.ended_jobs import ended_jobs
 from gate.store.fleet import downtime, outcomes, records, sweeps
+from gate.store.fleet.downtime import Span
 
 K = TypeVar("K", bound=Hashable)
 _DAY, _WEEK = 86400, 7 * 86400
@@ -43,10 +44,10 @@ def _hours(found: Sequence[Loss], *span: float) -> documents.Hours:
     return {"gate": _total(by_owner["gate"], *span), "other": _total(by_owner["other"], *span)}
 
 
-def _weeks(found: Sequence[Loss], start: float, now: float) -> Iterator[documents.Week]:
+def _weeks(found: Sequence[Loss], start: float, end: float) -> Iterator[documents.Week]:
     """From the first week that has lost something. A week begins on Monday, in UTC."""
-    first = max(start, min((span.since for loss in found for span in loss.spans), default=now))
-    for monday in range(int(first - (first - _FIRST_MONDAY) % _WEEK), ceil(now), _WEEK):
+    first = max(start, min((span.since for loss in found for span in loss.spans), default=end))
+    for monday in range(int(first - (first - _FIRST_MONDAY) % _WEEK), ceil(end), _WEEK):
         yield {"week": iso_time(monday)[:10], **_hours(found, monday, monday + _WEEK)}
 
 
@@ -110,13 +111,14 @@ def _repeat_parts(sources: Sources, faults: Sequence[Loss]) -> Iterator[document
             yield {"part": part, "profile": profile, "drains": len(group), "nodes": nodes, "causes": causes}
 
 
-def _jobs_moved(sources: Sources, selection: Selection, start: float) -> int:
+def _jobs_moved(sources: Sources, selection: Selection, start: float, end: float) -> int:
     """A job that several nodes have refused is one job."""
     return len(
         {
             record["job"]
             for record in sources.ask(records.news, records.REFUSALS, start) or ()
             if selection.has_node(record["node"])
+            and (record["time"] < end or end == sources.now)
             and any(f["severity"] == "fail" and selection.has_check(f["check"]) for f in record["findings"])
         }
     )
@@ -141,10 +143,12 @@ def _unreached(sources: Sources, selection: Selection) -> list[documents.Unreach
     return found
 
 
-def _accounting(sources: Sources, selection: Selection, start: float) -> documents.Accounting | None:
+def _accounting(
+    sources: Sources, selection: Selection, start: float, end: float
+) -> documents.Accounting | None:
     commands = Commands(sources.config.defaults.slurm_bin, sources.options["sacct_deadline"])
-    jobs, since, why = ended_jobs(commands, start, sources.now)
-    if since >= sources.now:
+    jobs, since, why = ended_jobs(commands, start, end)
+    if since >= end:
         sources.unseen.append(f"how jobs have ended: {why}")
         return None
     own = sources.ask(records.sweep_jobs) or set()
@@ -163,38 +167,49 @@ def _accounting(sources: Sources, selection: Selection, start: float) -> documen
     }
 
 
-def _gaps(readings: Sequence[downtime.Span], start: float, now: float) -> Iterator[documents.Gap]:
-    for before, after in zip(readings, [*readings[1:], downtime.Span(now, now)]):
-        since, until = max(before.until, start), min(after.since, now)
+def _gaps(
+    found: Sequence[Loss], readings: Sequence[Span], period: Span, now: float
+) -> Iterator[documents.Gap]:
+    for before, after in zip(readings, [*readings[1:], Span(now, now)]):
+        since, until = max(before.until, period.since), min(after.since, period.until)
         if after.since - before.until > downtime.GAP_SECONDS and since < until:
-            yield {"since": iso_time(since), "until": iso_time(until), "seconds": round(until - since)}
+            first, last = iso_time(before.until), iso_time(after.since)
+            ended = (loss for loss in found if first < (loss.drain["until"] or "") <= last)
+            yield {
+                "since": iso_time(since),
+                "until": iso_time(until),
+                "seconds": round(until - since),
+                "gpu_hours": _total(ended, since, until),
+            }
 
 
 def history_view(
-    sources: Sources, selection: Selection, seconds: float, with_jobs: bool = True
+    sources: Sources, selection: Selection, seconds: float, with_jobs: bool = True, ago: float = 0
 ) -> documents.HistoryView:
-    """with_jobs asks Slurm's accounting, which can take a minute."""
-    now, start = sources.now, max(sources.now - seconds, 0)
-    found, readings = losses(sources, selection, start), sources.ask(downtime.readings) or []
+    """From `seconds` before now until `ago` before now. with_jobs asks Slurm's accounting, which can take a minute."""
+    now = sources.now
+    start, end = period = Span(max(now - seconds, 0), now - ago)
+    found, readings = losses(sources, selection, period), sources.ask(downtime.readings) or []
     kept = now - max(sources.config.fleet["history_days"], sources.config.fleet["keep_days"]) * _DAY
     faults = [loss for loss in found if loss.drain["owner"] == "gate" and loss.drain["cause"] != OUTAGE]
     document = sources.document(
         "history",
         since=iso_time(start),
-        seconds=round(now - start),
+        until=iso_time(end),
+        seconds=round(end - start),
         recorded_since=iso_time(max(readings[0].since, kept)) if readings else None,
-        gaps=list(_gaps(readings, start, now)),
+        gaps=list(_gaps(found, readings, period, now)),
         gpu_hours=_hours(found),
         drains=[loss.drain for loss in found],
         causes=sorted(_causes(found), key=lambda each: (each["owner"], -each["gpu_hours"], each["cause"])),
-        weeks=list(_weeks(found, start, now)),
-        jobs_moved=_jobs_moved(sources, selection, start),
+        weeks=list(_weeks(found, start, end)),
+        jobs_moved=_jobs_moved(sources, selection, start, end),
         repairs=_repairs(found),
         repeat_nodes=sorted(_repeat_nodes(faults), key=lambda each: (-each["drains"], -each["gpu_hours"])),
         repeat_parts=sorted(_repeat_parts(sources, faults), key=lambda each: -len(each["nodes"])),
         patrol_days=sources.options["patrol_days"],
         unreached=_unreached(sources, selection),
-        accounting=_accounting(sources, selection, start) if with_jobs else None,
+        accounting=_accounting(sources, selection, start, end) if with_jobs else None,
     )
     return cast(documents.HistoryView, document)
 
