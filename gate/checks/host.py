@@ -72,6 +72,8 @@ def _by_status(site_check: SiteCheck, result: Result) -> list[Finding | Unknown]
     message = printable(_COLOUR.sub("", first_line)[:MESSAGE_LENGTH]) or f"exit-{status}"
     if status in site_check["critical"] or (result.timed_out and site_check.get("on_timeout") == "fail"):
         return [Finding(check, None, None, message, "ok")]
+    if status is not None and status < 0:
+        return [Unknown(check, None, f"it was ended by signal {-status}")]
     if status == _WARNING:
         return [Finding(check, None, None, message, "ok", "warn")]
     return [] if status == 0 else [Unknown(check, None, message)]

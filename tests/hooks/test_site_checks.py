@@ -57,6 +57,10 @@ def test_what_fails_refuses_the_job_and_all_else_is_unknown_everywhere(node, bod
     assert (status["check"]["findings"], len(status["site_findings"])) == ([], fails)
 
 
+def test_a_signal_is_named():
+    assert judged("", -9) == [Unknown("site.x", None, "it was ended by signal 9")]
+
+
 def test_a_program_that_is_missing_is_unknown_whatever_fails(node):
     node.fleet.configure('[[site_checks]]\nname = "a"\ncommand = ["/no/such"]\ncritical = [127]')
     node.healthcheck()
