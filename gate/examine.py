@@ -37,6 +37,7 @@ class Scope(NamedTuple):
     keep: bool = False  # the node remembers what the site's checks give
     versions: bool = False  # those that a job's window notes
     job: bool = False  # this very process, in place of the node's health
+    capabilities: bool = False  # what each PCIe link above a device can do
 
 
 class Examination(NamedTuple):
@@ -97,7 +98,8 @@ def examine(setup: Setup, settings: Settings, scope: Scope) -> Examination:
         None,
         scope.counters,
         scope.log_after,
-        firmware=scope.health or scope.versions,
+        firmware=scope.health,
+        capabilities=scope.capabilities,
         versions=scope.versions,
     )
     path = inspect(setup.root, settings, request)

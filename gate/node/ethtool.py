@@ -6,6 +6,7 @@ import _socket
 import fcntl
 import struct
 from array import array
+from collections.abc import Iterable
 
 from gate.model.counters import FOLLOWED, RECEIVED, SENT
 from gate.node.source import Source, recorded
@@ -28,8 +29,8 @@ def _ask(descriptor: int, netdev: str, request: bytes, room: int) -> bytes:
     return buffer.tobytes()
 
 
-def statistics(netdev: str) -> dict[str, int]:
-    """All that the driver counts. Raises OSError where there is no such netdev or it counts nothing."""
+def statistics(netdev: str, only: Iterable[str] | None = None) -> dict[str, int]:
+    """What the driver counts. Raises OSError where there is no such netdev or it counts nothing."""
     handle = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
     try:
         descriptor = handle.fileno()
@@ -44,15 +45,18 @@ def statistics(netdev: str) -> dict[str, int]:
         raise OSError("the set of counters changed while it was read")
     labels = struct.unpack_from(f"{_NAME_SIZE}s" * count, names, 12)
     numbers = struct.unpack_from(f"{count}Q", values, 8)
+    # mlx5 has dozens of counters for each queue, and so thousands that need not be decoded.
+    wanted = None if only is None else {name.encode() for name in only}
+    named = zip([label.partition(b"\0")[0] for label in labels], numbers)
     return {
-        label.partition(b"\0")[0].decode(errors="replace"): number for label, number in zip(labels, numbers)
+        name.decode(errors="replace"): number for name, number in named if wanted is None or name in wanted
     }
 
 
 def read_ethtool(source: Source, netdev: str) -> dict[str, int | None]:
     """Nothing where the driver has none of the counters that a window follows, as in a guest."""
     try:
-        counters = statistics(netdev) if source.live else recorded(source, f"ethtool/{netdev}") or {}
+        counters = statistics(netdev, _WANTED) if source.live else recorded(source, f"ethtool/{netdev}") or {}
     except OSError:
         return {}
     return {name: value for name, value in counters.items() if name in _WANTED and isinstance(value, int)}

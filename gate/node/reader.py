@@ -9,7 +9,6 @@ from gate.model.facts import Facts, Function, Port
 from gate.model.profile import Device, Profile
 from gate.model.topology import DATA_DIRECT, NVIDIA
 from gate.node import net, pci, rdma
-from gate.node.ethtool import read_ethtool
 from gate.node.gids import read_arp, read_subnets
 from gate.node.isolation import NoAnswer, in_child, side_by_side
 from gate.node.kmsg import read_log
@@ -41,7 +40,7 @@ class Request(NamedTuple):
     trail: bool = False
     roll_call: bool = False  # a survey of only what is where, which asks no device anything
     capabilities: bool = False  # what each bridge is and can do, though the profile has its links
-    versions: bool = False  # of the kernel and its drivers
+    versions: bool = False  # of the kernel, its drivers and the rails' firmware
 
 
 def _read_host(source: Source, facts: Facts, request: Request) -> None:
@@ -137,7 +136,7 @@ class _Reading:
         self.facts.ports[key] = port
         source.own = not _asks_its_netdev(port, self.facts.functions.get(port.address or ""))
         port = rdma.read_port(source, port, survey or key in self.on_ipv4)
-        if survey or self.request.firmware:
+        if survey or self.request.firmware or (gates and self.request.versions):
             port = port._replace(firmware=rdma.read_firmware(source, port))
         if survey:
             port = port._replace(
@@ -269,6 +268,8 @@ class _Reading:
 
 def _wire_counters(source: Source, port: Port) -> dict[str, int | None]:
     """A bond's counters are the sums over its legs, and unknown unless every leg gives its part."""
+    from gate.node.ethtool import read_ethtool  # slow to import, and of no use on InfiniBand
+
     legs = [
         {**net.read_net_counters(source, netdev), **read_ethtool(source, netdev)}
         for netdev in net.wires(source, port)

@@ -84,14 +84,16 @@ class LocalNode:
         self._judged: Profile | None = None
 
     def _examine(self, everything: bool = False) -> Examination:
-        lock, site_checks = os.path.join(self.setup.state_dir, "nvml.lock"), self.settings.short_checks
-        scope = Scope(everything, site_checks if everything else (), True, _WHOLE_LOG, lock, keep=True)
+        lock = os.path.join(self.setup.state_dir, "nvml.lock")
+        scope = Scope(counters=True, log_after=_WHOLE_LOG, nvml_lock=lock, keep=True)
+        if everything:
+            scope = scope._replace(health=True, site_checks=self.settings.short_checks, capabilities=True)
         seen = examine(self.setup, self.settings, scope)
         self._judged = seen.profile
         return seen
 
-    def _read(self, counters: bool, capabilities: bool = False) -> Facts:
-        request = Request(self._judged or self._examine().profile, counters, capabilities=capabilities)
+    def _read(self, counters: bool) -> Facts:
+        request = Request(self._judged or self._examine().profile, counters)
         return read_node(self.setup.root, request, self.settings.deadline)
 
     def _boot_of(self, fault: Fault, ledger: Ledger) -> str | None:
@@ -123,7 +125,6 @@ class LocalNode:
         """The checks of all three hooks, the open faults, and what the probes must know of each device."""
         seen, ledger = self._examine(everything=True), self.ledger_file.read()
         facts, profile, source = seen.facts, seen.profile, Source(self.setup.root)
-        bridges = self._read(counters=False, capabilities=True)
         return {
             "profile": profile.as_json(),
             "findings": [finding.as_json() for finding in seen.findings],
@@ -145,7 +146,7 @@ class LocalNode:
                 device.adapter: _links(facts, device)
                 for device in (*profile.gpus, *profile.rails, *profile.data_direct)
             },
-            "invented": sorted({hop for device in profile.devices for hop in _invented(bridges, device)}),
+            "invented": sorted({hop for device in profile.devices for hop in _invented(facts, device)}),
             "counters": snapshot(facts),
         }
 

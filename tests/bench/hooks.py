@@ -1,9 +1,10 @@
-"""Time and memory of a passing prolog and a clean epilog, as whole processes.
+"""Time, memory and device reads of a passing prolog and a clean epilog, as whole processes.
 
 The commands take turns, so that a change in the machine's load meets them all alike.
 """
 
 import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -30,6 +31,26 @@ os.open = slow_open
 from gate.hooks.entry import prolog
 prolog()
 """
+# It opens its log for each line, since the hook's reader keeps no descriptor.
+LOGGING_READS = """
+import os, sys
+def log(event, about):
+    if event in ("open", "os.listdir") and str(about[0]).startswith(os.environ["GATE_ROOT"]):
+        with open({log!r}, "a") as file:
+            print(event, about[0], file=file)
+sys.addaudithook(log)
+from gate.hooks.entry import {hook}
+{hook}()
+"""
+READS = {
+    "files opened": r"^open (?!.*/recorded/)",
+    "of them, port states and rates (firmware)": r"/ports/\d+/(state|phys_state|rate)$",
+    "of them, in counters/ (firmware)": r"/counters/",
+    "of them, in hw_counters/ (firmware, cached)": r"/hw_counters/",
+    "of them, from PCI config space": r"/(config|current_link_\w+)$",
+    "folders listed": r"^os.listdir ",
+    "ethtool dumps (firmware)": r"/recorded/ethtool/",
+}
 
 
 class Node:
@@ -66,6 +87,13 @@ class Node:
         text = "mlx5_core 0000:1a:00.0: Port module event: module 0, Cable plugged, and some more words"
         (self.root / "dev/kmsg").write_text("".join(f"6,{n},{n},-;{text}\n" for n in range(KERNEL_RECORDS)))
         return self
+
+    def reads(self, hook):
+        """How many of each kind the hook makes."""
+        log = self.config.with_name(f"{hook}.reads")
+        script = LOGGING_READS.format(log=str(log), hook=hook)
+        subprocess.run([self.bin / "python", "-I", "-c", script], env=self.env, check=True)
+        return {kind: len(re.findall(pattern, log.read_text(), re.M)) for kind, pattern in READS.items()}
 
     def assert_clean(self):
         last = list(Journal(str(self.state)).records())[-1]
@@ -123,6 +151,7 @@ def main(folder):
             node.env,
         )
     times = milliseconds(commands)
+    reads = [new.reads(hook) for hook in ("prolog", "epilog")]
     new.assert_clean()
     old.assert_clean()
     for name, command in commands.items():
@@ -133,6 +162,8 @@ def main(folder):
     print(
         f"8 slow rails against 1: {times['prolog, 2 ms a read, 8 rails'] / times['prolog, 2 ms a read, 1 rails']:.2f}"
     )
+    for kind in READS:
+        print(f"{kind:44} prolog {reads[0][kind]:4}, epilog {reads[1][kind]:4}")
     real_kernel_log()
 
 

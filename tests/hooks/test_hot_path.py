@@ -36,6 +36,7 @@ SLOW_TO_IMPORT = {
     "threading",
     "socket",
     "dataclasses",
+    "_socket",  # only a RoCE rail needs it
 }
 
 
@@ -73,7 +74,7 @@ def test_a_cpu_only_profile_reads_and_writes_nothing(tmp_path, monkeypatch):
 def test_nothing_is_read_twice_and_no_counter_without_use(tmp_path):
     machine = Subject(unpack("nodes/dell-hgx-h100.tar.gz", tmp_path) / "dell-hgx-h100", tmp_path).learn()
     settings = setup.locate(str(machine.config), node="n1").settings()
-    request = Request(None, counters=True, log_after=(None, -1), trail=True)
+    request = Request(None, counters=True, log_after=(None, -1), trail=True, versions=True)
     paths = inspect(str(machine.root), settings, request).facts.paths
     assert [path for path, reads in Counter(paths).items() if reads > 1] == []
     counters = [path.split("/") for path in paths if "counters/" in path]
@@ -81,6 +82,7 @@ def test_nothing_is_read_twice_and_no_counter_without_use(tmp_path):
     assert len({parts[3] for parts in counters}) == 8  # the rails, and not the four other ports
     firmware_commands = [parts for parts in counters if parts[-2] == "counters"]
     assert len(firmware_commands) == 8 * 11
+    assert sum(path.endswith("/fw_ver") for path in paths) == 8
 
 
 def test_the_cache_follows_the_config(node):

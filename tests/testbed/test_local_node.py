@@ -2,6 +2,7 @@
 
 import pytest
 
+from gate.node.source import Source
 from gate.probes.reading import NodeReading
 from gate.testbed.local_node import LocalNode
 from tests.lab import faults
@@ -59,6 +60,14 @@ def test_a_degraded_link_does_not_lower_what_is_expected(node):
     faults.narrow(node, RAIL)
     faults.port_rate(node, RAIL)
     assert look(node).marks == {"0": 360, "1": 360}
+
+
+def test_a_look_asks_each_port_for_its_state_once(node, monkeypatch):
+    paths, locate = [], Source.locate
+    monkeypatch.setattr(Source, "locate", lambda source, path: paths.append(path) or locate(source, path))
+    look(node)
+    states = [path for path in paths if path.endswith("/state")]
+    assert states and len(states) == len(set(states))
 
 
 def test_a_counter_at_its_ceiling_is_a_blind_spot(node):
