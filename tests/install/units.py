@@ -152,9 +152,11 @@ def test_a_failure_is_in_the_journal_and_the_next_minute_ends_it(site):
 def test_the_nightly_timer_starts_a_patrol_at_two(site):
     # Slurm is stopped meanwhile, since it would take the jump for its nodes' silence.
     daemons = "munge slurmctld slurmd slurmd-n2"
-    site.sh(f"systemctl stop {MINUTELY}.timer {MINUTELY} {daemons}; date -s '2030-01-02 01:59:00'")
-    site.sh(f"systemctl start {daemons}")
+    site.sh("systemctl stop 'slurm-gate-sweep*'")  # as the manual has it for an upgrade
+    assert site.sh("systemctl list-timers --no-legend 'slurm-gate*'") == ""
+    site.sh(f"systemctl stop {daemons}; date -s '2030-01-02 01:50:00'; systemctl start {daemons}")
     site.until('[ "$(sinfo -h -t idle -o %D)" = 2 ]')
+    site.sh(f"date -s 01:59:50; systemctl start {NIGHTLY}.timer")
     site.until(f"journalctl -q -u {NIGHTLY} --since=02:00 | grep -E 'Finished|Failed'")
     assert site.show(f"{NIGHTLY}.timer", "LastTriggerUSec").startswith("Wed 2030-01-02 02:0")
     assert "passed    n[1-2]" in "\n".join(site.journal(NIGHTLY))

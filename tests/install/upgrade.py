@@ -124,7 +124,7 @@ def test_the_new_head_fetches_from_old_nodes_and_reports(lab):
     assert "n7" in lab.on_head("gate-report", "--refresh", "--job", job)
     assert "x8" in lab.on_head("gate-report", "n2")
     lab.on_head("gate-report", "--job", job, "--against", lab.good_job)
-    lab.on_head("gate-report", "--job", lab.long_job)
+    assert "slurm-gate is older there" in lab.on_head("gate-report", "--job", lab.long_job)
     lab.on_head("gate-report", "--rails")
     lab.on_head("gate-report", "--html", lab.work / "report.html")
     assert "n[2-4]: fail" in lab.on_head("gate", "check", "--nodes", "n[1-7]", status=1)

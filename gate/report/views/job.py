@@ -96,13 +96,21 @@ def _cells(sources: Sources, record: Record) -> list[PortCell]:
     return cells
 
 
+def _why_absent(sources: Sources, run: JobRun, node: str) -> str:
+    if not run.running:
+        return "no record of the job's end"
+    status = sources.status(node)
+    if "check" in status and "running" not in status:
+        return "slurm-gate is older there, and reports a job only after its end"
+    return "no reading since the job's start"
+
+
 def _note_gaps(sources: Sources, run: JobRun) -> bool:
     """Notes what of the job's network was out of sight, and returns whether anything was."""
     gaps: dict[str, list[str]] = {}
     windows = {record["node"]: _window(record) for record in run.records}
-    absent = "no reading since the job's start" if run.running else "no record of the job's end"
     for node in run.nodes if sources.database else ():
-        if why := windows[node]["missing"] if node in windows else absent:
+        if why := windows[node]["missing"] if node in windows else _why_absent(sources, run, node):
             gaps.setdefault(f"the window of {{}}: {why}", []).append(node)
     for cell in (cell for cell in run.cells if cell["blind"]):
         what = f"{', '.join(cell['blind'])} of {cell['name']}"
