@@ -29,7 +29,8 @@ def timer(lab, stop):
     """As systemd would: at each full minute, unless the last run is still going."""
     assert shipped(UNIT.with_suffix(".timer"), "OnCalendar") == "minutely"
     while not stop.wait(60 - time.time() % 60):
-        lab.run_sweep(*re.search(" sh gate-sweep (.*)", UNIT.with_suffix(".service").read_text())[1].split())
+        with lab.sweeping(*re.search(" sh gate-sweep (.*)", UNIT.with_suffix(".service").read_text())[1].split()) as sweep:
+            sweep.communicate()
 
 
 def health_checks(lab):
@@ -71,8 +72,7 @@ def main():
         ticking = threading.Thread(target=timer, args=(lab, stop))
         ticking.start()
         try:
-            before = max(health_checks(lab), 1)  # slurmd runs one as it starts
-            wait_for(lambda: health_checks(lab) > before, "a health check", 2 * interval)
+            wait_for(lambda: health_checks(lab), "the health check that slurmd starts with", 2 * interval)
             faults.xid(lab.tree(NODE), lab.gpus[0], 79, "GPU has fallen off the bus.")
             lab.record_nvml(NODE, lost=True)
             began = time.monotonic()

@@ -112,7 +112,8 @@ class World:
             self.seen[words[3]] += 1
 
         assert not truth.admins, "promise 2: a person's drain was written over"
-        if self.actor == "hook":
+        # A hook also puts back a drain that Slurm has lifted for a slow reboot.
+        if self.actor == "hook" and not (truth.held and words[-1].endswith(" : reboot timed out")):
             check = decode(words[-1].removeprefix("reason=")).check
             assert check in truth.standing or check in truth.unsettled, f"promise 1: drained for no {check}"
         return write
