@@ -28,8 +28,9 @@ def shipped(path, key):
 def timer(lab, stop):
     """As systemd would: at each full minute, unless the last run is still going."""
     assert shipped(UNIT.with_suffix(".timer"), "OnCalendar") == "minutely"
+    flags = re.search(" sh gate-sweep (.*)", UNIT.with_suffix(".service").read_text())[1].split()
     while not stop.wait(60 - time.time() % 60):
-        with lab.sweeping(*re.search(" sh gate-sweep (.*)", UNIT.with_suffix(".service").read_text())[1].split()) as sweep:
+        with lab.sweeping(*flags) as sweep:
             sweep.communicate()
 
 

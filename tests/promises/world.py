@@ -143,6 +143,8 @@ class World:
         self.pass_time(15)
         self.model.crash()
         for truth, saved in self.crashing.items():
+            # It brings back Slurm's words for a drain that has ended since, and those may be anyone's.
+            truth.unclaimable |= saved[1] and not truth.relabelled
             truth.held, truth.relabelled = saved
             # A receipt can be lost without its drain, and then one resume is taken for a loss.
             truth.unsettled |= truth.drained_for
