@@ -27,9 +27,10 @@ def burn_in(lab, flags):
 
 
 def as_it_is(lab):
-    """Each node's state and reason, and the reservations. An undrain makes a node look silent for a moment."""
+    """Each node's state, its drain's reason, and the reservations. An undrain makes a node look silent for a moment."""
     nodes = {
-        name: (set(n.state.split("+")) - {"not_responding"}, n.reason) for name, n in lab.states().items()
+        name: (set(n.state.split("+")) - {"not_responding"}, n.drained and n.reason)
+        for name, n in lab.states().items()
     }
     return nodes, lab.run("scontrol", "-o", "show", "reservation").stdout, lab.leftovers()
 
