@@ -24,7 +24,7 @@ _PLACE = re.compile(rf"(?:\S{{1,80}} {NUMBER} )?")
 _VERSION = re.compile(r"version [0-9.]{5,12}\+\w[\w.]{1,40}")
 _ISO_TIME = re.compile(r".*(\d{4})[-/](\d\d)[-/](\d\d)[ T_](\d\d):(\d\d):(\d\d)([.,]\d+)?")
 _MPIRUN_TIME = re.compile(r"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4}")
-# Each is searched for by itself: a pattern that starts with plain text is many times quicker.
+# Plain text, so that most pieces are quickly seen to have neither.
 _LAST_ERROR, _TIMEOUT = re.compile("Last error:"), re.compile("Watchdog caught collective operation timeout")
 _RESULT = re.compile(r"nccl(?:\w{1,20}Error|Invalid\w{1,10}): ")
 _GLOBAL_RANK = re.compile(rf"\[rank({NUMBER})\]")
@@ -62,7 +62,8 @@ def messages(pieces: Iterable[str], wanted: re.Pattern[str]) -> Iterator[Message
 
 
 def _between(text: str, start: int, end: int, wanted: re.Pattern[str]) -> Iterator[Message]:
-    searches = (each.finditer(text, start) for each in (wanted, _LAST_ERROR, _TIMEOUT))
+    present = (each for each in (_LAST_ERROR, _TIMEOUT) if each.pattern in text)
+    searches = (each.finditer(text, start) for each in (wanted, *present))
     for found in merge(*searches, key=re.Match.start):
         at, after = found.span()
         if at >= end:
