@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from gate.fabric.map import Adapter, End, FabricMap, HostLink, Switch
@@ -55,7 +56,7 @@ def lldp_map(reports: Reports) -> FabricMap:
     switches, links = {}, {}
     for node, port in ports_on(reports, "Ethernet"):
         if port.up and (far := port.neighbour):
-            end = End(far.chassis, int(far.port) if far.port.isascii() and far.port.isdecimal() else far.port)
+            end = End(far.chassis, int(far.port) if re.fullmatch("[0-9]{1,18}", far.port) else far.port)
             adapter = Adapter(f"{node}/{port.device or port.name}", port.port, f"{node} {far.netdev}")
             switches[far.chassis] = Switch(far.chassis, far.name, subnet=SUBNET)
             links[end] = HostLink(adapter._replace(node=node, rail=port.rail), end)

@@ -53,7 +53,7 @@ def _limits(row: Mapping[str, str], names: Sequence[str], owner: str) -> tuple[L
     for name in names:
         for word in _words(row[name]):
             resource, _, text = word.rpartition("=")
-            amount = re.fullmatch(r"([0-9.]+)([KMGTP]?)", text)
+            amount = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([KMGTP]?)", text)
             value = float(amount[1]) * _MEGABYTES[amount[2]] if amount else duration(text)
             if amount and amount[2] and resource != "mem":
                 value *= 1024**2

@@ -9,7 +9,7 @@ import time
 from functools import cache
 
 from gate.model.errors import GateError
-from gate.node.programs import SYSTEM_PATH, run
+from gate.node.programs import OUTPUT_LIMIT, SYSTEM_PATH, run
 
 USUAL_PLACES = f"{SYSTEM_PATH}:/opt/slurm/bin:/cm/shared/apps/slurm/current/bin"
 # The variables that Slurm's commands take as options.
@@ -77,4 +77,6 @@ class Commands:
         if result.status != 0:
             words = (result.errors.strip() or result.output.strip()).rpartition("\n")[2]
             raise SlurmError(words if name in words else f"{name}: {words or f'exit status {result.status}'}")
+        if len(result.output.encode()) >= OUTPUT_LIMIT:  # it was cut there
+            raise SlurmError(f"{name}: its output is over the limit of {OUTPUT_LIMIT >> 20} MiB")
         return result.output

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from gate.blame.failing_jobs import EndedJob
 from gate.config.values import parse_nodes
 from gate.model.errors import GateError
-from gate.node.programs import OUTPUT_LIMIT
 from gate.scheduler.commands import Commands, SlurmError
 
 MOST_JOBS = 1_000_000
@@ -55,8 +54,6 @@ def _between(commands: Commands, start: float, end: float) -> Iterator[EndedJob]
     span = (f"now-{max(int(now - when), 0)}" for when in (start - _MARGIN, end + _MARGIN))
     options = ("-n", "-P", "-X", "-a", "-D", f"--state={','.join(_FAILED)}", "-o", _FIELDS)
     listing = commands.call("sacct", *options, "-S", next(span), "-E", next(span))
-    if len(listing) >= OUTPUT_LIMIT:
-        raise SlurmError(f"one day's jobs take more than {OUTPUT_LIMIT >> 20} MiB")
     return (job for job in parse(listing) if start <= job.end < end)
 
 

@@ -110,7 +110,7 @@ def jobs_on(commands: Commands, node: str) -> list[NodeJob]:
     listing = commands.call("squeue", "--local", "-h", "-a", "-t", "all", "-w", node, "-O", layout)
     jobs = []
     for line in listing.split("\n"):
-        if found := re.fullmatch(r"(\d+)\|(\w+)\|(\d+)\|(\d+)\|(\d+)\|(.*?)\|(.*)\|", line.strip()):
+        if found := re.fullmatch(r"(\d+)\|(\w+)\|(\d+)\|(\d{1,9})\|(\d+)\|(.*?)\|(.*)\|", line.strip()):
             id, state, start, restart, nodes, reservation, reason = found.groups()
             state = "PROLOG" if reason == "Prolog" and state == "RUNNING" else state
             is_sweep = reservation.startswith(FENCE_PREFIX)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gate.scheduler.commands import Commands
 from gate.scheduler.slurm import SlurmConfig
+
+T = TypeVar("T")
 
 
 class MemoryLimit(NamedTuple):
@@ -54,17 +56,22 @@ class Partition(NamedTuple):
 
 def duration(text: str) -> float:
     """Seconds, from a limit such as 1-12:00:00. Any other text means no limit."""
-    found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", text)
+    found = re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}):(\d\d?):(\d\d?)", text)
     if not found:
         return math.inf
     days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
+def _count(text: str) -> int | None:
+    """None for a word such as UNLIMITED."""
+    return int(text) if re.fullmatch("[0-9]{1,20}", text) else None
+
+
 def _memory(text: Callable[[str], str]) -> MemoryLimit | None:
     for key in ("MaxMemPerCPU", "MaxMemPerNode"):
-        if (value := text(key)).isdecimal() and int(value):
-            return MemoryLimit(int(value), key == "MaxMemPerCPU")
+        if megabytes := _count(text(key)):
+            return MemoryLimit(megabytes, key == "MaxMemPerCPU")
     return None
 
 
@@ -91,20 +98,22 @@ def _partition(fields: Mapping[str, str]) -> Partition:
     def names(key: str) -> tuple[str, ...]:
         return tuple(filter(None, text(key).lower().split(",")))
 
+    def number(key: str, otherwise: T) -> int | T:
+        return otherwise if (given := _count(text(key))) is None else given
+
     def seconds(key: str) -> float | None:
-        given = fields.get(key, "GLOBAL")
-        return None if given == "GLOBAL" else int(given) if given.isdecimal() else math.inf
+        return None if fields.get(key, "GLOBAL") == "GLOBAL" else number(key, math.inf)
 
     return Partition(
         name=fields["PartitionName"],
         state=text("State"),
-        tier=int(text("PriorityTier") or 1),
+        tier=number("PriorityTier", 1),
         preemptable=text("PreemptMode") != "OFF",
         forces_sharing=text("OverSubscribe").startswith("FORCE") and text("OverSubscribe") != "FORCE:1",
         bars_root=text("DisableRootJobs") == "YES",
         needs_reservation=text("ReqResv") == "YES",
-        min_nodes=int(text("MinNodes") or 0),
-        max_nodes=int(text("MaxNodes")) if text("MaxNodes").isdecimal() else math.inf,
+        min_nodes=number("MinNodes", 0),
+        max_nodes=number("MaxNodes", math.inf),
         max_time=duration(text("MaxTime")),
         memory=_memory(text),
         alloc_nodes=text("AllocNodes"),
