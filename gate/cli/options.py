@@ -6,7 +6,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Callable
 
 from gate.model.errors import GateError
@@ -16,7 +16,7 @@ COULD_NOT_RUN = 2
 
 
 def print_json(document: Mapping[str, object]) -> None:
-    """A value that is an iterator is printed as a list, one item at a time."""
+    """A list, or a value that makes its items as they are read, is printed one item at a time."""
 
     def indented(value: object, depth: int) -> str:
         return json.dumps(value, indent=2).replace("\n", "\n" + "  " * depth)
@@ -25,7 +25,7 @@ def print_json(document: Mapping[str, object]) -> None:
     write('{\n  "schema": 1')
     for key, value in document.items():
         write(f",\n  {json.dumps(key)}: ")
-        if isinstance(value, Iterator):
+        if isinstance(value, Iterable) and not isinstance(value, (str, Mapping)):
             opening = "["
             for item in value:
                 write(f"{opening}\n    {indented(item, 2)}")

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 
 from gate.cli.options import guarded, print_json, warn
 from gate.config.flags import new_parser, setup_from
@@ -95,7 +96,7 @@ def _print(report: Report, arguments: argparse.Namespace) -> None:
         for text in report.document["unseen"]:
             warn(f"gate-report: could not see {text}")
     else:
-        terminal.show([*report.blocks, *unseen(report.document)])
+        terminal.show(chain(report.blocks, unseen(report.document)))
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -113,8 +114,8 @@ def _run(arguments: argparse.Namespace) -> int:
             with open(arguments.html, "w", encoding="utf-8") as file:
                 file.write(page)
             return 0
-        report = builder.answer()
-    _print(report, arguments)
+        report = builder.answer(lazily=True)
+        _print(report, arguments)
     return int(report.trouble and arguments.exit_code)
 
 

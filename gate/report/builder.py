@@ -14,14 +14,14 @@ from gate.config.setup import Setup
 from gate.config.values import parse_duration, parse_nodes
 from gate.model.errors import GateError
 from gate.model.nodeset import unfold
-from gate.report.documents import JobView, NcclLog, PortCell, View
+from gate.report.documents import JobView, NcclLog, Overview, PortCell, View
 from gate.report.layouts import history, job, nodes, overview, rails
 from gate.report.page import Block, Row, Sheet
-from gate.report.refresh import ask_far_ends, gated_nodes, note_gaps, one_wave, refresh
+from gate.report.refresh import gated_nodes, note_gaps, one_wave, refresh, with_far_ends
 from gate.report.selection import Selection, in_partitions, known_checks, known_nodes
 from gate.report.sources import Sources
 from gate.report.views.job import NO_DATABASE, find_job, job_view, read_run, recorded_nodes
-from gate.report.views.nodes import nodes_view
+from gate.report.views.nodes import named_nodes
 from gate.report.views.overview import needs_attention
 from gate.report.views.overview import overview as overview_view
 from gate.report.views.rails import rails_view
@@ -155,16 +155,17 @@ class ReportBuilder:
             view, history.blocks(view, arguments.all), history.sheet(view, table), needs_a_look(view)
         )
 
-    def _nodes(self) -> Report:
+    def _nodes(self, lazily: bool) -> Report:
         selection = self._select(needs_slurm=self.arguments.exit_code)  # else silence would be good news
         refreshed = self._refresh(list(selection.nodes or ()))
-        view = nodes_view(self.sources, selection, self.arguments.all)
+        brief, entries = named_nodes(self.sources, selection, self.arguments.all)
         if refreshed:
-            ask_far_ends(self.sources, view["nodes"])
-            view["unseen"] = self.sources.all_unseen()
-        return Report(view, nodes.blocks(view, self.arguments.all), nodes.sheet(view), needs_attention(view))
+            entries.kept = with_far_ends(self.sources, entries)
+        view = cast(Overview, {**brief, "nodes": entries if lazily else list(entries)})
+        return Report(view, nodes.blocks(view, self.arguments.all), nodes.sheet(view), needs_attention(brief))
 
-    def answer(self) -> Report:
+    def answer(self, lazily: bool = False) -> Report:
+        """lazily reads each named node only as it is printed, which must then be before the stack closes."""
         if self.arguments.job or self.arguments.nccl_log:
             return self._job()
         if seconds := self._period():
@@ -172,7 +173,7 @@ class ReportBuilder:
         if self.arguments.rails:
             return self._rails()
         if self.named:
-            return self._nodes()
+            return self._nodes(lazily)
         view = overview_view(self.sources, self._whole_fleet())
         return Report(
             view, overview.blocks(view, self.arguments.all), overview.sheet(view), needs_attention(view)

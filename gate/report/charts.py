@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ class Column(NamedTuple):
     node: str
     drained: bool
     cells: list[tuple[int, str, str]]  # the rail's row, its shade, and its words
+    heights: Mapping[int, int] = {}  # by row, how many rails a joined cell spans
 
 
 class Panel(NamedTuple):
@@ -58,13 +59,34 @@ def _shade(cell: RailCell) -> str:
     return "falling" if cell["falling"] else "good"
 
 
-def _words(cell: RailCell) -> str:
-    figures = f"{figure(cell['value'])} Gb/s, expected {figure(cell['expected'])}"
-    return f"{cell['node']} rail {cell['rail']}: {figures}, {cell['verdict']}, {cell['time'][:10]}"
+def _words(*cells: RailCell) -> str:
+    first, last = cells[0], cells[-1]
+    rails = f"rail {first['rail']}" if first is last else f"rails {first['rail']} to {last['rail']}"
+    figures = (
+        f"{' '.join(figure(cell['value']) for cell in cells)} Gb/s, expected {figure(first['expected'])}"
+    )
+    return f"{first['node']} {rails}: {figures}, {first['verdict']}, {first['time'][:10]}"
 
 
-def heat_map(cells: list[RailCell], drained: set[str]) -> Iterator[Panel]:
-    """The nodes by rails, in panels. A drained node has a column even if no sweep has measured it."""
+def _column(node: str, drained: bool, cells: list[RailCell], rails: list[str], join: bool) -> Column:
+    def kind(placed: tuple[int, RailCell]) -> object:
+        """The same for good rails in adjoining rows that differ only in their figures."""
+        place, cell = placed
+        if not join or _shade(cell) != "good":
+            return place
+        return rails.index(cell["rail"]) - place, cell["expected"], cell["verdict"], cell["time"][:10]
+
+    runs = [[cell for _, cell in run] for _, run in groupby(enumerate(cells), kind)]
+    by_row = {rails.index(run[0]["rail"]): run for run in runs}
+    squares = [(row, _shade(run[0]), _words(*run)) for row, run in by_row.items()]
+    return Column(node, drained, squares, {row: len(run) for row, run in by_row.items() if run[1:]})
+
+
+def heat_map(cells: list[RailCell], drained: set[str], join: bool = False) -> Iterator[Panel]:
+    """The nodes by rails, in panels. A drained node has a column even if no sweep has measured it.
+
+    join makes one cell of a node's adjoining good rails, which keeps a large fleet's page small.
+    """
     nodes: dict[str, list[RailCell]] = {node: [] for node in drained if cells}
     for cell in cells:
         nodes.setdefault(cell["node"], []).append(cell)
@@ -72,11 +94,7 @@ def heat_map(cells: list[RailCell], drained: set[str]) -> Iterator[Panel]:
     for start in range(0, len(names), _NODES_A_PANEL):
         some = names[start : start + _NODES_A_PANEL]
         rails = sorted({cell["rail"] for node in some for cell in nodes[node]}, key=name_order)
-        columns = []
-        for node in some:
-            squares = [(rails.index(cell["rail"]), _shade(cell), _words(cell)) for cell in nodes[node]]
-            columns.append(Column(node, node in drained, squares))
-        yield Panel(rails, columns)
+        yield Panel(rails, [_column(node, node in drained, nodes[node], rails, join) for node in some])
 
 
 def _line(label: str, each: RailCell, cable: str = "") -> Iterator[Line]:

@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+import io
+from collections.abc import Collection, Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from gate.config.values import parse_nodes
 from gate.model.acceptance import AcceptJson
+from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.text import name_order, printable
 from gate.report import charts
 from gate.report.documents import Fault, JobView
 from gate.report.layouts import accept, fabric, history, job, nodes, overview, rails
-from gate.report.page import minute, span, words_of
+from gate.report.page import Cell, Table, minute, span, words_of
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.fabric import leaves_by_rail
 from gate.report.views.history import history_view
 from gate.report.views.job import job_view
-from gate.report.views.nodes import in_full, in_service
+from gate.report.views.nodes import FullEntries, in_service
 from gate.report.views.overview import overview as overview_view
 from gate.report.views.rails import rails_view
 from gate.store.fleet.records import job_has_news
 
 _MOST_JOBS = 10
 _HISTORY_SECONDS = 30 * 86400
+_LARGE_SQUARES = 192  # the most nodes that have them
 
 
 def _as_text(value: object) -> object:
@@ -31,7 +37,24 @@ def _as_text(value: object) -> object:
     return printable(str(value)) if plain else value
 
 
-def _template(name: str) -> Template:
+def _members(text: str, linked: Collection[str]) -> list[str]:
+    """The nodes of a folded set that have a section."""
+    try:
+        return [node for node in parse_nodes(text) if node in linked] if "[" in text or "," in text else []
+    except GateError:
+        return []
+
+
+def _folded(cells: Sequence[Cell], table: Table, at: int) -> str:
+    """The node set that a cell stands for. One that is too long for it is the row's first note."""
+    if table.columns[at].lstrip("*") != "NODES":
+        return ""
+    text, notes = words_of(cells[at]).text, cells[len(table.columns) :]
+    count = text.partition(" ")[0]
+    return words_of(notes[0]).text if notes and count.isdecimal() and text == f"{count} nodes" else text
+
+
+def _render(name: str, **values: object) -> str:
     environment = Environment(
         loader=PackageLoader("gate.report", "."),
         autoescape=True,
@@ -41,12 +64,16 @@ def _template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters.update(words=words_of, hours=history.hours, kind=lambda block: type(block).__name__)
-    return environment.get_template(name)
+    environment.filters.update(members=_members, folded=_folded)
+    written = io.BytesIO()  # render would keep each small piece until the end
+    written.writelines(piece.encode() for piece in environment.get_template(name).generate(values))
+    return written.getvalue().decode()
 
 
 def acceptance_page(run: AcceptJson) -> str:
     names = [row["node"] for row in run["nodes"]]
-    return _template("accept.html").render(
+    return _render(
+        "accept.html",
         time=minute(run["started"]),
         document=run,
         nodeset=fold(names),
@@ -54,7 +81,7 @@ def acceptance_page(run: AcceptJson) -> str:
         sections=accept.sections(run, on_page=True),
         nodes=[(row, accept.one_node(run, row)) for row in run["nodes"]],
         linked=set(names),
-        panels=(),
+        small_squares=False,
     )
 
 
@@ -79,12 +106,15 @@ def page(
     """seconds is the history's period. Only if it is given is Slurm's accounting asked."""
     now, measured = overview_view(sources, selection), rails_view(sources, selection)
     faults = [*now["nodes"], *in_service(now)]
-    troubled = in_full(sources, now, sorted({fault["node"] for fault in faults}, key=name_order), everything)
+    troubled = sorted({fault["node"] for fault in faults}, key=name_order)
+    entries = FullEntries(sources, now, troubled, everything)
+    small = len({cell["node"] for cell in measured["cells"]}) > _LARGE_SQUARES
     jobs = _jobs(sources, faults, asked_job)
     reading = now["fabric_reading"]
     leaves = leaves_by_rail(sources, selection, reading)
     past = history_view(sources, selection, seconds or _HISTORY_SECONDS, with_jobs=bool(seconds))
-    return _template("page.html").render(
+    return _render(
+        "page.html",
         time=minute(now["time"]),
         document=now,
         gpu_hours=history.hours(past["gpu_hours"]["gate"] + past["gpu_hours"]["other"]),
@@ -97,12 +127,15 @@ def page(
         leaves=charts.leaf_grid(leaves),
         sweep=rails.summary(measured).text,
         rails=measured,
-        panels=list(charts.heat_map(measured["cells"], {entry["node"] for entry in now["nodes"]})),
+        panels=list(
+            charts.heat_map(measured["cells"], {entry["node"] for entry in now["nodes"]}, join=small)
+        ),
+        small_squares=small,
         rail_lines=charts.rail_lines(measured),
         falling_lines=charts.falling_lines(measured),
         line_size=(charts.LINE_WIDTH, charts.LINE_HEIGHT),
-        linked={entry["node"] for entry in troubled},
-        nodes=[(entry, nodes.headline(entry), nodes.one_node(entry, everything)) for entry in troubled],
+        linked=set(troubled),
+        nodes=((entry, nodes.headline(entry), nodes.one_node(entry, everything)) for entry in entries),
         jobs=[(each is asked_job, each, job.headline(each), job.one_job(each, everything)) for each in jobs],
-        unseen=sources.all_unseen(),
+        unseen=sources.all_unseen,
     )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import islice
 from typing import cast
 
 from gate.model.errors import GateError
@@ -120,3 +121,13 @@ def ask_far_ends(sources: Sources, entries: list[Entry]) -> None:
             finding["far_end"] = cast(FarEnd, end._asdict()) if end else None
         silent = (f"{node} rail {rail}" for rail in rails if rail not in ends)
         sources.unseen += [f"the counters at the far end of {at}: no answer from the switch" for at in silent]
+
+
+def with_far_ends(sources: Sources, entries: Iterable[Entry]) -> dict[str, Entry]:
+    """By node, the entries that ask_far_ends may add to. It keeps no more of them than that needs."""
+    if not sources.config.fleet["fetch"]:
+        return {}
+    cabled = (entry for entry in entries if any(finding["cable"] for finding in entry["findings"]))
+    found = list(islice(cabled, _FAR_END_NODES + 1))
+    ask_far_ends(sources, found)
+    return {entry["node"]: entry for entry in found}

@@ -3,13 +3,16 @@
 A fifth of the declared nodes are drained: most by the gate, scattered and at eight rails, and a quarter by
 people, each with a reason of its own. Each report alternates with the one Slurm query that it needs, and the
 medians are compared. The filled database has 14 nights of 8 rails, and 10 job windows, for every node.
-Exits 1 if the default report takes more than 1.5 times the query plus 0.5 s, or 200 MB.
+Exits 1 if the default report takes more than 1.5 times the query plus 0.5 s, if any view takes 200 MB, or if
+the page takes 185 MB to write, has 9 MB, or takes 3 s to open in Chromium.
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -27,6 +30,12 @@ FAULTS = [
     ("link.state", "DOWN/Polling", "ACTIVE/LinkUp"),
     ("link.rate", "200", "400"),
 ]
+# Each is run once. ALL stands for all the nodes.
+VIEWS = [
+    *("d6", "ALL", "ALL --all", "ALL --json", "ALL --csv", "--job 1"),
+    *("--rails", "--rails --json", "--rails --csv", "--since 30d", "--since 30d --json"),
+]
+MOST_MB, PAGE_MB, PAGE_FILE_MB, PAGE_SECONDS = 200, 185, 9, 3
 # A small process starts the command, since a child's peak memory begins at its parent's.
 MEASURE = """
 import os, resource, sys, time
@@ -92,9 +101,11 @@ def fill(sample):
     sample.save()
 
 
-def measure(cluster, argv, env):
+def measure(cluster, argv, env, output=subprocess.PIPE):
     command = [sys.executable, "-S", "-c", MEASURE, *map(str, argv)]
-    done = subprocess.run(command, env={**cluster.env, **env}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, env={**cluster.env, **env}, stdout=output, stderr=subprocess.PIPE, text=True
+    )
     assert done.returncode == 0, done.stderr
     return [float(figure) for figure in done.stderr.split()[-3:]], done.stdout
 
@@ -111,20 +122,85 @@ def compare(cluster, views, env, runs, drained):
     return {name: [median(column) for column in zip(*rows)] for name, rows in figures.items()}
 
 
+def line(count, state, name, figures, verdict=""):
+    seconds, cpu, megabytes = figures
+    print(
+        f"{count:>6} {state:<8} {name:<36} {seconds:7.2f} {cpu:7.2f} {megabytes:6.0f}  {verdict}", flush=True
+    )
+
+
+def judged(count, state, name, figures, within, limits):
+    line(count, state, name, figures, f"{'within' if within else 'OVER'} {limits}")
+    return within
+
+
 def show(count, state, figures):
     """Whether the default report kept its limits."""
-    limit, kept = 1.5 * figures["sinfo"][0] + 0.5, True
-    for view, (seconds, cpu, megabytes) in figures.items():
-        name = view if view == "sinfo" else f"gate-report {view}"
-        verdict = ""
-        if view in ("", "--json"):
-            within = seconds <= limit and megabytes < 200
-            verdict, kept = f"{'within' if within else 'OVER'} {limit:.2f} s and 200 MB", kept and within
-        print(
-            f"{count:>6} {state:<8} {name:<30} {seconds:7.2f} {cpu:7.2f} {megabytes:6.0f}  {verdict}",
-            flush=True,
-        )
+    line(count, state, "sinfo", figures["sinfo"])
+    limit, kept = 1.5 * figures.pop("sinfo")[0] + 0.5, True
+    for view, taken in figures.items():
+        within = taken[0] <= limit and taken[2] < MOST_MB
+        kept &= judged(count, state, f"gate-report {view}", taken, within, f"{limit:.2f} s and {MOST_MB} MB")
     return kept
+
+
+def other_views(cluster, env, count):
+    """Whether each kept its limit."""
+    kept = True
+    for view in VIEWS:
+        argv = [REPORT, *view.replace("ALL", f"d[1-{count}]").split()]
+        taken, _ = measure(cluster, argv, env, subprocess.DEVNULL)
+        kept &= judged(count, "filled", f"gate-report {view}", taken, taken[2] < MOST_MB, f"{MOST_MB} MB")
+    return kept
+
+
+# The browser's helpers outlive it, so their time counts only if they are adopted and waited for.
+BROWSE = """
+import ctypes, os, resource, sys, time
+ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER
+start = time.monotonic()
+status = os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:])
+seconds = time.monotonic() - start
+try:
+    while os.wait(): pass
+except ChildProcessError:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
+sys.exit(status)"""
+
+
+def opening(page):
+    """Seconds, CPU seconds and MB of Chromium, from its start until it has loaded and painted the page."""
+    with tempfile.TemporaryDirectory() as own:
+        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+        flags += " --disable-component-update --disable-sync --no-proxy-server --window-size=1440,1150"
+        flags += " --no-sandbox" * (os.geteuid() == 0)
+        places = [f"--user-data-dir={own}", f"--screenshot={own}/page.png", page.as_uri()]
+        command = [shutil.which("chromium"), *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND", *places]
+        done = subprocess.run([sys.executable, "-c", BROWSE, *command], capture_output=True, text=True)
+        assert done.returncode == 0 and Path(own, "page.png").exists(), done.stderr
+    return [float(figure) for figure in done.stdout.split()[-3:]]
+
+
+def the_page(cluster, env, count):
+    """Whether it kept its limits. Its time to open is what it adds to that of an empty page."""
+    page, empty = cluster.work / "page.html", cluster.work / "empty.html"
+    taken, _ = measure(cluster, [REPORT, "--html", page], env)
+    size = page.stat().st_size / 1e6
+    within, limits = (
+        taken[2] < PAGE_MB and size < PAGE_FILE_MB,
+        f"{PAGE_MB} MB, and {PAGE_FILE_MB} MB on disk",
+    )
+    kept = judged(count, "filled", f"gate-report --html ({size:.1f} MB)", taken, within, limits)
+    if not shutil.which("chromium"):
+        print("Chromium is not installed, so the page was not opened.")
+        return False
+    empty.write_text("<!DOCTYPE html>")
+    turns = [(opening(empty), opening(page)) for _ in range(3)]
+    bare, full = ([median(column) for column in zip(*rows)] for rows in zip(*turns))
+    line(count, "filled", "chromium, an empty page", bare)
+    within = full[0] - bare[0] < PAGE_SECONDS
+    return judged(count, "filled", "chromium, the page", full, within, f"{PAGE_SECONDS} s more") and kept
 
 
 def run(count, runs):
@@ -138,8 +214,8 @@ def run(count, runs):
         kept = show(count, "none", compare(cluster, ["", "--json"], env, runs, len(reasons)))
         fill(sample)
         kept &= show(count, "filled", compare(cluster, ["", "--json"], env, runs, len(reasons)))
-        others = compare(cluster, ["d6", "--job 1", "--rails", "--html /dev/null"], env, 1, len(reasons))
-        show(count, "filled", others)
+        kept &= the_page(cluster, env, count)
+        kept &= other_views(cluster, env, count)
     return kept
 
 
@@ -148,7 +224,7 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--runs", type=int, default=7)
     arguments = parser.parse_args()
-    print(f"{'NODES':>6} {'DATABASE':<8} {'COMMAND':<30} {'WALL S':>7} {'CPU S':>7} {'MB':>6}")
+    print(f"{'NODES':>6} {'DATABASE':<8} {'COMMAND':<36} {'WALL S':>7} {'CPU S':>7} {'MB':>6}")
     kept = [run(count, arguments.runs) for count in arguments.nodes]
     return int(not all(kept))
 

@@ -5,17 +5,19 @@ import subprocess
 
 import pytest
 
-from tests.lab.sample_fleet import RAILS, SampleFleet
+from gate.report.charts import heat_map
+from tests.lab.sample_fleet import HOUR, RAILS, SampleFleet, on_rail
 
 # The page allows no script, so a second page measures it in a frame.
 PROBE = """<iframe src="page.html" width="1440" height="1200" onload="
   const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
+  all('.map figure').forEach(each => each.style.contentVisibility = 'visible');
   const boxes = all('.map rect:not(.s-drained)').map(each => each.getBoundingClientRect());
   const fill = query => getComputedStyle(page.querySelector(query)).fill;
   const node = page.getElementById('node-gpu0005'), shown = node.checkVisibility();
   page.querySelector('.map a[href$=gpu0005] rect').dispatchEvent(new MouseEvent('click', {bubbles: true}));
   document.body.textContent = JSON.stringify({
-    squares: boxes.length,
+    squares: all('.map rect:not(.s-drained)').reduce((sum, each) => sum + (each.height.baseVal.value + 1) / 10, 0),
     smallest: Math.min(...boxes.map(box => Math.min(box.width, box.height))),
     bottom: Math.max(...boxes.map(box => box.bottom)),
     width: page.documentElement.scrollWidth,
@@ -49,6 +51,34 @@ def test_the_page_of_a_fleet_with_no_database(sample):
     assert sample.report("--html", sample.folder / "page.html").code == 0
     page = (sample.folder / "page.html").read_text(encoding="utf-8")
     assert "No node is drained" in page and "Could not see" in page
+
+
+@pytest.mark.parametrize(
+    "chosen", [[0, 2], range(20), range(0, 24, 2)], ids=["two", "a long range", "too long for its cell"]
+)
+def test_each_node_of_a_folded_row_leads_to_its_section(sample, chosen):
+    nodes = [sample.nodes[place] for place in chosen]
+    for node in nodes:
+        sample.drain(node, HOUR, [on_rail("pcie.width", 1, "x8", "x16")])
+    assert sample.save().report("--html", sample.folder / "page.html").code == 0
+    page = (sample.folder / "page.html").read_text(encoding="utf-8")
+    for section in ('id="drained"', "Repeat offenders, by part"):
+        table = page.partition(section)[2].partition("</table>")[0]
+        assert re.findall(r'href="#node-(\w+)"', table) == nodes
+    assert re.findall(r'id="node-(\w+)"', page) == nodes
+
+
+def test_only_adjoining_good_rails_of_one_night_are_joined():
+    def cell(node, rail, value=392, day=10):
+        figures = {"value": value, "expected": 360, "low": value < 360, "falling": False}
+        return {"node": node, "rail": str(rail), "verdict": "proven", "time": f"2026-03-{day}T02", **figures}
+
+    cells = [cell("n1", 0), cell("n1", 1, 391), cell("n1", 2, 100), cell("n1", 3, 100), cell("n1", 4)]
+    cells += [cell("n2", 0), cell("n2", 2), cell("n2", 3), cell("n2", 4, day=11)]
+    ((_, (first, second)),) = heat_map(cells, set(), join=True)
+    assert first.cells[0] == (0, "good", "n1 rails 0 to 1: 392 391 Gb/s, expected 360, proven, 2026-03-10")
+    assert ([row for row, _, _ in first.cells], first.heights) == ([0, 2, 3, 4], {0: 2})
+    assert ([row for row, _, _ in second.cells], second.heights) == ([0, 2, 4], {2: 2})
 
 
 @pytest.mark.system

@@ -28,6 +28,7 @@ from gate.store.fleet.records import EPILOGS, EPILOGS_WITH_NEWS, USERS_EPILOGS, 
 from gate.store.fleet.sweeps import paths_of
 
 LATEST = 5
+_WIDEST_SET = 200  # characters; each node of an event repeats it
 
 
 def _as_finding(fault: Fault) -> Finding:
@@ -131,7 +132,8 @@ def _sweeps(sources: Sources, node: str, most: int) -> Iterator[SweepResult]:
 def _repair(entry: Entry, findings: list[NodeFinding], event: Event | None) -> list[str]:
     node, is_down, steps = entry["node"], (entry["state"] or "").startswith("down"), []
     if event and "ended" not in event:
-        steps.append(f"Check the {event['cause']} first: {event['nodes']} met this fault together")
+        others = event["nodes"] if len(event["nodes"]) <= _WIDEST_SET else f"{event['count']} nodes"
+        steps.append(f"Check the {event['cause']} first: {others} met this fault together")
     if (entry["obstacle"] and not is_down) or "remedy" in entry:
         steps.append(str(entry["next"]))
     draining = [finding for finding in findings if finding["severity"] in DRAINING]
@@ -174,24 +176,47 @@ def _in_full(sources: Sources, entry: Entry, watched: list[Fault], event: Event 
     }
 
 
+class FullEntries:
+    """Each node's entry with its findings, history and repair. context is an overview that has them.
+
+    An entry takes some 50 kB, so each is made only when it is reached. That needs the database open.
+    """
+
+    def __init__(self, sources: Sources, context: Overview, nodes: list[str], everything: bool) -> None:
+        self._sources, self._most = sources, sys.maxsize if everything else LATEST
+        self._watched: dict[str, list[Fault]] = defaultdict(list)
+        for fault in in_service(context):
+            self._watched[fault["node"]].append(fault)
+        self._events: dict[int | None, Event] = {event["id"]: event for event in context["events"]}
+        self._fabric = reading["findings"] if (reading := context.get("fabric_reading")) else []
+        drained = {entry["node"]: entry for entry in context["nodes"]}
+        self.brief: list[Entry] = [
+            drained.get(node) or {**node_entry(sources, node), "event": None} for node in nodes
+        ]
+        self.kept: dict[str, Entry] = {}  # by node: those that the caller has added to
+        self._unseen = context["unseen"]
+
+    def _entry(self, brief: Entry) -> Entry:
+        sources, node = self._sources, brief["node"]
+        watched = self._watched.get(node, [])
+        event = next(filter(None, (self._events.get(each["event"]) for each in (brief, *watched))), None)
+        entry = _in_full(sources, brief, watched, event, self._most)
+        return {**entry, "fabric": concerning(sources, self._fabric, [node])}
+
+    def __len__(self) -> int:
+        return len(self.brief)
+
+    def __iter__(self) -> Iterator[Entry]:
+        yield from (self.kept.get(brief["node"]) or self._entry(brief) for brief in self.brief)
+        self._unseen[:] = self._sources.all_unseen()  # the database may have failed on the way
+
+
 def in_full(sources: Sources, context: Overview, nodes: list[str], everything: bool = False) -> list[Entry]:
-    """Each node's entry with its findings, history and repair. context is an overview that has them."""
-    watched: dict[str, list[Fault]] = defaultdict(list)
-    for fault in in_service(context):
-        watched[fault["node"]].append(fault)
-    drained = {entry["node"]: entry for entry in context["nodes"]}
-    events: dict[int | None, Event] = {event["id"]: event for event in context["events"]}
-    most, entries = sys.maxsize if everything else LATEST, list[Entry]()
-    found = reading["findings"] if (reading := context.get("fabric_reading")) else []
-    for node in nodes:
-        entry: Entry = drained.get(node) or {**node_entry(sources, node), "event": None}
-        event = next(filter(None, (events.get(each["event"]) for each in (entry, *watched[node]))), None)
-        entry = _in_full(sources, entry, watched[node], event, most)
-        entries.append({**entry, "fabric": concerning(sources, found, [node])})
-    return entries
+    return list(FullEntries(sources, context, nodes, everything))
 
 
-def nodes_view(sources: Sources, selection: Selection, everything: bool) -> Overview:
+def named_nodes(sources: Sources, selection: Selection, everything: bool) -> tuple[Overview, FullEntries]:
+    """The view with its entries in brief, and the same entries in full."""
     context = overview(sources, selection)
     nodes = list(selection.nodes or ())
     if selection._replace(nodes=None).narrows:
@@ -199,4 +224,10 @@ def nodes_view(sources: Sources, selection: Selection, everything: bool) -> Over
         if selection.checks and (reading := context["fabric_reading"]):
             matching.update(node for each in reading["findings"] for node in each["nodes"] or nodes)
         nodes = [node for node in nodes if node in matching]
-    return {**context, "view": "nodes", "nodes": in_full(sources, context, nodes, everything)}
+    entries = FullEntries(sources, context, nodes, everything)
+    return {**context, "view": "nodes", "nodes": entries.brief}, entries
+
+
+def nodes_view(sources: Sources, selection: Selection, everything: bool) -> Overview:
+    view, entries = named_nodes(sources, selection, everything)
+    return {**view, "nodes": list(entries)}

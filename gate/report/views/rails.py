@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 from statistics import median
 from typing import cast
@@ -20,6 +22,16 @@ _NIGHTS_AN_END = 3
 _SPREADS = 4
 
 
+@lru_cache(maxsize=2**14, typed=True)
+def _shared(figure: float) -> float:
+    """One object for equal figures: a large fleet has a million, and few that differ."""
+    return figure
+
+
+def _rounded(figure: float) -> float:
+    return _shared(round(figure, 1))
+
+
 def _change(figures: list[float]) -> float | None:
     """Between the first nights and the last. Medians, so that one unlucky night shows nothing."""
     count = min(len(figures) // 2, _NIGHTS_AN_END)
@@ -35,15 +47,15 @@ def _cells(
     measured = sources.ask(outcomes.rails_since, node, min(dates)) or []
     for rail, group in groupby(measured, lambda row: row.rail):
         rows = list(group)
-        figures = {dates.get(row.sweep): round(row.value, 1) for row in rows if row.value is not None}
+        figures = {dates.get(row.sweep): _rounded(row.value) for row in rows if row.value is not None}
         _, sweep, time, verdict, value, expected = rows[-1]
         yield {
             "node": node,
-            "rail": rail,
-            "value": value and round(value, 1),
-            "expected": expected and round(expected, 1),
-            "verdict": verdict,
-            "time": iso_time(time),
+            "rail": sys.intern(rail),
+            "value": value and _rounded(value),
+            "expected": expected and _rounded(expected),
+            "verdict": sys.intern(verdict),
+            "time": sys.intern(iso_time(time)),
             "in_last_sweep": sweep >= last,
             "trend": [figures.get(night) for night in nights],
             "change": _change(list(figures.values())),
