@@ -10,12 +10,13 @@ from tests.lab.swept import HEAD, cluster_fixture
 
 pytestmark = pytest.mark.slurm
 shared_lab = cluster_fixture(2)
+QUICK = '[sweep]\nskip = ["latency", "all-rails"]'
 
 
 @pytest.fixture
 def listener(lab, tmp_path):
     listener = Listener(tmp_path)
-    lab.configure('[sweep]\nskip = ["all-rails"]', on_event=listener.command)
+    lab.configure(QUICK, on_event=listener.command)
     return listener
 
 
@@ -40,11 +41,13 @@ def test_a_sweep_that_is_killed_while_the_program_runs_repeats_nothing(lab, list
 def test_a_sweep_that_is_killed_in_a_test_resumes_nothing_and_the_doctor_names_a_failing_program(
     lab, listener
 ):
+    lab.configure(on_event=listener.command)  # with the latency test, in which the sweep is held
     lab.drain_by_fault("n1")
     with lab.holding_tools("n1") as reached, lab.sweeping("--drained"):
         reached()
     assert listener.new() == ["drained n1"]
 
+    lab.configure(QUICK, on_event=listener.command)
     listener.first("exit 3")
     assert lab.sweep("--drained")["n1"][0] == "resumed"
     assert "1 event waits" in lab.command("gate", "doctor", node=HEAD, check=False).stdout
