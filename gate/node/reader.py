@@ -9,6 +9,7 @@ from gate.model.facts import Facts, Function, Port
 from gate.model.profile import Device, Profile
 from gate.model.topology import DATA_DIRECT, NVIDIA
 from gate.node import net, pci, rdma
+from gate.node.ethtool import read_ethtool
 from gate.node.gids import read_arp, read_subnets
 from gate.node.isolation import NoAnswer, in_child, side_by_side
 from gate.node.kmsg import read_log
@@ -268,8 +269,6 @@ class _Reading:
 
 def _wire_counters(source: Source, port: Port) -> dict[str, int | None]:
     """A bond's counters are the sums over its legs, and unknown unless every leg gives its part."""
-    from gate.node.ethtool import read_ethtool  # slow to import, and of no use on InfiniBand
-
     legs = [
         {**net.read_net_counters(source, netdev), **read_ethtool(source, netdev)}
         for netdev in net.wires(source, port)

@@ -14,6 +14,7 @@ from pathlib import Path
 from gate.node.kmsg import read_log
 from gate.node.source import Source
 from gate.store.journal import SHELVES, Journal
+from tests.bench.cpu_time import adopt_orphans, cpu_seconds
 from tests.bench.installed import install
 from tests.lab.captures import unpack
 from tests.lab.machines import cpu_node, gpu_node
@@ -78,8 +79,9 @@ class Node:
         profile = self.init("--profile-only", "--name", "NAME", "--nodes", "NODES")
         others = (profile.replace("NAME", f"p{n}").replace("NODES", f"p{n}n[1-204]") for n in range(49))
         self.config.write_text(self.config.read_text() + "".join(others))
+        subprocess.run(self.hook("prolog")[0], env=self.env, check=True)  # for a ledger beside the journal
         for shelf in SHELVES:
-            (self.state / "journal" / shelf).mkdir(parents=True)
+            (self.state / "journal" / shelf).mkdir(parents=True, exist_ok=True)
             for number in range(1000):
                 (
                     self.state / "journal" / shelf / f"{int(time.time() * 1e6):017d}-{number:06x}.json"
@@ -101,14 +103,16 @@ class Node:
 
 
 def milliseconds(commands):
-    times = {name: [] for name in commands}
+    """Each command's median on the clock, and on the CPU."""
+    clock, cpu = ({name: [] for name in commands} for _ in range(2))
     for _ in range(ROUNDS + 3):
         for name, (argv, env) in commands.items():
-            start = time.perf_counter()
+            used, start = cpu_seconds(), time.perf_counter()
             _, status = os.waitpid(os.posix_spawn(argv[0], argv, env), 0)
-            times[name].append((time.perf_counter() - start) * 1000)
+            clock[name].append((time.perf_counter() - start) * 1000)
+            cpu[name].append((cpu_seconds() - used) * 1000)
             assert status == 0, name
-    return {name: statistics.median(each[3:]) for name, each in times.items()}
+    return [{name: statistics.median(each[3:]) for name, each in times.items()} for times in (clock, cpu)]
 
 
 def megabytes(argv, env):
@@ -150,13 +154,14 @@ def main(folder):
             [bin / "python", "-I", "-c", SLOW_FIRMWARE],
             node.env,
         )
-    times = milliseconds(commands)
+    adopt_orphans()
+    times, used = milliseconds(commands)
     reads = [new.reads(hook) for hook in ("prolog", "epilog")]
     new.assert_clean()
     old.assert_clean()
     for name, command in commands.items():
-        ratio = times[name] / times["python -c pass"]
-        print(f"{name:32} {times[name]:6.1f} ms {ratio:5.2f} x {megabytes(*command):5.1f} MB")
+        on_clock, on_cpu = (f"{ms[name]:6.1f} ms {ms[name] / ms['python -c pass']:5.2f} x" for ms in (times, used))
+        print(f"{name:32} clock {on_clock}   CPU {on_cpu}   {megabytes(*command):5.1f} MB")
     for hook in ("prolog", "epilog"):
         print(f"{hook}, large and old against new: {times[f'{hook}, large and old'] / times[hook]:.2f}")
     print(

@@ -1,22 +1,19 @@
 """Time of gate job as a whole process, on the largest recorded trees. The commands take turns."""
 
-import ctypes
 import os
-import resource
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
+from tests.bench.cpu_time import adopt_orphans, cpu_seconds
 from tests.bench.installed import install
 from tests.lab import formats
 from tests.lab.captures import unpack
 from tests.lab.job_node import with_device_files
 
 ROUNDS = 30
-PR_SET_CHILD_SUBREAPER = 36
 GID_TABLE = 256  # entries, on mlx5
 GPUS = {"SLURM_JOB_ID": "1", "SLURM_JOB_GPUS": "0,1,2,3,4,5,6,7"}
 FAULTY = {"NCCL_IB_HCA": "mlx5", "NCCL_IB_GID_INDEX": "1", "NCCL_DEBUG": "TRACE"}
@@ -31,14 +28,6 @@ def tree(folder, name):
     return root
 
 
-def cpu_seconds():
-    """Of all ended descendants. The command does not wait for its readers, so they are adopted here."""
-    with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
 def timed(command, env):
     """Milliseconds on the clock and on the CPU."""
     start, used = time.perf_counter(), cpu_seconds()
@@ -48,7 +37,7 @@ def timed(command, env):
 
 
 def main():
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         bin = install(folder)

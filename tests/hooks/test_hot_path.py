@@ -36,7 +36,6 @@ SLOW_TO_IMPORT = {
     "threading",
     "socket",
     "dataclasses",
-    "_socket",  # only a RoCE rail needs it
 }
 
 
