@@ -115,6 +115,10 @@ def milliseconds(commands):
     return [{name: statistics.median(each[3:]) for name, each in times.items()} for times in (clock, cpu)]
 
 
+def against_python(times, name):
+    return f"{times[name]:6.1f} ms {times[name] / times['python -c pass']:5.2f} x"
+
+
 def megabytes(argv, env):
     """GNU time, because a child of this large process would start out with its peak."""
     done = subprocess.run(
@@ -160,7 +164,7 @@ def main(folder):
     new.assert_clean()
     old.assert_clean()
     for name, command in commands.items():
-        on_clock, on_cpu = (f"{ms[name]:6.1f} ms {ms[name] / ms['python -c pass']:5.2f} x" for ms in (times, used))
+        on_clock, on_cpu = against_python(times, name), against_python(used, name)
         print(f"{name:32} clock {on_clock}   CPU {on_cpu}   {megabytes(*command):5.1f} MB")
     for hook in ("prolog", "epilog"):
         print(f"{hook}, large and old against new: {times[f'{hook}, large and old'] / times[hook]:.2f}")
