@@ -86,7 +86,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-BENCHES ?= hooks job throughput report planning dump planted fabric fetch ladder remedy nccl_log scale
+BENCHES ?= hooks job throughput report planning dump planted fabric fetch ladder remedy nccl_log scale accept limits
 bench: setup
 	@$(INSTALL) time
 	$(foreach name,$(BENCHES),$(AS_ROOT) $(BIN)/python -m tests.bench.$(name) &&) true

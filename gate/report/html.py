@@ -104,14 +104,15 @@ def page(
     seconds: float | None = None,
 ) -> str:
     """seconds is the history's period. Only if it is given is Slurm's accounting asked."""
-    now, measured = overview_view(sources, selection), rails_view(sources, selection)
+    now = overview_view(sources, selection)
+    reading = now["fabric_reading"]
+    leaves = leaves_by_rail(sources, selection, reading)  # first: the rest reuses the memory of the map
+    measured = rails_view(sources, selection)
     faults = [*now["nodes"], *in_service(now)]
     troubled = sorted({fault["node"] for fault in faults}, key=name_order)
     entries = FullEntries(sources, now, troubled, everything)
     small = len({cell["node"] for cell in measured["cells"]}) > _LARGE_SQUARES
     jobs = _jobs(sources, faults, asked_job)
-    reading = now["fabric_reading"]
-    leaves = leaves_by_rail(sources, selection, reading)
     past = history_view(sources, selection, seconds or _HISTORY_SECONDS, with_jobs=bool(seconds))
     return _render(
         "page.html",

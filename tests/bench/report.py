@@ -2,7 +2,8 @@
 
 A fifth of the declared nodes are drained: most by the gate, scattered and at eight rails, and a quarter by
 people, each with a reason of its own. Each report alternates with the one Slurm query that it needs, and the
-medians are compared. The filled database has 14 nights of 8 rails, and 10 job windows, for every node.
+medians are compared. The filled database has 14 nights of 8 rails, and 10 job windows, for every node,
+and a reading of a fabric of three tiers.
 Exits 1 if the default report takes more than 1.5 times the query plus 0.5 s, if any view takes 200 MB, or if
 the page takes 185 MB to write, has 9 MB, or takes 3 s to open in Chromium.
 """
@@ -20,6 +21,7 @@ from statistics import median
 
 from gate.model.nodeset import fold
 from gate.model.reason import encode, reason_for
+from tests.lab.sample_fabric import faulty_pods, store_reading
 from tests.lab.sample_fleet import DAY, HOUR, RAILS, SampleFleet, on_rail, window
 from tests.lab.slurm import Cluster, program
 
@@ -98,7 +100,7 @@ def fill(sample):
     for place, node in enumerate(sample.nodes[::5]):
         sample.drain(node, 3 * DAY, findings_for(place), lasted=HOUR)
     sample.patrol(14)
-    sample.save()
+    store_reading(sample.save(), faulty_pods(len(sample.nodes)))
 
 
 def measure(cluster, argv, env, output=subprocess.PIPE):

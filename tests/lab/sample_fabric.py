@@ -7,12 +7,34 @@ from gate.fabric.judge import judge
 from gate.fabric.labels import chassis
 from gate.model.settings import THRESHOLDS
 from gate.store.fleet import cables, maps, open_database, switch_counters
-from tests.lab.cabling import fat_tree
+from tests.lab.cabling import Cabling, fat_tree
 
 
 def faulty_tree(nodes, per_leaf=8, spines=4):
+    return _with_faults(fat_tree(nodes, 8, per_leaf, spines, ports=max(63, 16 * nodes // per_leaf + 3)))
+
+
+def faulty_pods(nodes):
+    """Three tiers, for a large fleet. A pod has 256 nodes on 64 leaves and 32 spines, each with 8 uplinks."""
+    fabric, leaves = Cabling(), {}
+    cores = [fabric.switch(f"MF0;core{number}:MQM8700/U1", 80) for number in range(256)]
+    for node in range(nodes):
+        unit, pod = node // 32, node // 256
+        if node % 256 == 0:
+            spines = [fabric.switch(f"MF0;spine-p{pod}-{number}:MQM8700/U1", 80) for number in range(32)]
+            for number, core in enumerate(cores):
+                fabric.connect((spines[number // 8], 65 + number % 8), (core, pod + 1))
+        for rail in range(8):
+            if node % 32 == 0:
+                leaves[rail] = fabric.switch(f"MF0;leaf-u{unit}-r{rail}:MQM8700/U1", 80)
+                for port, spine in enumerate(spines, 33):
+                    fabric.connect((leaves[rail], port), (spine, unit % 8 * 8 + rail + 1))
+            fabric.adapter(f"gpu{node + 1:03} mlx5_{rail}", (leaves[rail], node % 32 + 1))
+    return _with_faults(fabric)
+
+
+def _with_faults(fabric):
     """The third node is crossed, leaf-u1-r2 lacks an uplink, and leaf-u2-r5 is off."""
-    fabric = fat_tree(nodes, 8, per_leaf, spines, ports=max(63, 2 * nodes + 3))
     fabric.rotate(fabric.end_of("gpu003 mlx5_1"), fabric.end_of("gpu003 mlx5_2"))
     fabric.pull((fabric.named("leaf-u1-r2"), 34))
     fabric.switch_off(fabric.named("leaf-u2-r5"))

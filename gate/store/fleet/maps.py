@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, Callable, NamedTuple
 
@@ -14,6 +15,7 @@ from gate.model.finding import Unknown
 from gate.store.fleet.rows import Database, horizon, insert, select, value
 
 MOST_PAST_PARTS = 300_000
+_PARSED_AT_ONCE = 1000
 
 
 class Reading(NamedTuple):
@@ -41,10 +43,17 @@ def _finding(row: list[Any]) -> FabricFinding:
     return finding._replace(places=tuple(Place(*each) for each in finding.places), nodes=tuple(finding.nodes))
 
 
+def _shared(values: list[Any]) -> list[Any]:
+    """One object for equal texts: a large map names each switch, node and speed many times."""
+    return [sys.intern(each) if isinstance(each, str) else each for each in values]
+
+
 _KINDS: dict[str, Callable[[list[Any]], Any]] = {
     "switch": Switch._make,
-    "host link": lambda row: HostLink(Adapter(*row[0]), End(*row[1]), *row[2:]),
-    "switch link": lambda row: SwitchLink(End(*row[0]), End(*row[1]), *row[2:]),
+    "host link": lambda row: HostLink(
+        Adapter(*row[0][:5], *_shared(row[0][5:])), End(*_shared(row[1])), *_shared(row[2:])
+    ),
+    "switch link": lambda row: SwitchLink(End(*_shared(row[0])), End(*_shared(row[1])), *_shared(row[2:])),
     "finding": _finding,
 }
 
@@ -53,8 +62,10 @@ def _parts(database: Database, kind: str, start: float = math.inf, end: float = 
     """Those that were there at some time between the two."""
     query = """SELECT body FROM fabric_parts
         WHERE kind = ? AND since <= ? AND (until IS NULL OR until > ?) ORDER BY rowid"""
-    bodies = ",".join(body for (body,) in database.execute(query, (kind, end, start)))
-    return list(map(_KINDS[kind], json.loads(f"[{bodies}]")))
+    rows, parts = database.execute(query, (kind, end, start)), list[Any]()
+    while some := rows.fetchmany(_PARSED_AT_ONCE):
+        parts += map(_KINDS[kind], json.loads(f"[{','.join(body for (body,) in some)}]"))
+    return parts
 
 
 def _replace(database: Database, kind: str, parts: Sequence[object], now: float) -> None:
