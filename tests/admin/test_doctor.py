@@ -333,8 +333,8 @@ def test_a_scontrol_that_only_the_admins_path_has_is_a_problem(site, monkeypatch
 
 def test_the_guide_lists_each_finding_and_the_shipped_lines():
     checkout = Path(__file__).parents[2]
-    guide = (checkout / "docs/install.md").read_text()
+    guide, tutorial = ((checkout / "docs" / name).read_text() for name in ("install.md", "tutorial.md"))
     source = "".join(path.read_text() for path in (checkout / "gate/admin/doctor").glob("*.py"))
     table = "".join(re.findall(r"^\| (.*?) \|", guide.partition("| Finding |")[2].partition("\n\n")[0], re.M))
     assert set(re.findall(r"`(.*?)`", table)) == set(re.findall(r'"([a-z]+\.[a-z_]+)",', source))
-    assert "".join(re.findall(r"^\w.*\n", (checkout / "slurm/slurm.conf").read_text(), re.M)) in guide
+    assert "".join(re.findall(r"^\w.*\n", (checkout / "slurm/slurm.conf").read_text(), re.M)) in tutorial

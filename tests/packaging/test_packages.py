@@ -48,6 +48,13 @@ def test_only_the_config_lands_in_etc_and_upgrades_keep_it(root):
     assert in_etc == (root / "DEBIAN/conffiles").read_text().split() == ["/etc/slurm-gate/gate.toml"]
 
 
+def test_the_whole_manual_is_packaged(root):
+    def pages(folder):
+        return {path.relative_to(folder) for path in (folder / "docs").rglob("*.md")}
+
+    assert Path("docs/recipes/upgrade.md") in pages(root / "usr/share/doc/slurm-gate") == pages(CHECKOUT)
+
+
 def test_the_packaged_code_finds_its_files(root, tmp_path):
     modules = root / "usr/lib/python3/dist-packages"
     code = "import gate.cli.main as m; print(m.__file__); m.main(['files', 'out', '--units=out', '--alerts=out'])"
