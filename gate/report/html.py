@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from gate.config.values import parse_nodes
 from gate.model.acceptance import AcceptJson
 from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.text import name_order, printable
-from gate.report import charts
+from gate.report import charts, terminal
 from gate.report.documents import Fault, JobView
 from gate.report.layouts import accept, fabric, history, job, nodes, overview, rails
-from gate.report.page import Cell, Table, minute, span, words_of
+from gate.report.page import Block, Cell, Table, minute, span, words_of
 from gate.report.selection import Selection
 from gate.report.sources import Sources
 from gate.report.views.fabric import leaves_by_rail
@@ -30,6 +30,8 @@ from gate.store.fleet.records import job_has_news
 _MOST_JOBS = 10
 _HISTORY_SECONDS = 30 * 86400
 _LARGE_SQUARES = 192  # the most nodes that have them
+_MOST_IN_TABLES = 200  # nodes; a browser needs a second for the tables of every thousand
+_TEXT_WIDTH = 140
 
 
 def _as_text(value: object) -> object:
@@ -54,6 +56,15 @@ def _folded(cells: Sequence[Cell], table: Table, at: int) -> str:
     return words_of(notes[0]).text if notes and count.isdecimal() and text == f"{count} nodes" else text
 
 
+def _preformatted(blocks: Iterable[Block]) -> Markup:
+    """As a terminal shows them."""
+
+    def paint(text: str, tone: str) -> str:
+        return str(Markup('<span class="{}">{}</span>').format(tone, text) if tone and text else escape(text))
+
+    return Markup("\n".join(terminal.lines(blocks, _TEXT_WIDTH, paint)))
+
+
 def _render(name: str, **values: object) -> str:
     environment = Environment(
         loader=PackageLoader("gate.report", "."),
@@ -64,7 +75,7 @@ def _render(name: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(words=words_of, hours=history.hours, kind=lambda block: type(block).__name__)
-    environment.filters.update(members=_members, folded=_folded)
+    environment.filters.update(members=_members, folded=_folded, preformatted=_preformatted)
     written = io.BytesIO()  # render would keep each small piece until the end
     written.writelines(piece.encode() for piece in environment.get_template(name).generate(values))
     return written.getvalue().decode()
@@ -96,6 +107,20 @@ def _jobs(sources: Sources, faults: list[Fault], asked: JobView | None) -> list[
     return found
 
 
+def _rails(sources: Sources, selection: Selection, drained: set[str]) -> dict[str, object]:
+    """What the page draws. The view itself is several times as large, and is not kept."""
+    measured = rails_view(sources, selection)
+    small = len({cell["node"] for cell in measured["cells"]}) > _LARGE_SQUARES
+    return {
+        "sweep": rails.summary(measured).text,
+        "nights": measured["nights"],
+        "panels": list(charts.heat_map(measured["cells"], drained, join=small)),
+        "small_squares": small,
+        "rail_lines": charts.rail_lines(measured),
+        "falling_lines": charts.falling_lines(measured),
+    }
+
+
 def page(
     sources: Sources,
     selection: Selection,
@@ -106,12 +131,10 @@ def page(
     """seconds is the history's period. Only if it is given is Slurm's accounting asked."""
     now = overview_view(sources, selection)
     reading = now["fabric_reading"]
-    leaves = leaves_by_rail(sources, selection, reading)  # first: the rest reuses the memory of the map
-    measured = rails_view(sources, selection)
+    leaves = leaves_by_rail(sources, selection, reading)
     faults = [*now["nodes"], *in_service(now)]
     troubled = sorted({fault["node"] for fault in faults}, key=name_order)
     entries = FullEntries(sources, now, troubled, everything)
-    small = len({cell["node"] for cell in measured["cells"]}) > _LARGE_SQUARES
     jobs = _jobs(sources, faults, asked_job)
     past = history_view(sources, selection, seconds or _HISTORY_SECONDS, with_jobs=bool(seconds))
     return _render(
@@ -126,16 +149,10 @@ def page(
         reading=reading,
         fabric=fabric.verdict(reading, everything=True) if reading else (),
         leaves=charts.leaf_grid(leaves),
-        sweep=rails.summary(measured).text,
-        rails=measured,
-        panels=list(
-            charts.heat_map(measured["cells"], {entry["node"] for entry in now["nodes"]}, join=small)
-        ),
-        small_squares=small,
-        rail_lines=charts.rail_lines(measured),
-        falling_lines=charts.falling_lines(measured),
+        **_rails(sources, selection, {entry["node"] for entry in now["nodes"]}),
         line_size=(charts.LINE_WIDTH, charts.LINE_HEIGHT),
         linked=set(troubled),
+        as_text=len(troubled) > _MOST_IN_TABLES,
         nodes=((entry, nodes.headline(entry), nodes.one_node(entry, everything)) for entry in entries),
         jobs=[(each is asked_job, each, job.headline(each), job.one_job(each, everything)) for each in jobs],
         unseen=sources.all_unseen,

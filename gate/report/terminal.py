@@ -76,7 +76,7 @@ def _painter() -> Paint:
     return lambda text, tone: text
 
 
-def _lines(blocks: Iterable[Block], room: int, paint: Paint) -> Iterator[str]:
+def lines(blocks: Iterable[Block], room: int, paint: Paint) -> Iterator[str]:
     previous: Block | None = None
     for block in blocks:
         if previous and (type(previous), type(block)) not in _CLOSE_UP:
@@ -92,7 +92,7 @@ def _lines(blocks: Iterable[Block], room: int, paint: Paint) -> Iterator[str]:
 
 def show(blocks: Iterable[Block]) -> None:
     room = max(shutil.get_terminal_size().columns, 40)
-    sys.stdout.writelines(f"{line}\n" for line in _lines(blocks, room, _painter()))
+    sys.stdout.writelines(f"{line}\n" for line in lines(blocks, room, _painter()))
 
 
 def print_columns(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

@@ -156,19 +156,16 @@ def other_views(cluster, env, count):
     return kept
 
 
-# The browser's helpers outlive it, so their time counts only if they are adopted and waited for.
+# In a process of its own, which waits for all the browser's helpers and has no other child.
 BROWSE = """
-import ctypes, os, resource, sys, time
-ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER
+import os, resource, sys, time
+from tests.bench.cpu_time import adopt_orphans, cpu_seconds
+adopt_orphans()
 start = time.monotonic()
 status = os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:])
-seconds = time.monotonic() - start
-try:
-    while os.wait(): pass
-except ChildProcessError:
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
+print(time.monotonic() - start, cpu_seconds(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
 sys.exit(status)"""
+ROOT = Path(__file__).parents[2]
 
 
 def opening(page):
@@ -179,7 +176,9 @@ def opening(page):
         flags += " --no-sandbox" * (os.geteuid() == 0)
         places = [f"--user-data-dir={own}", f"--screenshot={own}/page.png", page.as_uri()]
         command = [shutil.which("chromium"), *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND", *places]
-        done = subprocess.run([sys.executable, "-c", BROWSE, *command], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-c", BROWSE, *command], capture_output=True, text=True, cwd=ROOT
+        )
         assert done.returncode == 0 and Path(own, "page.png").exists(), done.stderr
     return [float(figure) for figure in done.stdout.split()[-3:]]
 

@@ -2,9 +2,11 @@ import json
 import re
 import shutil
 import subprocess
+from html import unescape
 
 import pytest
 
+from gate.report import html
 from gate.report.charts import heat_map
 from tests.lab.sample_fleet import HOUR, RAILS, SampleFleet, on_rail
 
@@ -66,6 +68,15 @@ def test_each_node_of_a_folded_row_leads_to_its_section(sample, chosen):
         table = page.partition(section)[2].partition("</table>")[0]
         assert re.findall(r'href="#node-(\w+)"', table) == nodes
     assert re.findall(r'id="node-(\w+)"', page) == nodes
+
+
+def test_among_many_troubled_nodes_each_is_shown_as_text(story, tmp_path, monkeypatch):
+    monkeypatch.setattr(html, "_MOST_IN_TABLES", 3)
+    assert story.report("--html", tmp_path / "page.html").code == 0
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    shown = re.search('id="node-gpu03">\\s*<pre>(.*?)</pre>', page, re.S)[1]
+    assert "&lt;== pcie.width" in shown
+    assert unescape(re.sub("<.*?>", "", shown)) in story.report("gpu03", columns=140).out
 
 
 def test_only_adjoining_good_rails_of_one_night_are_joined():
