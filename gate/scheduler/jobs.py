@@ -259,7 +259,8 @@ class Srun:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env={**environment(), **commands.exported},
+                # Open MPI 5 does not start without HOME, which a systemd unit lacks.
+                env={"HOME": os.path.expanduser("~"), **environment(), **commands.exported},
                 cwd="/",
                 start_new_session=True,
                 bufsize=0,

@@ -26,9 +26,10 @@ class MpiCluster(SweptCluster):
         subprocess.run(["mpicc", "-o", self.program, source], check=True)
         for node in self.nodes:
             (self.folder / "tmp" / node).mkdir(parents=True)
+        half = len(self.nodes) // 2
         switches = (
-            "SwitchName=left Nodes=n[1-2]",
-            "SwitchName=right Nodes=n[3-4]",
+            f"SwitchName=left Nodes={','.join(self.nodes[:half])}",
+            f"SwitchName=right Nodes={','.join(self.nodes[half:])}",
             "SwitchName=top Switches=left,right",
         )
         (self.folder / "topology.conf").write_text("\n".join(switches) + "\n")
@@ -85,7 +86,7 @@ def test_a_slow_node_becomes_a_suspect_and_the_printed_line_shows_its_loss(lab):
     assert (status, document["first_slow"], document["blamed"]) == (1, 2, ["n3"]), document
     [loss] = document["losses"]
     assert (loss["rails"], len(loss["run"]["nodes"])) == (["1"], 2)
-    env = {**OPEN_MPI, standins.VARIABLE: str(lab.tools)}
+    env = {**OPEN_MPI, "HOME": str(lab.folder), standins.VARIABLE: str(lab.tools)}
     assert parse(lab.run("sh", "-c", loss["srun"], env=env).stdout).largest.bus_bandwidth == 20
     lab.run("scontrol", "delete", "reservationname=burn-in")
     wait_for(lambda: "suspect   n3" in lab.run_sweep("--dry-run").stdout, "n3 to be planned as a suspect")
