@@ -37,7 +37,10 @@ _MEAN = re.compile(rf"# Avg bus bandwidth +: ({_FIGURE.pattern})")
 _WIRE = re.compile(r"(Got (CQE|completion) (from|with)|remote process exited or there was a network).{0,160}")
 _OWN_FAULT = re.compile(r"(Test CUDA failure|Segmentation fault|Caught signal|Out Of Memory).{0,160}")
 _CUDA_FAILURE = re.compile(r"^([\w.-]{1,64}):.{0,200}?(?:CUDA|Cuda) failure.{0,200}", re.MULTILINE)
-_CAUSE = re.compile(rf"{_OWN_FAULT.pattern}|(Test NCCL failure|error while loading|failed to run).{{0,160}}")
+_OPEN_MPI = r"(?<=\d\] )Error: |An error occurred in MPI_"
+_CAUSE = re.compile(
+    rf"{_OWN_FAULT.pattern}|(Test NCCL failure|error while loading|failed to run|{_OPEN_MPI}).{{0,160}}"
+)
 # A launcher kills the other task when one fails, so only these signals show a crash.
 _CRASHES = {128 + signal for signal in (4, 6, 7, 8, 11)}
 
@@ -189,7 +192,10 @@ def _gpu_failure(end: Finished, members: Sequence[Member]) -> Verdict | None:
 
 def _proven(row: Row, ranks: list[nccl_log.Rank], members: Sequence[Member]) -> Verdict:
     count = sum(len(member.gpus) for member in members)
-    if [rank.rank for rank in ranks] != list(range(count)):
+    if (logged := [rank.rank for rank in ranks]) != list(range(count)):
+        # The lines of many ranks can cut into each other. Tasks that ran apart number theirs each from 0.
+        if any(rank and rank >= max(len(member.gpus) for member in members) for rank in logged):
+            return Verdict(Status.UNPROVEN, f"the log does not show each of the {count} ranks once")
         return Verdict(Status.UNPROVEN, f"{NO_JOB} of {count} ranks; was {TOOL} built with MPI?")
     gpudirect = True
     for member in members:  # By rank, since a node's name need not be its host name.
