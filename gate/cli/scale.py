@@ -8,6 +8,7 @@ from gate.cli.options import COULD_NOT_RUN, show, warn
 from gate.cli.workflow import add_node_set, exit_status, workplace
 from gate.config.values import parse_duration
 from gate.model.errors import GateError
+from gate.model.nodeset import fold
 from gate.model.scale import ScaleJson
 from gate.sweep.scale import DEADLINE, run_scale, scale_lines
 from gate.testbed.workflow import carry_out
@@ -22,10 +23,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _shortfall(document: ScaleJson) -> str | None:
+    """Why the search does not speak for all that was asked for."""
+    if document["stopped"]:
+        return (
+            f"the search {'did not finish' if document['rounds'] else 'has no result'}: {document['stopped']}"
+        )
+    left_out = [f"rail {rail}" for rail in document["untested_rails"]]
+    if document["untested"]:
+        left_out.insert(0, fold(row["node"] for row in document["untested"]))
+    return f"the search could not test {', '.join(left_out)}" if left_out else None
+
+
 def _status(document: ScaleJson) -> int:
-    if document["stopped"] and not document["losses"]:
-        return COULD_NOT_RUN
-    return int(bool(document["losses"] or document["first_slow"]))
+    if document["losses"] or (document["first_slow"] and not document["stopped"]):
+        return 1
+    return COULD_NOT_RUN if _shortfall(document) else 0
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -36,7 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
         document = carry_out(
             testbed, lambda: run_scale(testbed, config, nodes, arguments.reservation, deadline)
         )
-    show(document, scale_lines(document), arguments.json)
-    if document["stopped"]:
-        warn(f"gate-sweep: the search did not finish: {document['stopped']}")
+    if (lines := list(scale_lines(document))) or arguments.json:
+        show(document, lines, arguments.json)
+    if shortfall := _shortfall(document):
+        warn(f"gate-sweep: {shortfall}")
     return exit_status(testbed, _status(document))

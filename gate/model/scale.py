@@ -49,6 +49,7 @@ class ScaleJson(TypedDict):
     tested: list[str]
     rails: list[str]
     untested: list[NodeJson]
+    untested_rails: list[str]  # down or absent on most of the nodes
     leaves: LeafSource | None
     rounds: int
     notes: list[str]

@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
 from gate.blame.records import Leaves
-from gate.blame.scale.records import AllReduce, Layout, Loss, Measured, Size
+from gate.blame.scale.records import Layout, Loss, Measured, Size
 from gate.blame.scale.search import Search
 from gate.blame.scale.wording import explain
 from gate.config.cluster import Config
 from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.scale import LeafSource, LossJson, RunJson, ScaleJson, SizeJson
-from gate.model.sweep import NodeJson, Status
+from gate.model.sweep import NodeJson
 from gate.model.text import name_order
 from gate.probes import nccl_groups, nccl_tests
-from gate.probes.nccl_tests import Member, Settings
-from gate.scheduler import jobs
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.topology import leaf_switches
 from gate.store.fleet import cables
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep.context import ProfileContext
 from gate.testbed.allocation import Allocation, allocate
+from gate.testbed.group_runner import GroupRunner
 from gate.testbed.protocol import Lease, Testbed
 from gate.testbed.threads import each
 from gate.testbed.workflow import by_profile
@@ -46,7 +44,8 @@ def _largest_profile(config: Config, nodes: Sequence[str]) -> tuple[list[str], d
     profiles, others = by_profile(config, nodes)
     chosen = max(profiles, key=lambda name: len(profiles[name]), default="")
     for name in profiles.keys() - {chosen}:
-        others |= dict.fromkeys(profiles[name], f"its profile {name} cannot be compared with {chosen}")
+        why = f"its profile {name} cannot be compared with {chosen}, and needs a search of its own"
+        others |= dict.fromkeys(profiles[name], why)
     return profiles.get(chosen, []), others
 
 
@@ -54,12 +53,25 @@ def _gpu_rails(lease: Lease) -> list[str]:
     return [rail for rail in lease.reading.rails if lease.reading.gpu(rail)]
 
 
+def _rails(config: Config, leases: Sequence[Lease]) -> tuple[list[str], list[str]]:
+    """The profile's rails with a GPU: those that are up on at least half the nodes, and the others."""
+    up, wanted = Counter[str](), set[str]()
+    for lease in leases:
+        # The reading's own profile has lost the devices that are absent.
+        profile = config.profile_for(lease.node) or lease.reading.profile
+        down = {each.rail for each in lease.reading.passive.findings if each.check == "link.state"}
+        wanted.update(str(rail.rail) for rail in profile.rdma_rails if profile.gpu_of(rail))
+        up.update(set(_gpu_rails(lease)) - down)
+    usable = {rail for rail in wanted if 2 * up[rail] >= len(leases)}
+    return sorted(usable, key=name_order), sorted(wanted - usable, key=name_order)
+
+
 def _lack(lease: Lease, rails: Sequence[str]) -> str | None:
     if nccl_tests.TOOL not in lease.toolkit.tools:
         return f"{nccl_tests.TOOL} is not installed; [sweep] tools can name its path"
     if absent := [rail for rail in rails if rail not in _gpu_rails(lease)]:
         return f"it lacks rail {', '.join(absent)}, which the other nodes have"
-    return None if rails else "it has no RDMA rail with a GPU"
+    return None if rails else "it has no working RDMA rail with a GPU"
 
 
 def _leaves(testbed: Testbed, nodes: Sequence[str]) -> tuple[LeafSource | None, Leaves]:
@@ -103,66 +115,22 @@ def _size_json(size: Size) -> SizeJson:
     }
 
 
-class _Runner:
-    """Runs the search's rounds as steps of the allocation's job."""
-
-    def __init__(self, allocation: Allocation, rails: Sequence[str], deadline: float) -> None:
-        self.allocation, self.testbed, self.rails = allocation, allocation.testbed, rails
-        self._settings = nccl_groups.SETTINGS._replace(seconds=deadline)
-        self._rounds = 0
-        self.doubt: str | None = None  # the first that a log has left about a figure
-
-    def _work(self, run: AllReduce) -> tuple[list[Member], Settings]:
-        rails = self.rails if run.rail is None else [run.rail]
-        leases = [self.allocation.leases[node] for node in run.nodes]
-        members = [Member(lease.toolkit, list(map(lease.reading.end, rails))) for lease in leases]
-        return members, self._settings._replace(variables=run.variables)
-
-    def _run(self, run: AllReduce) -> nccl_groups.GroupResult:
-        members, settings = self._work(run)
-        result = nccl_groups.all_reduce(members, self.allocation.launch, settings)
-        if not result.busbw:
-            # This raises if the job has ended, which says nothing about the nodes.
-            each(Lease.link_speeds, [self.allocation.leases[node] for node in run.nodes], at_once=32)
-        elif result.detail:
-            self.doubt = self.doubt or result.detail
-        return result
-
-    def measure(self, runs: Sequence[AllReduce]) -> list[Measured]:
-        self._rounds += 1
-        self.testbed.tell(f"all-reduce, round {self._rounds}: {len(runs)} x {len(runs[0].nodes)} nodes")
-        results = each(self._run, runs)
-        if self.testbed.stopping.is_set():
-            raise GateError("it was interrupted")
-        broken = (Status.MISSING, Status.CRASHED, Status.UNPROVEN)
-        if self._rounds == 1 and all(not each.busbw and each.status in broken for each in results):
-            raise GateError(f"{nccl_tests.TOOL} ran on no pair: {results[0].detail}; see also [sweep] mpi")
-        return [Measured(run, r.busbw, "" if r.busbw else r.detail) for run, r in zip(runs, results)]
-
-    def srun_line(self, run: AllReduce) -> str:
-        """A job of its own for that run, once the nodes have been given back."""
-        members, settings = self._work(run)
-        commands = {each.toolkit.host.name: nccl_tests.command(each, settings, log=False) for each in members}
-        where, cpus = self.allocation.placement(run.nodes), self.allocation.cpus(run.nodes)
-        options = jobs.mpi_job_options(where, cpus, settings.seconds, self.testbed.rules.mpi)
-        return shlex.join(["srun", *options, *self.testbed.rules.job_options, *jobs.one_each(commands)])
-
-    def loss_json(self, loss: Loss, layout: Layout) -> LossJson:
-        why, action = explain(loss, layout)
-        return {
-            "follows": loss.follows,
-            "size": loss.size,
-            "nodes": list(loss.nodes),
-            "rails": list(loss.rails),
-            "switches": list(loss.switches),
-            "together": loss.together,
-            "why": why,
-            "action": action,
-            "run": _run_json(loss.shown_by),
-            "expected": round(loss.expected, 2) or None,
-            "srun": self.srun_line(loss.shown_by.run),
-            "probes": list(map(_run_json, loss.probes)),
-        }
+def _loss_json(loss: Loss, layout: Layout, runner: GroupRunner) -> LossJson:
+    why, action = explain(loss, layout)
+    return {
+        "follows": loss.follows,
+        "size": loss.size,
+        "nodes": list(loss.nodes),
+        "rails": list(loss.rails),
+        "switches": list(loss.switches),
+        "together": loss.together,
+        "why": why,
+        "action": action,
+        "run": _run_json(loss.shown_by),
+        "expected": round(loss.expected, 2) or None,
+        "srun": runner.srun_line(loss.shown_by.run),
+        "probes": list(map(_run_json, loss.probes)),
+    }
 
 
 def _marks(leases: Sequence[Lease], rails: Sequence[str]) -> dict[str | None, float]:
@@ -184,16 +152,13 @@ def search_scale(
         n: str(allocation.missing.get(n, "it was given back")) for n in alike if n not in allocation.leases
     }
     leases = [allocation.leases[node] for node in alike if node not in untested]
-    having = Counter(rail for lease in leases for rail in _gpu_rails(lease))
-    rails = sorted((rail for rail, count in having.items() if 2 * count >= len(leases)), key=name_order)
+    rails, untested_rails = _rails(config, leases)
     untested |= {lease.node: why for lease in leases if (why := _lack(lease, rails))}
     leases = [lease for lease in leases if lease.node not in untested]
     tested = [lease.node for lease in leases]
     source, leaves = _leaves(testbed, tested)
-    layout, runner = (
-        Layout(tested, rails, leaves, _marks(leases, rails)),
-        _Runner(allocation, rails, deadline),
-    )
+    layout = Layout(tested, rails, leaves, _marks(leases, rails))
+    runner = GroupRunner(allocation, tested, rails, deadline)
     search, stopped = Search(layout, runner.measure), None
     try:
         if len(tested) < 2:
@@ -202,6 +167,8 @@ def search_scale(
     except GateError as error:
         stopped = "it was interrupted" if testbed.stopping.is_set() else str(error)
     notes = [f"NCCL's log does not prove the path of every figure. {runner.doubt}"] if runner.doubt else []
+    if search.sizes and not layout.marks[None]:
+        notes.append("The rails have no mark for all-reduce, so a loss that all groups share can go unseen.")
     shown = {node for loss in search.losses for node in loss.shown_by.run.nodes}
     if drained := [node for node in tested if node in shown and allocation.found[node].drained]:
         notes.append(f"An srun line with {fold(drained)} runs only once that is resumed.")
@@ -212,10 +179,11 @@ def search_scale(
         "sizes": list(map(_size_json, search.sizes)),
         "first_slow": next((size.nodes for size in search.sizes if size.slow), None),
         "blamed": sorted((loss.nodes[0] for loss in search.losses if loss.follows == "node"), key=name_order),
-        "losses": [runner.loss_json(loss, layout) for loss in search.losses],
+        "losses": [_loss_json(loss, layout, runner) for loss in search.losses],
         "tested": tested,
         "rails": rails,
         "untested": left_out,
+        "untested_rails": untested_rails,
         "leaves": source,
         "rounds": search.rounds.count,
         "notes": notes,
@@ -246,8 +214,9 @@ def run_scale(
             each(context.note_cables, list(allocation.leases.values()), at_once=32)
         document = search_scale(allocation, config, nodes, deadline)
         note_suspects(testbed, document)
-    if document["blamed"]:
-        document["notes"].append(f"Now suspect, and first in the next patrol: {fold(document['blamed'])}")
+    for drained, when in ((False, "in the next patrol"), (True, "in a patrol once it is resumed")):
+        if blamed := [node for node in document["blamed"] if allocation.found[node].drained == drained]:
+            document["notes"].append(f"Now suspect, and first {when}: {fold(blamed)}")
     document["notes"] += testbed.notes
     testbed.history.end({"version": 1, "scale": document})
     return document
@@ -281,12 +250,14 @@ def scale_lines(document: ScaleJson) -> Iterator[str]:
         yield from _loss_lines(loss)
     for why in dict.fromkeys(row["why"] for row in document["untested"]):
         yield f"untested  {fold(row['node'] for row in document['untested'] if row['why'] == why)}: {why}"
+    for rail in document["untested_rails"]:
+        yield f"untested  rail {rail}: it is down or absent on most of the nodes; gate fabric checks its switches"
     yield from document["notes"]
     if document["sizes"]:
         first, last = document["first_slow"], document["sizes"][-1]["nodes"]
         verdict = f"falls off first at {first} nodes" if first else f"holds up to {last} nodes"
-        scope = (
-            f"{fold(document['tested'])} on rails {', '.join(document['rails'])}; {document['rounds']} rounds"
-        )
+        rails, rounds = document["rails"], document["rounds"]
+        scope = f"{fold(document['tested'])} on rail{'s' * (len(rails) > 1)} {', '.join(rails)}"
+        scope += f"; {rounds} round{'s' * (rounds > 1)}"
         verdict += ", as far as the search got" if document["stopped"] else ""
         yield f"All-reduce {verdict} ({scope}). Nothing was drained."

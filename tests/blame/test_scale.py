@@ -54,6 +54,12 @@ def test_the_fall_from_two_nodes_to_four_is_no_loss():
     assert search.losses == []
 
 
+def test_a_node_that_is_slow_only_in_large_groups_is_not_called_slow_with_every_partner():
+    fabric = Fabric(64, leaf_size=8)
+    fabric.slow(["n7"], 0.5, from_size=16)
+    assert only_loss(fabric)[1] == "n7 is slow in groups of 16 nodes, and good in small ones"
+
+
 def test_a_loss_that_two_nodes_hide_is_shown_by_a_pair_on_its_rail():
     fabric = Fabric(16)
     fabric.slow(["n7"], 0.7, rail="2")

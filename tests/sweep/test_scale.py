@@ -4,8 +4,11 @@ import time
 
 import pytest
 
+from gate.cli.scale import _status
 from gate.store.fleet import cables, open_database
 from gate.sweep import scale
+from tests.lab import faults
+from tests.lab.hooked import OTHER_RAIL
 from tests.lab.standins import PATHS
 from tests.lab.testbed import FakeCluster
 
@@ -70,6 +73,34 @@ def test_an_all_clear_says_what_it_left_out(lab):
     assert "n2: no traffic went over mlx5_1:1" in text
     assert "holds up to 3 nodes (n[1-3] on rails 0, 1; 4 rounds)" in text
     assert lab.drained() == {"n3": "new node"}
+    assert _status(document) == 2
+
+
+def test_a_second_profile_is_no_all_clear(lab):
+    learnt = lab.fleet.profile
+    other = learnt.replace("n[1-4]", "n[3-4]").replace("gpu2", "new")
+    lab.fleet.profile = learnt.replace("n[1-4]", "n[1-2]") + other
+    lab.configure()
+    document, text = search(lab)
+    assert (document["tested"], document["losses"], _status(document)) == (["n1", "n2"], [], 2)
+    assert "n[3-4]: its profile new cannot be compared with gpu2" in text
+
+
+@pytest.mark.parametrize("fault", [faults.port_down, faults.remove])
+def test_a_rail_that_no_node_can_use_is_no_all_clear(lab, fault):
+    for node in ("n1", "n2"):
+        fault(lab.tree(node), OTHER_RAIL)
+    document, text = search(lab, ["n1", "n2"])
+    assert (document["untested_rails"], document["losses"], _status(document)) == (["1"], [], 2)
+    assert "(n[1-2] on rail 0; 1 round)" in text
+
+
+def test_a_node_that_crashes_in_the_only_pair_of_three_is_blamed(lab):
+    lab.drain("n1", "new node")
+    lab.behave("n1", fault="crash")
+    document, text = search(lab, ["n1", "n2", "n3"])
+    assert (document["blamed"], document["stopped"], _status(document)) == (["n1"], None, 1)
+    assert "first in a patrol once it is resumed: n1" in text
 
 
 @pytest.mark.parametrize(

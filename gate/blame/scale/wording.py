@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gate.blame.scale.leaves import leaf_count, shares_a_leaf
+from gate.blame.scale.mixing import SMALL
 from gate.blame.scale.records import Layout, Loss
 from gate.model.nodeset import fold
 
@@ -20,9 +21,15 @@ def _is_slow(loss: Loss) -> str:
 def _node(loss: Loss, layout: Layout) -> tuple[str, str]:
     [node] = loss.nodes
     why = f"{node} {_is_slow(loss)} with every partner"
+    action = f"Check its cable, adapter and PCIe path. {_ALONE.format(node)}."
+    if (count := len(loss.shown_by.run.nodes)) > SMALL:
+        why = f"{node} {_is_slow(loss)} in groups of {count} nodes, and good in small ones"
+        action = (
+            "Check its limit on locked memory, its firmware and its kernel log. A patrol's pairs may pass it."
+        )
     if not shares_a_leaf(layout, node):
         why += "; no other node is known to share its leaf, so it cannot be told from that switch"
-    return why, f"Check its cable, adapter and PCIe path. {_ALONE.format(node)}."
+    return why, action
 
 
 def _leaf(loss: Loss, layout: Layout) -> tuple[str, str]:
