@@ -85,7 +85,7 @@ def judge(facts: Facts, profile: Profile) -> list[Finding | Unknown]:
 def _unless_booting(result: Finding | Unknown, facts: Facts, settings: Settings) -> Finding | Unknown:
     booting = facts.uptime is not None and facts.uptime < settings.link_grace
     if booting and isinstance(result, Finding) and result.observed in UNTIL_BOOTED:
-        return Unknown(result.check, result.device, f"{result.observed}, and the node may still be booting")
+        return Unknown(result.check, result.device, f"{result.words()}, and the node may still be booting")
     return result
 
 

@@ -96,7 +96,7 @@ CHECKS = {
                 f"If it is loaded, reload the adapter's driver, {_OR_REBOOT}",
             ),
             NO_DEVICE_FILE: (
-                "Run: udevadm trigger --subsystem-match=infiniband_verbs",
+                "Run udevadm trigger --subsystem-match=infiniband_verbs",
                 f"If /dev/infiniband stays incomplete, reboot: {REBOOT_COMMAND}",
             ),
         },
@@ -237,7 +237,7 @@ CHECKS = {
         "fail",
         "ACS on a bridge sends traffic between a GPU and its peer through the CPU, not across their switch.",
         (
-            "Run: gate acs clear",
+            "Run gate acs clear",
             "The bits come back at boot: switch ACS off in the BIOS, or enable slurm-gate-acs.service.",
             'If this machine needs ACS (guests, Data Direct), say so with the profile\'s "acs" key.',
         ),

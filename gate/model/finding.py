@@ -44,16 +44,22 @@ class Finding(NamedTuple):
         ]
         return " ".join(part for part in parts if isinstance(part, str))
 
+    def words(self) -> str:
+        """What was observed and expected, for a person."""
+        from gate.model.wording import in_words
+
+        return in_words(self.check, str(self.observed or ""), str(self.expected or ""))
+
     def line(self) -> str:
         logged = f'; the kernel logged "{self.logged}"' if self.logged else ""
-        return f"{self.check} {self.place}".strip() + f": {self.observed}, expected {self.expected}{logged}"
+        return ": ".join(filter(None, (f"{self.check} {self.place}".strip(), self.words()))) + logged
 
     def account(self) -> str:
         """The line without its check."""
         return self.line().removeprefix(self.check).lstrip(": ")
 
     def seen_once(self) -> Unknown:
-        return Unknown(self.check, self.device, f"{self.observed} was read once, and not again")
+        return Unknown(self.check, self.device, f"{self.words()} (read once, and not again)")
 
     @property
     def repair(self) -> tuple[str, ...]:

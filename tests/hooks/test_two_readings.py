@@ -31,7 +31,10 @@ def test_a_site_check_must_fail_twice(node, hook, statuses, drains):
 def test_gate_check_reads_twice_too(node):
     site_check(node, [2, 0])
     run = node.gate("check", "--full")
-    assert (run.code, "UNKNOWN site.scratch: exit-2 was read once" in run.out) == (0, True)
+    assert (
+        run.code,
+        "UNKNOWN site.scratch: ended with exit status 2, and printed nothing (read once" in run.out,
+    ) == (0, True)
 
 
 def test_a_slow_health_check_leaves_the_second_reading_to_its_next_run(node, monkeypatch):

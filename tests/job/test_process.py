@@ -52,7 +52,7 @@ def test_the_text_for_one_process(run_job, node):
     assert run_job(node, NCCL_NET="IB") == (0, f"n1: pass {looked}\n", "")
     assert run_job(node, NCCL_NET="Socket", SLURM_NTASKS=8, SLURM_PROCID=0)[:2] == (
         1,
-        "WARN    job.transport: NCCL_NET=Socket sends NCCL's traffic over TCP, expected RDMA\n"
+        "WARN    job.transport: NCCL_NET=Socket sends NCCL's traffic over TCP\n"
         "        fix: unset NCCL_NET\n"
         f"n1: 1 finding {looked}\n",
     )

@@ -38,8 +38,9 @@ def test_the_config(stored):
 
 def test_the_reason(stored):
     text = (stored / "reason.txt").read_text().strip()
-    line = "link.errors mlx5_1 0000:24:00.0 rail 1: symbol_error+5000, expected under-100"
+    line = "link.errors mlx5_1 0000:24:00.0 rail 1: symbol_error rose by 5000; the limit is 100"
     assert decode(text).finding().line() == line
+    assert decode(text).finding()[3:5] == ("symbol_error+5000", "under-100")
     assert encode(decode(text)) == text
 
 

@@ -130,7 +130,7 @@ def test_the_last_healthy_capture_names_a_card_that_is_gone_and_a_node_that_is_d
     fleet.fetch("n1")
     faults.remove(fleet.machines["n1"], RAIL)
     fleet.sshd.refuse("n2")
-    assert "expected present (slot 7, serial MT000124)" in bundle(fleet, "--peer", "n2")["summary.txt"]
+    assert "is not on the PCIe bus (slot 7, serial MT000124)" in bundle(fleet, "--peer", "n2")["summary.txt"]
 
     fleet.sshd.refuse("n1")
     files = bundle(fleet, "--peer", "n2")

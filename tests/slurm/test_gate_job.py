@@ -60,7 +60,7 @@ def test_a_fault_of_all_tasks_is_told_once_a_node_and_folds_into_one(lab):
     assert all(line.endswith("; fix: unset NCCL_IB_DISABLE") for line in told)
     folded = lab.run(lab.env["GATE"], "job", "--fold", stdin=done.stdout, user=USER, check=False)
     assert folded.returncode == 1 and folded.stdout.splitlines()[:-1] == [
-        "n[1-3]: WARN    job.transport: NCCL_IB_DISABLE=1 switches RDMA off, expected RDMA",
+        "n[1-3]: WARN    job.transport: NCCL_IB_DISABLE=1 switches RDMA off",
         "        fix: unset NCCL_IB_DISABLE",
     ]
 

@@ -45,7 +45,7 @@ def test_the_patrol_drains_for_a_confirmed_failure_and_only_a_pass_resumes(lab):
     lab.healthcheck("n1")
     assert lab.runs() == []
     results = lab.sweep("patrol")
-    assert results.pop("n1") == ("drained", f"fails site.diag gpu0 {GPU}: memory test failed, expected ok")
+    assert results.pop("n1") == ("drained", f"fails site.diag gpu0 {GPU}: memory test failed")
     assert set(results.values()) == {("passed", None)}
     assert lab.runs() == ["n1", "n1", "n2", "n3", "n4"]
     assert decode(lab.drained()["n1"]).finding()[:4] == ("site.diag", GPU, "gpu0", "memory test failed")

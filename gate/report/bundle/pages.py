@@ -64,7 +64,7 @@ def _passive(found: Evidence, path: PciePath) -> Iterator[list[Cell]]:
         if own and finding["severity"] != "info" and finding["check"] not in ("pcie.width", "pcie.speed"):
             result = "warning" if finding["severity"] == "warn" else "FAULT"
             what = f"{finding['check']} {finding['hop'] or ''}"
-            yield [what, finding["expected"], finding["observed"], result]
+            yield [what, "", Finding.from_json(finding).words(), result]
 
 
 def _figure(value: float | None, unit: str | None) -> str | None:

@@ -167,7 +167,7 @@ def blocks(document: Overview, everything: bool) -> Iterator[Block]:
     if quiet:
         yield Heading(f"Not drained, and no finding known: {fold(quiet)}")
     if not entries:
-        yield Words("The filters let none of these nodes through.")
+        yield Words("None of these nodes matches the filters.")
 
 
 def _rows(entry: Entry) -> Iterator[Row]:

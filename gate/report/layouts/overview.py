@@ -7,6 +7,7 @@ from typing import Callable, Optional, TypeVar, cast
 
 from gate.model.catalogue import REBOOT_COMMAND
 from gate.model.nodeset import fold
+from gate.model.wording import in_words
 from gate.report.documents import Entry, Event, Fault, MixedVersions, Overview
 from gate.report.layouts import fabric
 from gate.report.layouts.parts import far_end, figure, slow_fabric
@@ -18,6 +19,7 @@ T = TypeVar("T")
 _WIDEST_SET = 18
 _WIDEST_LIST = 60
 _FAR_ENDS = 4
+_READINGS_SHOWN = 2
 _OUTAGES_SHOWN = 10
 _FENCES_NAMED = 16
 _FENCES = {
@@ -85,11 +87,13 @@ def notices(document: Overview, everything: bool = False) -> Iterator[Block]:
 
 def _summary(document: Overview) -> Words:
     drained = document["nodes"]
-    among = " that the filters let through" if document["filtered"] else ""
     if not drained:
-        return Words(f"No node{among} is drained.", "good")
+        return Words(
+            "No drained node matches the filters." if document["filtered"] else "No node is drained.", "good"
+        )
     ours = sum(entry["owner"] == "gate" for entry in drained)
-    text = f"{len(drained)} of {counted(document['size'], 'node')} drained{', as filtered' * bool(among)}"
+    text = f"{len(drained)} of {counted(document['size'], 'node')} drained"
+    text += " and matching the filters" * bool(document["filtered"])
     hours = sum(entry["gpu_hours"] or 0 for entry in drained)
     lost = f"; {figure(hours)} GPU-hours lost" if any(entry["gpu_hours"] for entry in drained) else ""
     return Words(f"{text}: {ours} by the gate, {len(drained) - ours} by others{lost}.", "strong")
@@ -129,22 +133,36 @@ def _fault(group: Sequence[Fault]) -> str:
     return " ".join(filter(None, (first["check"], names[0] if len(names) == 1 else None, rail)))
 
 
+def _seen(group: Sequence[Fault]) -> list[str]:
+    """What was observed. Where the nodes differ, that is told of the first few."""
+    nodes: dict[str, list[str]] = {}
+    for fault in (fault for fault in group if fault["observed"]):
+        words = in_words(fault["check"] or "", fault["observed"] or "", fault["expected"] or "")
+        nodes.setdefault(words, []).append(fault["node"])
+    if len(nodes) < 2:
+        return list(nodes)
+    told = [
+        f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {words}"
+        for words, names in nodes.items()
+    ]
+    return [*told[:_READINGS_SHOWN], *["The other nodes differ again"] * (len(told) > _READINGS_SHOWN)]
+
+
 def _evidence(group: Sequence[Fault], events: Events) -> Iterator[Cell]:
-    first, observed = group[0], _distinct(group, lambda fault: fault["observed"])
+    first = group[0]
     if (event := events.get(first["event"])) and "ended" in event:
         yield Words(f"Lost in the outage of {event['switches'][0]}", "warn")
     elif event:
         switches = f" ({', '.join(event['switches'])})" if 0 < len(event["switches"]) <= 3 else ""
         when = f"{event['count']} nodes within {span(event['seconds'])}"
         yield Words(f"One probable {event['cause']} event{switches}: {when}", "warn")
-    elif observed:
+    elif seen := _seen(group):
         hop = f"link above {first['hop']}" if first["check"] != "pcie.acs" else f"bridge {first['hop']}"
         place = [first["device"], hop * (first["hop"] not in (None, first["device"]))]
-        seen = ", ".join(observed[:2]) + " and others" * (len(observed) > 2)
         more = max(fault.get("more", 0) for fault in group)
-        expected = f", expected {first['expected']}" if first["expected"] else ""
         where = f"{', '.join(filter(None, place))}: " if any(place) else ""
-        yield f"{where}{seen}{expected}" + f"; {counted(more, 'more fault')}" * bool(more)
+        *others, last = [where + seen[0]] if len(seen) == 1 else filter(None, [where.rstrip(), *seen])
+        yield from (*others, last + f"; {counted(more, 'more fault')}" * bool(more))
 
 
 def _reboot(nodes: str) -> str:
