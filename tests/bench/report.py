@@ -13,7 +13,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -21,6 +20,7 @@ from statistics import median
 
 from gate.model.nodeset import fold
 from gate.model.reason import encode, reason_for
+from tests.lab.browser import opening
 from tests.lab.sample_fabric import faulty_pods, store_reading
 from tests.lab.sample_fleet import DAY, HOUR, RAILS, SampleFleet, on_rail, window
 from tests.lab.slurm import Cluster, program
@@ -126,9 +126,8 @@ def compare(cluster, views, env, runs, drained):
 
 def line(count, state, name, figures, verdict=""):
     seconds, cpu, megabytes = figures
-    print(
-        f"{count:>6} {state:<8} {name:<36} {seconds:7.2f} {cpu:7.2f} {megabytes:6.0f}  {verdict}", flush=True
-    )
+    memory = "" if megabytes is None else f"{megabytes:.0f}"
+    print(f"{count:>6} {state:<8} {name:<36} {seconds:7.2f} {cpu:7.2f} {memory:>6}  {verdict}", flush=True)
 
 
 def judged(count, state, name, figures, within, limits):
@@ -156,36 +155,9 @@ def other_views(cluster, env, count):
     return kept
 
 
-# In a process of its own, which waits for all the browser's helpers and has no other child.
-BROWSE = """
-import os, resource, sys, time
-from tests.bench.cpu_time import adopt_orphans, cpu_seconds
-adopt_orphans()
-start = time.monotonic()
-status = os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:])
-print(time.monotonic() - start, cpu_seconds(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
-sys.exit(status)"""
-ROOT = Path(__file__).parents[2]
-
-
-def opening(page):
-    """Seconds, CPU seconds and MB of Chromium, from its start until it has loaded and painted the page."""
-    with tempfile.TemporaryDirectory() as own:
-        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-        flags += " --disable-component-update --disable-sync --no-proxy-server --window-size=1440,1150"
-        flags += " --no-sandbox" * (os.geteuid() == 0)
-        places = [f"--user-data-dir={own}", f"--screenshot={own}/page.png", page.as_uri()]
-        command = [shutil.which("chromium"), *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND", *places]
-        done = subprocess.run(
-            [sys.executable, "-c", BROWSE, *command], capture_output=True, text=True, cwd=ROOT
-        )
-        assert done.returncode == 0 and Path(own, "page.png").exists(), done.stderr
-    return [float(figure) for figure in done.stdout.split()[-3:]]
-
-
 def the_page(cluster, env, count):
-    """Whether it kept its limits. Its time to open is what it adds to that of an empty page."""
-    page, empty = cluster.work / "page.html", cluster.work / "empty.html"
+    """Whether it kept its limits."""
+    page = cluster.work / "page.html"
     taken, _ = measure(cluster, [REPORT, "--html", page], env)
     size = page.stat().st_size / 1e6
     within, limits = (
@@ -196,12 +168,12 @@ def the_page(cluster, env, count):
     if not shutil.which("chromium"):
         print("Chromium is not installed, so the page was not opened.")
         return False
-    empty.write_text("<!DOCTYPE html>")
-    turns = [(opening(empty), opening(page)) for _ in range(3)]
-    bare, full = ([median(column) for column in zip(*rows)] for rows in zip(*turns))
-    line(count, "filled", "chromium, an empty page", bare)
-    within = full[0] - bare[0] < PAGE_SECONDS
-    return judged(count, "filled", "chromium, the page", full, within, f"{PAGE_SECONDS} s more") and kept
+    seconds, cpu = map(median, zip(*(opening(page) for _ in range(3))))
+    within = seconds < PAGE_SECONDS
+    return (
+        judged(count, "filled", "the page in Chromium", (seconds, cpu, None), within, f"{PAGE_SECONDS} s")
+        and kept
+    )
 
 
 def run(count, runs):
