@@ -21,7 +21,7 @@ mode = "{mode}"
 # For each check, the gate holds at most this many of a profile's nodes: a count, or a share.
 # max_drained = "20%"
 
-# Any check can be "fail" (drain, and refuse the job), "drain" (but let this job run), "warn" or "off".
+# A check can be "fail" (drain, and refuse the job), "drain" (but let the job run), "warn" or "off".
 # [levels]
 # "pcie.speed" = "warn"
 """
@@ -56,7 +56,7 @@ def _toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f").encode(errors="replace").decode()
 
 
-def _device(device: Device) -> str:
+def _device(device: Device) -> list[str]:
     fields = {
         key: value for key, value in device._asdict().items() if value != Device._field_defaults.get(key)
     }
@@ -68,7 +68,7 @@ def _device(device: Device) -> str:
         del fields["role"]
         fields.update({"locality": device.locality} if device.rail else {})
     keys = dict.fromkeys(key for key in (*_FIRST_KEYS, *fields) if key in fields)
-    return "{ " + ", ".join(f"{key} = {_toml(fields[key])}" for key in keys) + " }"
+    return [f"{key} = {_toml(fields[key])}" for key in keys]
 
 
 def _beside(firmware: object, port: Device) -> Device:
@@ -78,7 +78,9 @@ def _beside(firmware: object, port: Device) -> Device:
 
 
 def render_profile(profile: Profile, facts: Facts) -> str:
-    lines = [f"[profiles.{profile.name if profile.name.replace('-', '').isalnum() else _toml(profile.name)}]"]
+    """The profile's own table comes last, so that a key appended to the file is not taken for a device's."""
+    table = f"profiles.{profile.name if profile.name.replace('-', '').isalnum() else _toml(profile.name)}"
+    own = [f"[{table}]"]
     for key, comment in _FIELDS.items():
         value = getattr(profile, key)
         if (
@@ -86,16 +88,19 @@ def render_profile(profile: Profile, facts: Facts) -> str:
             or (key == "verbs" and value)
             or (profile.gpus and (value or key == "gpus_hold_speed"))
         ):
-            lines += [f"# {comment}", f"{key} = {_toml(value)}"]
+            own += [f"# {comment}", f"{key} = {_toml(value)}"]
     if firmware := next((rail.firmware for rail in profile.rails if rail.firmware), None):
-        lines += [f"# {_FIRMWARE}", f"firmware = {_toml(firmware)}"]
+        own += [f"# {_FIRMWARE}", f"firmware = {_toml(firmware)}"]
         profile = profile._replace(ports=tuple(_beside(firmware, port) for port in profile.ports))
+    lines = []
     for key, comments in _LISTS.items():
-        if devices := getattr(profile, key):
-            lines += ["", *(f"# {comment}" for comment in comments), f"{key} = ["]
-            lines += [f"  {_device(d)},  # {printable(facts.name(d, profile) or '')}" for d in devices]
-            lines.append("]")
-    return "\n".join(lines) + "\n"
+        devices = getattr(profile, key)
+        lines += [f"# {comment}" for comment in comments if devices]
+        for device in devices:
+            name = printable(facts.name(device, profile) or "")
+            lines += [f"[[{table}.{key}]]  # {name}".rstrip(" #"), *_device(device), ""]
+    opening = [f"# The devices of {own[0]}. Its nodes and settings come after them.", ""]
+    return "\n".join([*(opening if lines else ()), *lines, *own]) + "\n"
 
 
 def render_config(profile: Profile, facts: Facts, mode: str) -> str:

@@ -40,7 +40,7 @@ def test_a_gpu_without_its_driver_fails_the_count(node):
 
 
 def test_a_profile_of_the_first_release_goes_by_the_other_gpus(node):
-    node.config.write_text(node.config.read_text().replace(', bound_to = "nvidia"', ""))
+    node.config.write_text(node.config.read_text().replace('bound_to = "nvidia"', ""))
     with without_driver(node, GPUS[1]):
         assert found(node) == [("gpu.count", GPUS[1], "no-driver")]
     with without_driver(node, *GPUS):

@@ -36,7 +36,7 @@ def test_only_a_profile_knows_that_a_capability_was_lowered(dell, bare):
 
 
 def test_without_figures_a_profile_expects_what_both_ends_can_do(dell):
-    dell.config.write_text(re.sub(r", links = \[.*?\]", "", dell.config.read_text()))
+    dell.config.write_text(re.sub(r"\nlinks = .*", "", dell.config.read_text()))
     assert dell.check().verdict == "pass"
     with faults.slow(dell, RAIL):
         assert dell.check().faults == {("pcie.speed", RAIL, RAIL)}

@@ -82,8 +82,8 @@ def test_another_model_in_the_same_slot_only_warns(dell):
 
 
 def test_a_profile_without_ids_places_or_pairs(dell):
-    text = re.sub(r', (id|place) = "[^"]*"', "", dell.config.read_text())
-    dell.config.write_text(re.sub(r'(address = "[^"]*"), rail = "\d"', r"\1", text))
+    text = re.sub(r'\n(id|place) = "[^"]*"', "", dell.config.read_text())
+    dell.config.write_text(re.sub(r'(address = "[^"]*")\nrail = "\d"', r"\1", text))
     assert dell.check().verdict == "pass"
     with faults.remove(dell, Dell.RAILS[3]):
         assert dell.check().faults == {("device.missing", Dell.RAILS[3], None)}

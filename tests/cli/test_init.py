@@ -135,6 +135,16 @@ def test_a_second_profile_can_be_appended(tmp_path):
     assert second.check().document["profile"] == "cpu"
 
 
+def test_its_lines_fit_100_columns(dell):
+    assert max(map(len, dell.learn().init.out.splitlines())) <= 100
+
+
+def test_a_key_that_is_appended_is_the_profiles_and_not_its_last_ports(tmp_path):
+    subject = Subject(machines.gpu_node(tmp_path / "root"), tmp_path).learn()
+    subject.config.write_text(f'{subject.init.out}mode = "enforce"\n[levels]\n"pcie.speed" = "warn"\n')
+    assert subject.check().document["mode"] == "enforce"
+
+
 def test_a_broken_config_does_not_stop_a_new_one_from_being_learned(tmp_path):
     subject = Subject(machines.cpu_node(tmp_path / "root"), tmp_path)
     assert subject.prepend("[[[").learn().check().verdict == "pass"

@@ -107,7 +107,7 @@ def test_an_infiniband_rail_shows_its_netdev(tmp_path):
 
 def test_rails_have_the_labels_of_the_profile_at_any_address(tmp_path):
     machine, subject = built(tmp_path, "four_planes")
-    subject.learn().edit('role = "rail", rail = "1"', 'role = "rail", rail = "blue"')
+    subject.learn().edit('role = "rail"\nrail = "1"', 'role = "rail"\nrail = "blue"')
     with faults.renumber(machine):
         assert subject.run("topo", "--rail", "blue").out == "NCCL_IB_HCA==roce_r0:6\n"
     run = subject.run("topo", "--rail", "1")
