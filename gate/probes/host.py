@@ -18,6 +18,9 @@ POLL_SECONDS = 0.05
 
 # Exit statuses, as timeout(1) and the shell give them.
 EXPIRED, _NOT_EXECUTABLE, NOT_FOUND, _KILLED, _TERMINATED = 124, 126, 127, 137, 143
+_LAUNCHER = re.compile(
+    r"srun: (error: \S+: tasks? \d|Terminating|Job step aborted|launch/slurm)|.*\*\*\* STEP "
+)
 
 
 class Outcome(NamedTuple):
@@ -75,7 +78,9 @@ class Finished(NamedTuple):
 
     @property
     def last_line(self) -> str:
-        return self.output.strip().rpartition("\n")[2].strip()[:200]
+        """The tool's own, and not what srun adds when a task ends."""
+        lines = reversed(self.output.splitlines())
+        return next((line.strip() for line in lines if line.strip() and not _LAUNCHER.match(line)), "")[:200]
 
     def saying(self, pattern: re.Pattern[str]) -> str | None:
         found = pattern.search(self.output)

@@ -16,6 +16,7 @@ from gate.model.job import FENCE_PREFIX, SWEEP_COMMENT
 from gate.model.nodeset import hostlist
 from gate.node.programs import run
 from gate.scheduler.commands import Commands, SlurmError, environment
+from gate.scheduler.srun_errors import cause
 
 # The limit on locked memory must be slurmd's, not that of the sweep's host, and a tool may use any CPU.
 _EVERY_STEP = ("--quiet", "--chdir=/", "--export=ALL", "--propagate=NONE", "--cpu-bind=none")
@@ -211,8 +212,7 @@ def rehearse(commands: Commands, options: Sequence[str]) -> Rehearsal:
     result = run(argv, commands.seconds_left(), environment())
     if result.status is None:
         raise SlurmError(result.errors)
-    lines = [line.strip() for line in result.errors.splitlines() if line.strip()]
-    return Rehearsal(result.status == 0, "Preempts:" in result.errors, "; ".join(lines[-3:])[:300])
+    return Rehearsal(result.status == 0, "Preempts:" in result.errors, cause(result.errors.splitlines()[-8:]))
 
 
 def step_options(job: str, nodes: Sequence[str], mpi: str | None = "none") -> list[str]:

@@ -136,7 +136,9 @@ class Admission:
             answer = jobs.rehearse(self.slurm.commands, options)  # a node may have only just come back
         if not answer.accepted:
             fix = "under [sweep], set partition or job_options to what Slurm asks for"
-            return Obstacle(f"in partition {partition.name}, srun --test-only says: {answer.words}", fix)
+            return Obstacle(
+                f"Slurm would refuse the sweep's job in partition {partition.name}: {answer.words}", fix
+            )
         if queues and answer.preempts:
             what = f"Slurm would preempt a job for the sweep's in partition {partition.name}"
             return Obstacle(what, "under [sweep], name a partition and a QOS that preempt none")

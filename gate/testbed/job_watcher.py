@@ -74,11 +74,11 @@ class JobWatcher:
         except SlurmError:
             return Unavailable(lost)
         if not found:
-            return Refused(Obstacle(f"Slurm did not take the sweep's job ({keeper.remarks})", _ADVICE))
+            return Refused(Obstacle(f"Slurm did not take the sweep's job: {keeper.remarks}", _ADVICE))
         self._settled.add(found.id)
         if found.started:
             return _preemption(found)
-        return _kept_back(found, submission.terms) or Unavailable(f"{lost} ({found.reason})")
+        return _kept_back(found, submission.terms) or Unavailable(f"{lost} (Slurm's reason: {found.reason})")
 
     def why_ended(self, job: str, terms: Terms, wanted: float) -> Unavailable | None:
         """wanted is the time limit that the job would have had without the site's."""

@@ -17,6 +17,7 @@ from typing import Any, Optional
 from gate.model.errors import GateError
 from gate.probes.host import EXPIRED, Outcome
 from gate.scheduler.jobs import Srun
+from gate.scheduler.srun_errors import cause
 
 PROTOCOL = 1
 # By this argument an agent knows that the sweep understands an error for an answer. Older agents ignore it.
@@ -62,7 +63,7 @@ class Agent:
         self._srun, self._ids, self._turn = srun, itertools.count(1), threading.Lock()
         self._hello: futures.Future[Any] = futures.Future()
         self._waiting = {0: self._hello}
-        self._remarks: deque[str] = deque(maxlen=3)  # srun's, or the end of a traceback
+        self._remarks: deque[str] = deque(maxlen=8)  # srun's, or the end of a traceback
         self._lost: GateError | None = None
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
@@ -73,7 +74,8 @@ class Agent:
 
     @property
     def remarks(self) -> str:
-        return "; ".join(self._remarks) or "srun said nothing"
+        """Why its srun has ended."""
+        return cause(list(self._remarks))
 
     def _write(self, line: str) -> None:
         stdin = self._srun.process.stdin
@@ -114,9 +116,9 @@ class Agent:
                 self._write("")
         stdout.close()
         what = f"the job on {self.name} ended early" if self._hello.done() else "its job did not start"
-        cause = self.explain(self.job) if self.job and not self._hung_up else None
+        known = self.explain(self.job) if self.job and not self._hung_up else None
         with self._turn:
-            self._lost = cause or AgentLost(f"{what}: {self.remarks}")
+            self._lost = known or AgentLost(f"{what}: {self.remarks}")
             while self._waiting:
                 self._waiting.popitem()[1].set_exception(self._lost)
 

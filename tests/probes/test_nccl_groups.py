@@ -26,3 +26,11 @@ def test_the_cause_is_what_mpi_said_and_not_that_srun_saw_it_exit(toolkit):
         pair(toolkit, RAILS), lambda *_: Outcome(14, output), nccl_groups.SETTINGS
     )
     assert result.detail == "Error: no home directory (exit status 14)"
+
+
+def test_words_that_no_pattern_knows_are_the_cause_too(toolkit):
+    output = (
+        "a new complaint\nsrun: error: n1: task 0: Exited with exit code 3\nsrun: Terminating StepId=7.1\n"
+    )
+    result = nccl_groups.all_reduce(pair(toolkit, RAILS), lambda *_: Outcome(3, output), nccl_groups.SETTINGS)
+    assert result.detail == "a new complaint (exit status 3)"
