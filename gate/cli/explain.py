@@ -9,6 +9,8 @@ import textwrap
 from gate.config.setup import Setup
 from gate.model.catalogue import CHECKS, FABRIC, JOB, SITE_PREFIX, Check, describe
 from gate.model.errors import GateError
+from gate.model.reason import decode
+from gate.model.text import printable
 from gate.report.terminal import print_columns
 
 _LEVELS = {
@@ -21,6 +23,13 @@ _LEVELS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "check", nargs="?", metavar="CHECK", help="a check's id, or a drain reason (default: list them)"
+    )
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    """Names and commands stay whole, so that they can be copied."""
+    return textwrap.fill(
+        printable(text), 79, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
     )
 
 
@@ -47,10 +56,9 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     if id.startswith(SITE_PREFIX):
         check = _as_configured(id, check, setup)
     effect = "It drains no node" if check.reads in (FABRIC, JOB) else f"By default it {_LEVELS[check.level]}"
-    print(
-        textwrap.fill(f"{id}: {check.meaning} {effect}.", 79, break_on_hyphens=False, break_long_words=False),
-        end="\n\n",
-    )
+    print(_wrapped(f"{id}: {check.meaning} {effect}."), end="\n\n")
+    if (reason := decode(arguments.check.strip())) and (found := reason.finding()).observed:
+        print(_wrapped(f"This reason says: {found.account()}."), end="\n\n")
     for number, step in enumerate(check.repair, 1):
-        print(textwrap.fill(f"{number}. {step.rstrip('.')}.", 79, subsequent_indent="   "))
+        print(_wrapped(f"{number}. {step.rstrip('.')}.", indent="   "))
     return 0

@@ -81,7 +81,6 @@ _WORDS: dict[str, dict[str, str]] = {
         "InfiniBand|Ethernet": "runs {0}, expected {expected}",
         r"legs:(\d+)": "its bond has {1} of {limit} legs",
         "(.+):down": "the leg {1} of its bond is down",
-        "DOWN/Disabled": "the port is switched off or has no link ({0})",
         "DOWN(?:/.+)?": "the link is down ({0})",
         r"[\w/ <>]+": "the link is not up ({0})",
     },
@@ -117,9 +116,7 @@ _WORDS: dict[str, dict[str, str]] = {
     "roce.gid": {"none": "has no routable RoCE v2 GID"},
     "roce.mtu": {r"\d+": "its MTU is {0}, expected {expected}"},
     "roce.index": {r"(IPv\d):(\d+)": "its GID is {1} at index {2}, expected {expected}"},
-    "roce.arp": {
-        r"(.+):(arp_ignore=\d+),(arp_announce=\d+)": "shares {1} with another rail, with {2} and {3}"
-    },
+    "roce.arp": {r"(.+):(arp_ignore=\d+),(arp_announce=\d+)": "shares {1} with another rail ({2}, {3})"},
     "host.service": {"stopped": "is not running"},
     "host.memlock": {r"(\d+)KiB": "may lock only {1} KiB of memory"},
     "version.driver": {".+": "has version {0}, expected {expected}"},

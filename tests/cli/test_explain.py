@@ -44,3 +44,12 @@ def test_the_page_is_in_step_with_the_catalogue():
     for id, check in CHECKS.items():
         section = " ".join(sections[id].replace("`", "").split())
         assert [words for words in (check.meaning, *check.repair) if words not in section] == []
+
+
+def test_a_reason_is_put_into_words():
+    run = gate("explain", "gate:link.flap mlx5_1 rail=1 got=lost:3 want=under-3 by=epilog id=503bce v=1")
+    assert "This reason says: mlx5_1 rail 1: lost its link 3 times;" in run.out
+
+
+def test_a_units_name_is_not_broken_across_lines():
+    assert "slurm-gate-acs.service" in gate("explain", "pcie.acs").out

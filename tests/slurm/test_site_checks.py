@@ -38,7 +38,7 @@ def test_a_hung_mount_is_unknown_or_keeps_the_job_away_until_it_is_repaired(lab,
         configure(check)
         assert lab.wait_job(lab.submit("true", "--nodelist=n1", user=USER)) == "COMPLETED"
         text = report(lab, "n1")
-        assert "checks gave warn" in text and "site.scratch: check-mount: no answer within 2 s" in text
+        assert "ago: warn" in text and "site.scratch: check-mount: no answer within 2 s" in text
         assert "site.scratch on n1, which is unknown" in report(lab)
 
         configure(check + 'on_timeout = "fail"')
@@ -48,12 +48,12 @@ def test_a_hung_mount_is_unknown_or_keeps_the_job_away_until_it_is_repaired(lab,
         lab.wait_job(job, ["PENDING"])
         lab.run("scancel", job)
         text = report(lab, "n1")
-        assert "checks gave fail" in text and "1. Remount /scratch" in text
+        assert "ago: fail" in text and "1. Remount /scratch" in text
     link.unlink()
     link.symlink_to("/proc")
     wait_for(lambda: not lab.run("squeue", "-h").stdout, "an empty queue")
     assert lab.sweep("--drained")["n1"][0] == "resumed"
-    assert "checks gave pass" in report(lab, "n1")
+    assert "ago: pass" in report(lab, "n1")
 
 
 def test_dcgm_drains_a_node_in_the_patrol_and_is_its_proof(lab, configure, tmp_path):

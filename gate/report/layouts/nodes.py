@@ -38,7 +38,7 @@ def _standing(entry: Entry) -> Iterator[Block]:
     if checked := entry["checked"]:
         unread = ", ".join(dict.fromkeys(each["check"] for each in entry["unknown"]))
         but = f", with {unread} unknown" * bool(unread)
-        figures.append(f"its checks gave {checked['verdict']} {span(checked['age'])} ago{but}")
+        figures.append(f"last checked {span(checked['age'])} ago: {checked['verdict']}{but}")
     if figures:
         text = "; ".join(figures)
         yield Words(f"{text[0].upper()}{text[1:]}.")

@@ -41,7 +41,7 @@ def _matrix(cells: list[RailCell], everything: bool) -> Iterator[Block]:
         rows = [[node, "", *(_figure(own.get(rail)) for rail in some)] for node, own in nodes.items()]
         yield Table(("*NODE", "RAIL", *(f">{rail}" for rail in some)), rows)
     if nodes:
-        yield Words("Gb/s. * low: under the expected figure, or doubted. v falling.", "faint")
+        yield Words("In Gb/s. * is low (under the expected figure, or doubted), and v is falling.", "faint")
     if len(nodes) < count:
         others = counted(count - len(nodes), "node")
         yield Words(f"On the other {others} nothing stands out; --all shows them.", "faint")
