@@ -55,6 +55,8 @@ SlurmdPidFile=/run/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 SlurmdParameters=config_overrides
 MessageTimeout=60
+# A test moves the clock by hours.
+SlurmdTimeout=0
 NodeName=n1 CPUs=4
 NodeName=n2 CPUs=4 Port=6819
 PartitionName=main Nodes=ALL Default=YES
@@ -65,7 +67,8 @@ service() { printf '[Unit]\n%s\n[Service]\nExecStart=%s\n[Install]\nWantedBy=mul
 service agent '' '/usr/bin/python3 -IS /srv/agent.py'
 service slurmd-n2 After=munge.service '/usr/sbin/slurmd -D -N n2'
 systemctl enable agent munge slurmctld slurmd slurmd-n2 slurm-gate-acs
-systemctl mask getty.target apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer ldconfig.service
+systemctl mask getty.target apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service \
+    ldconfig.service systemd-logind.service
 
 cat >/init <<'END'
 #!/bin/sh

@@ -11,16 +11,17 @@ import pytest
 
 from tests.lab.qemu.guest import Guest
 from tests.lab.qemu.image import image
-from tests.lab.slurm import wait_for
 
 NIGHTLY, MINUTELY = "slurm-gate-sweep", "slurm-gate-sweep-drained"
 ROOT = Path(os.environ["GUEST_ROOT"])
-PATIENCE = 600
+PATIENCE = 900
 
 
 class Site(Guest):
     def until(self, condition):
-        wait_for(lambda: not self.run("sh", "-c", f"sleep 1; {condition}").exit_status, condition, PATIENCE)
+        """It asks seldom, since each question takes an emulated CPU up to a second."""
+        status, _ = self.start(("sh", "-c", f"until {condition}; do sleep 5; done"), {}, PATIENCE).wait()
+        assert status == 0, f"waited {PATIENCE} s for {condition}"
 
     def show(self, unit, key):
         return self.sh(f"systemctl show --value --property={key} {unit}")
@@ -150,13 +151,9 @@ def test_a_failure_is_in_the_journal_and_the_next_minute_ends_it(site):
 
 
 def test_the_nightly_timer_starts_a_patrol_at_two(site):
-    # Slurm is stopped meanwhile, since it would take the jump for its nodes' silence.
-    daemons = "munge slurmctld slurmd slurmd-n2"
     site.sh("systemctl stop 'slurm-gate-sweep*'")  # as the manual has it for an upgrade
     assert site.sh("systemctl list-timers --no-legend 'slurm-gate*'") == ""
-    site.sh(f"systemctl stop {daemons}; date -s '2030-01-02 01:50:00'; systemctl start {daemons}")
-    site.until('[ "$(sinfo -h -t idle -o %D)" = 2 ]')
-    site.sh(f"date -s 01:59:50; systemctl start {NIGHTLY}.timer")
+    site.sh(f"systemctl start {NIGHTLY}.timer; date -s '2030-01-02 01:59:55'")
     site.until(f"journalctl -q -u {NIGHTLY} --since=02:00 | grep -E 'Finished|Failed'")
     assert site.show(f"{NIGHTLY}.timer", "LastTriggerUSec").startswith("Wed 2030-01-02 02:0")
     assert "passed    n[1-2]" in "\n".join(site.journal(NIGHTLY))

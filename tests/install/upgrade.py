@@ -155,7 +155,7 @@ def test_a_remedy_repairs_an_old_node(lab):
         (lab.work / f"{node}.toml").symlink_to(lab.config)
     (lab.work / "head.toml").write_text(f'{lab.config.read_text()}[sweep.remedies]\n"pcie.width" = {steps}\n')
     result, why = lab.sweep("--drained", "--config", lab.work / "%n.toml")["n3"]
-    assert result == "resumed" and "the remedy /bin/sh" in why
+    assert result == "resumed" and "the remedy /bin/sh" in why, why
 
 
 def test_the_patrol_passes_old_nodes(lab):
