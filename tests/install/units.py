@@ -137,7 +137,9 @@ def test_the_units_have_honoured_the_defaults_file(site):
 def test_a_minute_without_work_writes_nothing_to_the_journal(site):
     before = site.journal(MINUTELY)
     assert site.next_run(MINUTELY) == "success"
-    assert site.journal(MINUTELY) == before
+    # Each tenth minute has a sweep, which says one line.
+    news = site.journal(MINUTELY)[len(before) :]
+    assert [line.partition(" (")[0] for line in news] in ([], ["nothing to test"])
 
 
 def test_a_failure_is_in_the_journal_and_the_next_minute_ends_it(site):

@@ -147,15 +147,14 @@ def test_since_has_the_drains_of_both_releases(lab):
 
 
 def test_a_remedy_repairs_an_old_node(lab):
-    healthy, tree = lab.folder / "healthy", lab.tree("n3")
-    lab.machine(healthy, host=3)
+    repair = f"from tests.lab import faults; faults.link('{lab.tree('n3')}', '{RAIL}', width=16)"
     # A list of steps is new, so only the head's config has it. Each host finds its own by %n.
-    steps = json.dumps([["/bin/sh", "-c", f"mv {tree} {tree}.narrow && mv {healthy} {tree}"], "person"])
+    steps = json.dumps([["/usr/bin/env", "-C", "/checkout", "python3", "-Bc", repair], "person"])
     for node in lab.nodes:
         (lab.work / f"{node}.toml").symlink_to(lab.config)
     (lab.work / "head.toml").write_text(f'{lab.config.read_text()}[sweep.remedies]\n"pcie.width" = {steps}\n')
     result, why = lab.sweep("--drained", "--config", lab.work / "%n.toml")["n3"]
-    assert result == "resumed" and "the remedy /bin/sh" in why, why
+    assert result == "resumed" and "the remedy /usr/bin/env" in why, why
 
 
 def test_the_patrol_passes_old_nodes(lab):
