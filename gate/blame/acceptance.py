@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from gate.blame.batch import Batch, Cabling, NodeRecord, Test
+from gate.blame.batch import LATENCY_SHARE, Batch, Cabling, NodeRecord, Test
 from gate.blame.peers import Key, Peers, merit
 from gate.fabric.finding import FabricFinding
 from gate.model.acceptance import AT_SIZE, FABRIC, AcceptedJson, AcceptResult, FigureJson
@@ -129,6 +129,20 @@ class _Verdict:
             )
 
 
+def _slower_than_the_fleet(figures: Sequence[FigureJson]) -> list[str]:
+    """Shows a batch whose latency is high as a whole. Its partners may only be farther apart, so this warns."""
+    slow = dict.fromkeys(
+        f["step"].partition(AT_SIZE)[0]
+        for f in figures
+        if f["lower_is_better"]
+        and f["verdict"] != "bad"
+        and f["fleet"]
+        and LATENCY_SHARE * f["value"] > f["fleet"]
+    )
+    advice = "Compare the BIOS and CPU settings, and the switches between the partners"
+    return [f"{step} is more than twice that of the profile's nodes in service. {advice}" for step in slow]
+
+
 def has_failed(record: NodeRecord, batch: Batch) -> bool:
     return bool(_judged(record, batch, Peers()).failures)
 
@@ -141,14 +155,17 @@ def _judged(record: NodeRecord, batch: Batch, peers: Peers) -> _Verdict:
     return verdict
 
 
-def judge_cabling(node: str, findings: Sequence[FabricFinding]) -> Cabling:
+def judge_cabling(
+    node: str, findings: Sequence[FabricFinding], earlier: Sequence[FabricFinding] = ()
+) -> Cabling:
     """A finding about several nodes may be their switch's, and Slurm's topology is no fault of the hardware."""
     own = [(f, f"{f.line()}. {f.action}") for f in findings if node in f.nodes]
     wired = [(finding, words) for finding, words in own if finding.check != "fabric.topology"]
     return Cabling(
         failures=[words for finding, words in wired if finding.node],
         doubts=[words for finding, words in wired if not finding.node],
-        warnings=[words for finding, words in own if finding.check == "fabric.topology"],
+        warnings=[words for finding, words in own if finding.check == "fabric.topology"]
+        + [f"before the tests, {finding.line()}" for finding in earlier if node in finding.nodes],
     )
 
 
@@ -170,6 +187,7 @@ def conclude(
             f"{BANDWIDTH} was not tested on rail {', '.join(sorted(untried, key=name_order))}: {why}"
         )
     figures = list(verdict.figures())
+    verdict.warnings += _slower_than_the_fleet(figures)
     unjudged = dict.fromkeys(figure["step"] for figure in figures if figure["verdict"] == "unjudged")
     result: AcceptResult = "failed" if failures else "untested" if doubts else "passed"
     caveat = f"not tested: {', '.join(not_tested)}" if not_tested else None

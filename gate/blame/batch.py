@@ -14,7 +14,7 @@ from gate.policy.proof import Figure, Trial, by_partner
 Test = tuple[str, str]  # a step, and its rail or GPU
 LEAST_BATCH = 3
 # A way across the spines takes up to twice as long as one within a leaf.
-_LATENCY_SHARE = 0.5
+LATENCY_SHARE = 0.5
 _WITNESSES, _MOST_PARTNERS, _MOST_WITHOUT_WITNESS = 2, 5, 3
 # A test under load has failed if it is bad in this share of its rounds, and in two at least.
 _DIPS_SHARE = 0.1
@@ -73,7 +73,7 @@ class NodeRecord:
 
 def _share(step: str, figure: Figure) -> float:
     """Of the batch's level. Small messages depend on the CPU, and scatter more."""
-    return _LATENCY_SHARE if figure.at_most else PEER_SHARE if AT_SIZE in step else PASS_SHARE
+    return LATENCY_SHARE if figure.at_most else PEER_SHARE if AT_SIZE in step else PASS_SHARE
 
 
 class Batch:

@@ -64,7 +64,8 @@ def _print(run: AcceptJson, arguments: argparse.Namespace) -> None:
             f"gate-sweep accept {fold(row['node'] for row in run['nodes'])} --show {run['sweep']} --html FILE"
         )
         hint = f"Every figure is in {arguments.html}." if arguments.html else f"For every figure: {again}"
-        terminal.show([*layout.blocks(run), Words(hint, "faint")])
+        measured = arguments.html or any(row["figures"] for row in run["nodes"])
+        terminal.show([*layout.blocks(run), *([Words(hint, "faint")] if measured else [])])
 
 
 def _show(run: AcceptJson, earlier: AcceptJson | None, arguments: argparse.Namespace) -> int:
@@ -95,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
         tell = testbed.tell
 
         def progress(doing: str, left: float) -> None:
-            tell(f"about {span(left)} left: {doing}" if left else doing)
+            tell(f"about {span(left)} left: {doing}" if left >= 1 else doing)
 
         document = carry_out(
             testbed,

@@ -12,6 +12,8 @@ AT_SIZE = "@"
 HOST = "host"
 # The tests that are no step of the ladder.
 FABRIC, LOAD, SCALE, THROTTLING = "fabric", "load", "scale", "throttling"
+# What is not tested on a node that could not be had.
+EVERY_STEP = "every step"
 
 
 class FigureJson(TypedDict):

@@ -98,6 +98,11 @@ class Slurm:
         """In the order in which they were made."""
         return parse_reservations(self.commands.call("scontrol", "-o", "show", "reservation"))
 
+    def is_for_root_alone(self, reservation: str) -> bool:
+        """Accounts, where it names them too, only narrow its users."""
+        words = self.commands.call("scontrol", "-o", "show", "reservation", reservation).split()
+        return next((word for word in words if word.startswith("Users=")), None) == "Users=root"
+
     def drain(self, node: str, reason: str) -> None:
         """Replaces any reason: read the node first."""
         self.commands.call("scontrol", "update", f"nodename={node}", "state=drain", f"reason={reason}")

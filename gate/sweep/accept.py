@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +10,14 @@ from contextlib import suppress
 from functools import partial
 
 from gate import __version__
-from gate.blame.acceptance import conclude, has_failed
-from gate.blame.batch import Batch, Cabling, NodeRecord, rotation
+from gate.blame.acceptance import conclude
+from gate.blame.batch import Batch, Cabling, NodeRecord
 from gate.blame.peers import Peers
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.fleet.cabling import read_cabling
-from gate.model.acceptance import LOAD, SCALE, AcceptedJson, AcceptJson
-from gate.model.catalogue import BANDWIDTH, NCCL
+from gate.model.acceptance import EVERY_STEP, LOAD, SCALE, AcceptedJson, AcceptJson
+from gate.model.catalogue import NCCL
 from gate.model.errors import GateError
 from gate.model.scale import ScaleJson
 from gate.model.text import iso_time, name_order
@@ -26,18 +25,16 @@ from gate.policy.ownership import our_reason
 from gate.policy.proof import Trial
 from gate.probes.notices import notices
 from gate.store.fleet import acceptances
-from gate.store.fleet.outcomes import Conclusion, suspects
+from gate.store.fleet.outcomes import Conclusion
 from gate.sweep.context import ProfileContext
 from gate.sweep.scale import search_scale, seconds_needed
-from gate.testbed.batch_tests import BatchTests, Group, Interrupted
-from gate.testbed.ladder import Wanted
-from gate.testbed.protocol import MOST_PARTNERS, Testbed
+from gate.testbed.batch_stages import BatchStages
+from gate.testbed.batch_tests import BatchTests, Interrupted
+from gate.testbed.protocol import Testbed
 from gate.testbed.workflow import by_profile
 
 KIND = "accept"
 _INTERRUPTED, _UNFINISHED = "the run was interrupted", "the run had not finished"
-# Where most of a batch has met a slow node, its median is low too, so retests go by its better nodes.
-_RETEST_QUANTILE = 0.75
 # A round of the search, in runs of perftest.
 _RUNS_A_SCALE_ROUND = 6
 
@@ -52,101 +49,13 @@ class _ProfileRun:
             run.testbed, run.config, self.context.new_ladder, run.reservation, run.load_seconds
         )
         self.records = self.tests.records
-        self.records.update({node: NodeRecord(node, name) for node in nodes})
+        self.stages = BatchStages(self.tests, name, nodes, self.context.members, run.load_seconds)
         self.fleet = self.context.peers  # as it was before this run has added to it
         self.scale: ScaleJson | None = None
         self.finished = False
 
-    def batch(self, quantile: float = 0.5) -> Batch:
-        return Batch(list(self.records.values()), quantile)
-
-    def _in_test(self) -> list[str]:
-        return [node for node in self.own if not self.records[node].out]
-
-    def _pairable(self) -> list[str]:
-        able = (node for node in self.tests.nodes if BANDWIDTH not in self.records[node].not_tested)
-        return [node for node in able if self.records[node].rails]
-
-    def _borrow(self, count: int, take: bool = True) -> bool:
-        """Adds idle nodes in service as partners, until it has so many."""
-        with self.testbed.history.database() as database:
-            unfit = {*self.run.nodes, *self.records, *(row.node for row in suspects(database))}
-        count -= sum(self.records[node].borrowed for node in self.tests.nodes)
-        count = min(count, MOST_PARTNERS + len(self.own) - len(self.records))
-        idle = self.testbed.idle([node for node in self.context.members if node not in unfit])[
-            : max(count, 0)
-        ]
-        self.records.update(
-            {node: NodeRecord(node, self.context.profile.name, borrowed=True) for node in idle}
-        )
-        if idle and take:
-            self.tests.take()
-        return bool(idle)
-
-    def _alone(self) -> None:
-        """A figure that is short is measured again, and the second one counts."""
-        self.tests.in_full([[node] for node in self._in_test()], lambda _: lambda *_: True)
-        batch, again = self.batch(), {}
-        for node in self._in_test():
-            record = self.records[node]
-            short = {step for step, _ in batch.open[node]}
-            if steps := short - {trial.step for trial in record.trials if not trial.figures}:
-                again[node], record.trials = steps, [t for t in record.trials if t.step not in steps]
-        self.tests.in_full([[node] for node in again], lambda group: lambda step, _: step in again[group[0]])
-
-    def _in_pairs(self) -> None:
-        def wanted(batch: Batch, pair: Group) -> Wanted:
-            return lambda step, rail: any(batch.wants(node, step, rail) for node in pair)
-
-        while own := [node for node in self._pairable() if node in self.own]:
-            batch, nodes = self.batch(_RETEST_QUANTILE), self._pairable()
-            if pairs := batch.next_pairs(nodes):
-                self.tests.in_full(pairs, partial(wanted, batch))
-            elif len(nodes) == 1 and not self.records[own[0]].met:
-                if not self._borrow(1):
-                    self._without_partner(own[0])
-                    return
-            elif not (batch.lacks_witness(nodes) and self._borrow(2)):
-                break
-        for record in self.records.values():
-            record.retested = True
-
-    def _without_partner(self, node: str) -> None:
-        record, why = (
-            self.records[node],
-            f"profile {self.context.profile.name} has no idle node for a partner",
-        )
-        if self.testbed.rules.own_rails:
-            self.tests.meet_own_rails(node)
-        record.not_tested = {**dict.fromkeys(record.steps, why), **record.not_tested}
-
-    def _drop_failed(self) -> None:
-        """They would only spoil their partners' figures. A borrowed node stays only where it is needed."""
-        batch = self.batch()
-        for record in self.records.values():
-            if not record.out and has_failed(record, batch):
-                record.out = "it had failed by then"
-        spare = [node for node in self.tests.nodes if node not in self.own][len(self._in_test()) == 1 :]
-        for node in spare:
-            self.records[node].out = "it was needed no more"
-        if spare and self._in_test() and self.run.load_seconds:
-            self.tests.take()
-
-    def _under_load(self) -> None:
-        """A bad result in the last round gets one more, since one alone proves nothing."""
-        ends, longest, overtime = self.tests.begin_load(), 0.0, False
-        for round in itertools.count(1):
-            self.tests.make_time(2 * longest + 60)
-            began, paired = time.monotonic(), self._pairable()
-            groups = [*rotation(paired, round), *((node,) for node in self.tests.nodes if node not in paired)]
-            trials = self.tests.as_load(groups) if self._in_test() else []
-            longest, due = max(longest, time.monotonic() - began), time.monotonic() >= ends
-            if not trials or (due and (overtime or all(trial.passed for trial in trials))):
-                return
-            overtime = due
-
     def _at_scale(self) -> None:
-        nodes = self._in_test()
+        nodes = self.stages.in_test()
         whys = {
             node: self.records[node].not_tested.get(NCCL)
             for node in nodes
@@ -172,7 +81,7 @@ class _ProfileRun:
                 self.records[node].passed.append(SCALE)
 
     def _expect(self) -> None:
-        nodes, countdown = self._pairable(), self.tests.countdown
+        nodes, countdown = self.stages.pairable(), self.tests.countdown
         if len(nodes) > 1:
             rounds = math.ceil(len(nodes) // 2 / self.testbed.rules.max_pairs) + len(nodes) % 2
             runs = self.tests.runs(nodes[:2], lambda *_: True)
@@ -182,18 +91,18 @@ class _ProfileRun:
     def test(self) -> None:
         try:
             if len(self.own) == 1 and self.context.profile.rdma_rails:
-                self._borrow(1, take=False)  # now, so that a drained node is fenced only once
+                self.stages.borrow(1, take=False)  # now, so that a drained node is fenced only once
             self.tests.take()
             self._expect()
             self.tests.each_node(
-                lambda node: self.context.note_cables(self.tests.held.leases[node]), self._in_test()
+                lambda node: self.context.note_cables(self.tests.held.leases[node]), self.stages.in_test()
             )
-            self._alone()
-            self._in_pairs()
-            self._drop_failed()
+            self.stages.alone()
+            self.stages.in_pairs()
+            self.stages.drop_failed()
             if self.run.load_seconds:
-                self._under_load()
-                self._drop_failed()
+                self.stages.under_load()
+                self.stages.drop_failed()
             self._at_scale()
             self.finished = True
         except Interrupted:
@@ -206,11 +115,13 @@ class _ProfileRun:
             self.tests.give_back()
 
     def results(self, unfinished: str | None) -> Iterator[AcceptedJson]:
-        batch, unfinished = self.batch(), None if self.finished else unfinished
+        batch, unfinished = self.stages.batch(), None if self.finished else unfinished
         for record in (self.records[node] for node in self.own):
             scaled = self.scale and record.node in self.scale["tested"] and not self.scale["stopped"]
             due = record.steps + [SCALE] * (NCCL in record.steps and not scaled)
-            due += [LOAD] * bool(self.run.load_seconds and not record.load_rounds)
+            due = (
+                due + [LOAD] * bool(self.run.load_seconds and not record.load_rounds) if due else [EVERY_STEP]
+            )
             why = record.out or unfinished or self.tests.apart or "no partner or rail was fit for it"
             yield conclude(record, batch, self.fleet, dict.fromkeys(due, why), unfinished)
 
@@ -252,12 +163,12 @@ class Acceptance:
         self._fabric_notes: list[str] = []
         self._doing = ""
 
-    def _read_fabric(self) -> None:
+    def _read_fabric(self, since: float | None = None) -> None:
         """Before the tests and after them, since only two readings show what a switch has counted."""
         self.testbed.tell("reading the fabric")
         records = {node: run.records[node] for run in self._profiles for node in run.own}
         found, self._fabric_notes = read_cabling(
-            self.testbed.history.path, self.config, self.setup, list(records)
+            self.testbed.history.path, self.config, self.setup, list(records), since
         )
         for node, record in records.items():
             record.cabling = found[node]
@@ -319,13 +230,14 @@ class Acceptance:
 
     def run(self, show: Callable[[str, float], None]) -> AcceptJson:
         self._read_fabric()
+        began = time.time()
         tell, self.testbed.tell = self.testbed.tell, partial(setattr, self, "_doing")
         try:
             self._test_all(show)
         finally:
             self.testbed.tell = tell
         if not self.testbed.stopping.is_set():
-            self._read_fabric()
+            self._read_fabric(began)
         unfinished = None if all(run.finished for run in self._profiles) else _INTERRUPTED
         for run in self._profiles:
             self.testbed.notes += run.notes()

@@ -78,6 +78,20 @@ class Allocation:
         """Until Slurm ends the job, which a site's limit can make sooner than was asked for."""
         return min((self._jobs[node].ends for node in self.leases), default=0) - time.monotonic()
 
+    def _passes_a_fence(self, given: Reservation) -> str | None:
+        """Why its jobs could land on a node that is undrained for ours. No reservation stops those of a maintenance."""
+        slurm, name = self.testbed.slurm, given.name
+        if "maint" not in given.flags:
+            return None
+        if not slurm.is_for_root_alone(name):
+            return (
+                f"it is drained, and a user's job in maintenance {name} could start while it is undrained for the "
+                f"test. Resume it, or run: scontrol update ReservationName={name} Flags-=MAINT"
+            )
+        if jobs.waiting_in(slurm.commands, name):
+            return f"a job waits in reservation {name}, and could start while the node is undrained"
+        return None
+
     def _obstacles(self, nodes: Sequence[str], name: str | None) -> dict[str, str]:
         reservations, self.found = self.testbed.reservations(), self.testbed.nodes()
         given = named_reservation(reservations, name) if name else None
@@ -85,8 +99,7 @@ class Allocation:
         bridged = {node for each in reservations if each.name == self._bridge for node in unfold(each.nodes)}
         foreign = (each for each in reservations if each.name not in (name, self._bridge))
         others = reservation_of(foreign, time.time() + self.seconds)
-        # A fence does not stop the jobs of another maintenance.
-        queued = given and "maint" in given.flags and jobs.waiting_in(self.testbed.slurm.commands, given.name)
+        unfenced = given and self._passes_a_fence(given)
 
         def why_not(node: str) -> str | None:
             state = self.found[node]
@@ -94,8 +107,8 @@ class Allocation:
                 return f"{in_reservation(other)}; --reservation {other} takes it"
             if node in self._reserved or node in bridged:
                 state = state._replace(flags=tuple(flag for flag in state.flags if flag not in _RESERVED))
-                if state.drained and queued and node in self._reserved:
-                    return f"a job waits in reservation {name}, and could start while the node is undrained"
+                if state.drained and unfenced and node in self._reserved:
+                    return unfenced
             return in_reservation(other) or (not_empty if state.drained else not_idle)(state)
 
         return {node: why for node in nodes if (why := why_not(node) if node in self.found else "unknown")}

@@ -7,6 +7,8 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
+from gate.model.acceptance import SCALE
+
 # Until a step has run once. Most are perftest's, of three seconds.
 _FIRST_GUESS = 4.0
 
@@ -33,9 +35,9 @@ class Countdown:
             self._ahead[step] = max(self._ahead[step] - 1 / side_by_side, 0)
 
     def begin_load(self) -> float:
-        """Nothing else comes before its end, which is returned."""
+        """Only the search at scale comes after it. Returns its end."""
         with self._turn:
-            self._ahead.clear()
+            self._ahead = defaultdict(float, {SCALE: self._ahead[SCALE]})
             self._load_ends, self._load_seconds = time.monotonic() + self._load_seconds, 0
             return self._load_ends
 
@@ -44,5 +46,8 @@ class Countdown:
         return sum(count * paces.get(step, _FIRST_GUESS) for step, count in dict(runs).items())
 
     def seconds_left(self) -> float:
+        """Zero until it has been told what to expect."""
+        if not self._ahead:
+            return 0
         load = self._load_seconds + max(self._load_ends - time.monotonic(), 0)
         return self.seconds_of(self._ahead) + load

@@ -11,6 +11,7 @@ from gate.testbed.countdown import Countdown
 from tests.lab import faults
 from tests.lab.gated import RAIL
 from tests.lab.testbed import FakeCluster
+from tests.sweep.test_accept import QUICK, only_sizes
 
 
 @pytest.fixture
@@ -19,6 +20,7 @@ def lab(tmp_path, monkeypatch, capsys):
     lab.configure('[sweep]\nskip = ["all-rails"]')
     monkeypatch.setattr("gate.probes.perftest._HEAD_START", 0)
     monkeypatch.setattr(workflow, "open_testbed", lambda setup, config, kind, *_: lab.testbed(kind))
+    only_sizes(monkeypatch, "64KiB")
     monkeypatch.setenv("COLUMNS", "120")
 
     def command(*words):
@@ -52,6 +54,8 @@ def test_a_run_before_and_one_after_a_firmware_upgrade(lab, tmp_path):
     ):
         assert re.search(f"^{line}$", text, re.M), text
 
+    assert "fall short" not in text
+
     page = (tmp_path / "page.html").read_text()
     assert not re.search(r"<script|<link|src=|href=\"[^#]|28.43.<b>", page)
     for words in ("28.43.&lt;b&gt;", "bandwidth@64KiB", "570.86.15", "6.06", "nvbandwidth is not installed"):
@@ -70,6 +74,16 @@ def test_a_run_before_and_one_after_a_firmware_upgrade(lab, tmp_path):
         "gate-sweep: the database has no earlier acceptance that measured n1\n",
     )
     assert lab.command("n9", "--show", "1") == (2, "gate-sweep: acceptance 1 did not have n9\n")
+
+
+def test_a_batch_that_is_slow_as_a_whole_is_called_so(lab, monkeypatch):
+    lab.configure(QUICK)
+    only_sizes(monkeypatch)
+    monkeypatch.setattr("gate.testbed.watch.NodeWatch._read_versions", lambda *_: None)
+    for node in lab.nodes:
+        lab.behave(node, devices={"mlx5_1": {"gbps": 200}})
+    status, text = lab.command("n[1-3]")
+    assert status == 1 and "All of n[1-3] fall short in bandwidth. Look first at what they share" in text
 
 
 @pytest.mark.parametrize(
@@ -91,6 +105,7 @@ def test_a_mistake_is_named_before_any_node_is_taken(lab, words, error):
 
 def test_the_time_left_follows_what_runs_have_taken():
     countdown = Countdown(load_seconds=3600)
+    assert countdown.seconds_left() == 0  # the load alone would be a wrong estimate
     countdown.expect({"bandwidth": 16, "nccl": 2})
     for _ in range(4 * 6):
         countdown.ran(4, "bandwidth", 5)

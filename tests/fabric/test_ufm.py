@@ -171,3 +171,20 @@ def test_an_acceptance_learns_of_each_nodes_own_cables(lab, ufm):
     assert [node for node in lab.nodes if any(found[node])] == ["n2"]
     assert found["n2"].failures[0].startswith("fabric.crossed n2")
     assert notes[0].startswith("fabric.uplinks leaf-a1")
+
+
+def test_an_acceptance_holds_against_a_node_only_the_errors_of_its_own_time(lab, ufm, monkeypatch):
+    config = lab.setup.load()
+
+    def n2(since):
+        return read_cabling(config.database(lab.setup.state_dir), config, lab.setup, lab.nodes, since)[0][
+            "n2"
+        ]
+
+    assert not any(n2(None))
+    began, ufm.counters["leaf-a1", 2] = time.time(), {ERRORS: 700}
+    assert n2(began).failures[0].startswith("fabric.errors n2: symbol_error +700")
+    reseated = n2(time.time())
+    assert not reseated.failures and reseated.warnings[0].startswith("before the tests, fabric.errors n2")
+    monkeypatch.setattr("gate.fleet.fabric.RECENT_SECONDS", 0)  # as hours of load later
+    assert n2(began).failures

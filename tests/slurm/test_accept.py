@@ -20,8 +20,8 @@ shared_lab = cluster_fixture(3)
 QUICK = '[sweep]\nskip = ["latency", "all-rails"]\n'
 
 
-def burn_in(lab, flags):
-    where = ("reservationname=burn-in", "nodes=n[1-2]", f"users={USER}", f"flags={flags}")
+def burn_in(lab, flags, user=USER):
+    where = ("reservationname=burn-in", "nodes=n[1-2]", f"users={user}", f"flags={flags}")
     lab.run("scontrol", "create", "reservation", *where, "starttime=now", "duration=60")
     wait_for(lambda: "reserved" in lab.node("n1").state, "the reservation to begin")
 
@@ -41,9 +41,9 @@ def stored(lab):
     )
 
 
-def test_another_users_maintenance_with_a_drained_node_and_a_terminal(lab):
+def test_a_maintenance_with_a_drained_node_and_a_terminal(lab):
     lab.configure(QUICK)
-    burn_in(lab, "maint,ignore_jobs")
+    burn_in(lab, "maint,ignore_jobs", "root")
     lab.drain("n1", "new, ticket 7")
     before, (screen, terminal), shown = as_it_is(lab), pty.openpty(), b""
     command = [BIN / "gate-sweep", "accept", "n[1-2]", "--reservation", "burn-in", "--json"]
@@ -57,13 +57,19 @@ def test_another_users_maintenance_with_a_drained_node_and_a_terminal(lab):
     assert (process.returncode, [result for result, _ in said.values()]) == (0, ["passed"] * 2)
     assert re.search(rb"about \d+[sm] left: n1 and n2: bandwidth", shown)
     assert as_it_is(lab) == before
-    assert lab.wait_job(lab.submit("true", "--reservation=burn-in", user=USER)) == "COMPLETED"
+    assert lab.wait_job(lab.submit("true", "--reservation=burn-in")) == "COMPLETED"
 
 
 def test_a_node_stays_drained_while_a_job_of_its_maintenance_could_land_on_it(lab):
     burn_in(lab, "maint,ignore_jobs")
     lab.drain("n[1-2]", "new")
-    lab.submit("true", "--reservation=burn-in", user=USER)
+    done = lab.run_sweep("accept", "n[1-2]", "--reservation", "burn-in", "--json", check=False)
+    why, _, advice = results(done.stdout)["n1"][1].partition("run: ")
+    assert done.returncode == 1 and "a user's job in maintenance burn-in could start" in why
+    lab.run(*advice.split())
+    assert "MAINT" not in lab.run("scontrol", "-o", "show", "reservation", "burn-in").stdout
+    lab.run("scontrol", "update", "reservationname=burn-in", "flags+=maint", "users=root")
+    lab.submit("true", "--reservation=burn-in")
     done = lab.run_sweep("accept", "n[1-2]", "--reservation", "burn-in", "--json", check=False)
     assert done.returncode == 1 and "a job waits in reservation burn-in" in results(done.stdout)["n1"][1]
     assert not [call for call in lab.writes() if "undrain" in call]

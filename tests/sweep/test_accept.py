@@ -9,7 +9,7 @@ import pytest
 from gate.scheduler.commands import SlurmError
 from gate.store.fleet import acceptances, open_database, sweeps
 from gate.sweep import accept
-from gate.testbed import batch_tests, watch
+from gate.testbed import batch_stages, batch_tests, watch
 from gate.testbed.batch_tests import BatchTests
 from gate.testbed.full_ladder import FullLadder
 from gate.testbed.remote import AgentError, AgentLost
@@ -21,6 +21,18 @@ QUICK = '[sweep]\nskip = ["latency", "all-rails"]\n'
 SLOW_RAIL = "bandwidth on rail 1 (mlx5_1): 190 Gb/s, expected 360"
 
 
+PLAN = FullLadder._in_full
+
+
+def only_sizes(monkeypatch, *sizes):
+    """Leaves out the other message sizes, which are most of a run's time."""
+
+    def plan(*given):
+        return (each for each in PLAN(*given) if each[0].name.partition("@")[2] in ("", *sizes))
+
+    monkeypatch.setattr(FullLadder, "_in_full", plan)
+
+
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     """Its nodes give no versions, which take longer to read than all of their tests."""
@@ -28,6 +40,7 @@ def lab(tmp_path, monkeypatch):
     lab.configure(QUICK)
     monkeypatch.setattr("gate.probes.perftest._HEAD_START", 0)
     monkeypatch.setattr(watch.NodeWatch, "_read_versions", lambda *_: None)
+    only_sizes(monkeypatch)
     return lab
 
 
@@ -47,7 +60,8 @@ def figure(lab, node, step, place="rail 1"):
     return next(f for f in row(lab, node)["figures"] if (f["step"], f["place"]) == (step, place))
 
 
-def test_idle_drained_and_reserved_nodes_pass_and_stay_as_they_were(lab):
+def test_idle_drained_and_reserved_nodes_pass_and_stay_as_they_were(lab, monkeypatch):
+    monkeypatch.setattr(FullLadder, "_in_full", PLAN)
     lab.drain_by_fault("n1")
     lab.drain("n2", "new, ticket 7")
     lab.reserve("burn-in", "n[2-3]")
@@ -67,7 +81,8 @@ def test_idle_drained_and_reserved_nodes_pass_and_stay_as_they_were(lab):
     assert lab.sweep("drained")["n1"][0] == "resumed"
 
 
-def test_a_slow_node_fails_and_its_partners_do_not(lab):
+def test_a_slow_node_fails_and_its_partners_do_not(lab, monkeypatch):
+    only_sizes(monkeypatch, "64KiB")
     lab.behave("n2", devices={"mlx5_1": {"gbps": 190}})
     assert results(lab, *lab.nodes[:4]) == {"n1": "passed", "n2": "failed", "n3": "passed", "n4": "passed"}
     assert row(lab, "n2")["failures"] == [f"{SLOW_RAIL} (with n1, n4)"]
@@ -76,7 +91,8 @@ def test_a_slow_node_fails_and_its_partners_do_not(lab):
     assert lab.query("SELECT node FROM outcomes WHERE result = 'suspect'") == [{"node": "n2"}]
 
 
-def test_the_batch_judges_what_the_marks_let_through_and_then_serves_as_the_fleet(lab):
+def test_the_batch_judges_what_the_marks_let_through_and_then_serves_as_the_fleet(lab, monkeypatch):
+    only_sizes(monkeypatch, "4KiB")
     lab.behave("n3", small_gbps=250)
     assert results(lab, "n1", "n2", "n3") == {"n1": "passed", "n2": "passed", "n3": "failed"}
     assert row(lab, "n3")["why"].startswith(
@@ -87,6 +103,16 @@ def test_the_batch_judges_what_the_marks_let_through_and_then_serves_as_the_flee
     assert "going by the profile's nodes in service" in lab.accept("n4")["n4"][1]
     held = figure(lab, "n4", "bandwidth@4KiB")
     assert (held["value"], held["batch"], held["fleet"], held["verdict"]) == (250, None, 390, "bad")
+
+
+def test_a_latency_far_above_the_fleets_warns(lab):
+    lab.configure('[sweep]\nskip = ["all-rails"]')
+    lab.accept("n1", "n2")
+    assert not row(lab, "n1")["warnings"]
+    for node in ("n3", "n4"):
+        lab.behave(node, latency_us=4.5)
+    assert results(lab, "n3", "n4") == {"n3": "passed", "n4": "passed"}
+    assert row(lab, "n3")["warnings"][0].startswith("latency is more than twice that of the profile's nodes")
 
 
 def test_two_nodes_borrow_others_only_to_tell_which_of_them_is_slow(lab):
@@ -130,6 +156,7 @@ def test_each_node_that_cannot_pass_says_why(lab):
     )
     assert said["n5"][0] == "untested" and "in no profile" in said["n5"][1]
     assert not_tested(lab, "n1")["bandwidth"] == "it fails a passive check"
+    assert not_tested(lab, "n3")["every step"] == "it is allocated"
     assert not lab.drained()
 
 
@@ -154,7 +181,6 @@ def test_a_tool_that_crashes_proves_nothing(lab):
 
 def test_all_reduce_inside_a_node_the_sites_test_and_scale_each_fail_a_node(lab, monkeypatch):
     monkeypatch.setattr("gate.probes.site.SETTLE_SECONDS", 0)
-    monkeypatch.setattr(FullLadder, "_in_full", without_sizes())
     lab.install("ib_write_bw", "all_reduce_perf")
     diag = "test $SLURMD_NODENAME != n1 || { echo memtest failed; exit 2; }"
     check = f'[[site_checks]]\nname = "diag"\ncommand = ["/bin/sh", "-c", "{diag}"]\nhooks = ["sweep"]\n'
@@ -169,17 +195,11 @@ def test_all_reduce_inside_a_node_the_sites_test_and_scale_each_fail_a_node(lab,
 
     monkeypatch.setattr(accept, "search_scale", search)
     said = lab.accept(*lab.nodes[:4])
-    assert said["n1"] == ("failed", "site.diag: memtest failed, expected ok")
+    assert said["n1"] == ("failed", "site.diag: memtest failed")
     assert said["n2"] == ("failed", "nccl-inside: 300 GB/s, expected 432, going by its batch")
     assert said["n3"] == ("failed", "in all-reduce, every group with n3 is slow")
     assert scaled == ["n3", "n4"]
     assert {"site.diag", "nccl-inside", "nccl", "scale"} <= set(row(lab, "n4")["passed"])
-
-
-def without_sizes():
-    """Each run of all_reduce_perf's stand-in is a process."""
-    plan = FullLadder._in_full
-    return lambda *given: (each for each in plan(*given) if "@" not in each[0].name)
 
 
 def hourly_rounds(monkeypatch, **before_round):
@@ -193,7 +213,7 @@ def hourly_rounds(monkeypatch, **before_round):
 
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600 * len(rounds), time=time.time)
     monkeypatch.setattr(BatchTests, "as_load", round)
-    monkeypatch.setattr(accept, "time", clock)
+    monkeypatch.setattr(batch_stages, "time", clock)
     return rounds
 
 
@@ -294,6 +314,7 @@ def test_an_older_agent_is_tested_without_versions_and_throttling(tmp_path, monk
         return call(agent, op, *arguments)
 
     monkeypatch.setattr(FakeAgent, "call", answer)
+    only_sizes(monkeypatch)
     lab.configure(QUICK)
     monkeypatch.setattr("gate.probes.perftest._HEAD_START", 0)
     assert results(lab, "n1", "n2") == {"n1": "passed", "n2": "passed"}

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
+from gate.blame.batch import LEAST_BATCH
 from gate.model.acceptance import AT_SIZE, AcceptedJson, AcceptJson, AgainstJson, FigureChangeJson, FigureJson
 from gate.model.nodeset import fold
 from gate.model.scale import ScaleJson
@@ -73,6 +74,21 @@ def headline(run: AcceptJson) -> Words:
     return Words(f"Acceptance {run['sweep']} ({when}): {tally}.", "strong")
 
 
+def _slow_as_a_whole(run: AcceptJson) -> Iterator[Block]:
+    """For each profile, the first test in which all of its nodes fall short at the same place."""
+    figures: dict[tuple[str | None, str, str], dict[str, bool]] = defaultdict(dict)
+    for row in run["nodes"]:
+        for f in row["figures"]:
+            bad = figures[row["profile"], f["step"], f["place"]]
+            bad[row["node"]] = bad.get(row["node"]) or f["verdict"] == "bad"
+    shared: dict[str | None, str] = {}
+    for (profile, step, _), bad in figures.items():
+        if len(bad) >= LEAST_BATCH and all(bad.values()):
+            shared.setdefault(profile, f"All of {fold(bad)} fall short in {step}.")
+    advice = "Look first at what they share: firmware, BIOS settings, the kind of cable, or a switch."
+    yield from (Words(f"{text} {advice}", "warn") for text in shared.values())
+
+
 def _table(run: AcceptJson) -> Iterator[Block]:
     columns = [column for column in _COLUMNS if any(_worst(row, column) for row in run["nodes"])]
     rows: list[list[Cell]] = []
@@ -86,6 +102,7 @@ def _table(run: AcceptJson) -> Iterator[Block]:
     if columns:
         key = ", ".join(f"{_COLUMNS[step, label, unit]} {step} in {unit}" for step, label, unit in columns)
         yield Words(f"Each node's worst rail or GPU; * is too slow. {key}.", "faint")
+    yield from _slow_as_a_whole(run)
     passed = [row for row in run["nodes"] if row["result"] == "passed"]
     if drained := [row["node"] for row in passed if "drain" in (row["state"] or "").split("+")]:
         yield Words(f"Passed, and left drained: {fold(drained)}. An acceptance resumes nobody.", "faint")
@@ -104,10 +121,9 @@ def _scale(scale: ScaleJson, earlier: Sequence[ScaleJson]) -> Iterator[Block]:
     ]
     columns = (">NODES", ">GROUPS", ">BUSBW GB/S", ">SLOWEST", ">BEFORE")[: 5 if then else 4]
     first = scale["first_slow"]
-    yield Words(
-        f"{fold(scale['tested'])}: "
-        + (f"it falls off first at {first} nodes." if first else "no size falls off.")
-    )
+    said = [f"it falls off first at {first} nodes"] if first else []
+    said += [f"the search did not finish: {scale['stopped']}"] if scale["stopped"] else []
+    yield Words(f"{fold(scale['tested'])}: {'; '.join(said) or 'no size falls off'}.")
     yield Table(columns, [row[: len(columns)] for row in rows])
     for loss in scale["losses"]:
         yield Words(f"{loss['why']}. {loss['action']}", "bad")
@@ -181,11 +197,18 @@ def _comparison(against: AgainstJson, everything: bool) -> Iterator[Block]:
         yield Words(f"That run has no figure of {fold(against['new_nodes'])}.", "faint")
 
 
-def _not_tested(run: AcceptJson) -> Iterator[Block]:
+def _left_out(row: AcceptedJson) -> dict[str, list[str]]:
+    """The tests, by why they were left out."""
     whats = defaultdict(list)
+    for each in row["not_tested"]:
+        whats[each["why"]].append(each["what"])
+    return whats
+
+
+def _not_tested(run: AcceptJson) -> Iterator[Block]:
+    whats = {}
     for row in run["nodes"]:
-        for each in row["not_tested"]:
-            whats[row["node"], each["why"]].append(each["what"])
+        whats.update({(row["node"], why): own for why, own in _left_out(row).items()})
         unjudged = dict.fromkeys(f["step"] for f in row["figures"] if f["verdict"] == "unjudged")
         steps = [step for step in unjudged if AT_SIZE not in step]
         if steps := steps + ["smaller messages"] * (len(steps) < len(unjudged)):
@@ -232,7 +255,7 @@ def one_node(run: AcceptJson, row: AcceptedJson) -> Iterator[Block]:
         "Passed": ", ".join(row["passed"]),
     }
     yield from (Words(f"{name}: {value}") for name, value in facts.items() if value)
-    yield from (Words(f"Not tested, {each['what']}: {each['why']}", "faint") for each in row["not_tested"])
+    yield from (Words(f"Not tested, {', '.join(own)}: {why}", "faint") for why, own in _left_out(row).items())
     changes = run["against"]["figures"] if run["against"] else ()
     before = {(_test(c), c["place"], c["unit"]): c["before"] for c in changes if c["node"] == row["node"]}
     rows: list[list[Cell]] = []
