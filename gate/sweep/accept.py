@@ -123,7 +123,10 @@ class _ProfileRun:
                 due + [LOAD] * bool(self.run.load_seconds and not record.load_rounds) if due else [EVERY_STEP]
             )
             why = record.out or unfinished or self.tests.apart or "no partner or rail was fit for it"
-            yield conclude(record, batch, self.fleet, dict.fromkeys(due, why), unfinished)
+            whys = dict.fromkeys(due, why)
+            if SCALE in whys:
+                whys[SCALE] = record.not_tested.get(NCCL, why)
+            yield conclude(record, batch, self.fleet, whys, unfinished)
 
     def _trials(self) -> list[Trial]:
         return [t for node in self.own for t in self.records[node].trials if t.a == node and t.figures]

@@ -5,13 +5,15 @@ import re
 
 import pytest
 
-from gate.cli import workflow
+from gate.cli import report, workflow
 from gate.cli.sweep import main
+from gate.report import sources
 from gate.testbed.countdown import Countdown
 from tests.lab import faults
 from tests.lab.gated import RAIL
 from tests.lab.testbed import FakeCluster
 from tests.sweep.test_accept import QUICK, only_sizes
+from tests.sweep.test_switches import WholeFleet
 
 
 @pytest.fixture
@@ -76,14 +78,23 @@ def test_a_run_before_and_one_after_a_firmware_upgrade(lab, tmp_path):
     assert lab.command("n9", "--show", "1") == (2, "gate-sweep: acceptance 1 did not have n9\n")
 
 
-def test_a_batch_that_is_slow_as_a_whole_is_called_so(lab, monkeypatch):
+def test_a_batch_that_is_slow_as_a_whole_is_called_so_and_each_suspect_keeps_its_reason(
+    lab, monkeypatch, capsys
+):
     lab.configure(QUICK)
     only_sizes(monkeypatch)
     monkeypatch.setattr("gate.testbed.watch.NodeWatch._read_versions", lambda *_: None)
-    for node in lab.nodes:
-        lab.behave(node, devices={"mlx5_1": {"gbps": 200}})
+    for node, gbps in zip(lab.nodes, (100, 200, 200)):
+        lab.behave(node, devices={"mlx5_1": {"gbps": gbps}})
     status, text = lab.command("n[1-3]")
     assert status == 1 and "All of n[1-3] fall short in bandwidth. Look first at what they share" in text
+    assert re.search(r"n\[1-3\] +nccl, nccl-inside, scale +all_reduce_perf is not installed", text)
+
+    monkeypatch.setattr(sources, "connect", lambda settings: WholeFleet(lab.model))
+    report.main(["--config", lab.setup.config, "--state-dir", lab.setup.state_dir, "--node", "head"])
+    said = capsys.readouterr().out
+    assert re.search("n1: it failed its acceptance: .* 100 Gb/s", said)
+    assert re.search("n2: it failed its acceptance: .* 200 Gb/s", said)
 
 
 @pytest.mark.parametrize(

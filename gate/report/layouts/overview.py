@@ -19,6 +19,7 @@ T = TypeVar("T")
 _WIDEST_SET = 18
 _WIDEST_LIST = 60
 _FAR_ENDS = 4
+_WHYS_SHOWN = 6
 _READINGS_SHOWN = 2
 _OUTAGES_SHOWN = 10
 _FENCES_NAMED = 16
@@ -227,10 +228,21 @@ def _course(group: Sequence[Fault]) -> Iterator[Cell]:
         yield Words(f"Dated in the future: check the clock of {fold(misdated)}", "warn")
 
 
+def _whys(group: Sequence[Fault]) -> list[str]:
+    """Each reason with its nodes, unless all have the same."""
+    nodes: dict[str | None, list[str]] = {}
+    for fault in group:
+        nodes.setdefault(fault.get("why"), []).append(fault["node"])
+    whys = [f"{fold(own)}: " * (len(nodes) > 1) + why for why, own in nodes.items() if why]
+    if len(whys) > _WHYS_SHOWN:
+        whys[_WHYS_SHOWN:] = [f"and {len(whys) - _WHYS_SHOWN} more; gate-report NODE gives each node's"]
+    return whys
+
+
 def _watched_row(group: Sequence[Fault], events: Events) -> list[Cell]:
     nodes, notes = _named(group)
     notes += _evidence(group, events)
-    notes += _distinct(group, lambda fault: fault.get("why"))[:1]
+    notes += _whys(group)
     notes += _course(group)
     jobs = _distinct(group, lambda fault: fault["job"])
     job = jobs[0] if len(jobs) == 1 else "several" if jobs else None
