@@ -153,7 +153,7 @@ def test_a_remedy_repairs_an_old_node(lab):
     for node in lab.nodes:
         (lab.work / f"{node}.toml").symlink_to(lab.config)
     (lab.work / "head.toml").write_text(f'{lab.config.read_text()}[sweep.remedies]\n"pcie.width" = {steps}\n')
-    result, why = lab.sweep("--drained", "--config", lab.work / "%n.toml")["n3"]
+    result, why = lab.sweep("--nodes", "n3", "--config", lab.work / "%n.toml")["n3"]
     assert result == "resumed" and "the remedy /usr/bin/env" in why, why
 
 
