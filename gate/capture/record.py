@@ -19,7 +19,7 @@ from gate.model.errors import GateError
 from gate.model.facts import Facts
 from gate.model.finding import verdict
 from gate.model.health import GpuHealth, NotStarted
-from gate.model.topology import is_gpu
+from gate.model.topology import NVIDIA, is_gpu
 from gate.node import net
 from gate.node.ethtool import read_ethtool
 from gate.node.host import read_drivers
@@ -45,8 +45,8 @@ def _wire_counters(root: str, facts: Facts) -> dict[str, object]:
 
 def _not_files(root: str, survey: Facts, counted: Facts, seconds: float) -> Iterator[tuple[str, Entry]]:
     """What could not be had is left out, and is then unknown in the replay as well."""
-    nvidia = [f for f in survey.functions.values() if f.id and f.id.startswith("10de")]
-    addresses = {f.address for f in nvidia if is_gpu("10de", f.class_code or 0)}
+    nvidia = [f for f in survey.functions.values() if f.id and f.id.startswith(NVIDIA)]
+    addresses = {f.address for f in nvidia if is_gpu(NVIDIA, f.class_code or 0)}
     gpus = read_gpus(root, sorted(addresses), NVML_SECONDS) if addresses else ""
     if isinstance(gpus, NotStarted) and gpus.error in DRIVER_ERRORS:
         gpus = dict.fromkeys(sorted(addresses), GpuHealth(lost=None, error=gpus.error))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gate.model.catalogue import NVML, RECOVER_IMEX, checks_reading
 from gate.model.facts import RESETS, Facts
 from gate.model.finding import Finding, Unknown
-from gate.model.health import P2P_WAIT_IDLE, GpuHealth, NotStarted
+from gate.model.health import P2P_WAIT_IDLE, SLOWDOWNS, GpuHealth, NotStarted
 from gate.model.profile import Device, Profile
 
 _ACTIONS = {
@@ -33,7 +33,6 @@ _CHECK_OF_FIELD = {
     "busy": "pcie.speed",
     "pids": "gpu.stray",
 }
-_SLOWDOWNS = {0x40: "thermal", 0x80: "power-brake", 0x08: "hardware"}
 _DRIVERS_THERMAL = 0x20
 _GENERATION_SPEEDS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0}
 _UNHEALTHY, _LIMITED = 2, 3
@@ -50,7 +49,7 @@ _FABRIC_FIELDS = (
 
 def slowdown_under_load(reasons: int | None) -> str | None:
     """Why a busy GPU runs below its clocks, unless that is its power limit, which is in order."""
-    causes = {**_SLOWDOWNS, _DRIVERS_THERMAL: "thermal"}
+    causes = {**SLOWDOWNS, _DRIVERS_THERMAL: "thermal"}
     return next((cause for bit, cause in causes.items() if (reasons or 0) & bit), None)
 
 
@@ -67,7 +66,7 @@ def _faults(gpu: Device, health: GpuHealth) -> Iterator[tuple[str, str, str]]:
         yield "gpu.nvlink", str(health.nvlinks), str(gpu.nvlinks)
     if health.fabric not in ("ok", None):
         yield "gpu.fabric", str(health.fabric).replace(" ", "-"), "ok"
-    causes = [cause for bit, cause in _SLOWDOWNS.items() if (health.throttle or 0) & bit]
+    causes = [cause for bit, cause in SLOWDOWNS.items() if (health.throttle or 0) & bit]
     if causes:
         yield "gpu.slowdown", causes[0], "none"
 

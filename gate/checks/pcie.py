@@ -8,11 +8,11 @@ from gate.checks.devices import answering
 from gate.model.facts import Facts, Function
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import ANY_LINK, Device, Profile
-from gate.model.topology import is_gpu, real_links
+from gate.model.topology import AMD, MELLANOX, NVIDIA, is_gpu, real_links
 
 _ADAPTER_SWITCHES = ("15b3:1979", "15b3:197b", "15b3:197c")
 _BROADCOM_SWITCHES = ("1000:c010", "1000:c030")
-_NVIDIA, _MELLANOX, _AMD, _AMD_CPUS = "10de:", "15b3:", "1002:", "1022:"
+_AMD_CPUS = "1022"
 # GH200, GB200 and GB300.
 _C2C_GPUS = ("10de:2342", "10de:2348", "10de:2941", "10de:31c2")
 
@@ -20,31 +20,31 @@ _C2C_GPUS = ("10de:2342", "10de:2348", "10de:2941", "10de:31c2")
 def uses_c2c(facts: Facts, gpu: Function) -> bool:
     """A GPU on a Grace CPU moves its data over C2C, and its own PCIe link says nothing."""
     root = facts.functions.get(gpu.chain[0])
-    on_grace = root is not None and root is not gpu and (root.id or "").startswith(_NVIDIA)
-    return gpu.id in _C2C_GPUS or (on_grace and (gpu.id or "").startswith(_NVIDIA))
+    on_grace = root is not None and root is not gpu and (root.id or "").startswith(NVIDIA)
+    return gpu.id in _C2C_GPUS or (on_grace and (gpu.id or "").startswith(NVIDIA))
 
 
 def own_links(gpu: Function, facts: Facts | None = None) -> int:
     """How many links an idle GPU may slow down. Behind a switch of its own, as AMD's are, the wire is second."""
-    vendor = (gpu.id or _NVIDIA)[:5]
+    vendor = (gpu.id or NVIDIA)[:4]
     above = facts.functions.get(gpu.chain[-3]) if facts and len(gpu.chain) > 3 else None
-    if vendor == _NVIDIA or not (above and above.id):
-        return 2 if vendor == _AMD else 1
-    return 2 if above.id.startswith((_AMD, _AMD_CPUS) if vendor == _AMD else vendor) else 1
+    if vendor == NVIDIA or not (above and above.id):
+        return 2 if vendor == AMD else 1
+    return 2 if above.id.startswith((AMD, _AMD_CPUS) if vendor == AMD else vendor) else 1
 
 
 def idles_narrow(gpu: Function) -> bool:
     """Whether its own link may lose lanes now: amdgpu has a width for each power level."""
-    return gpu.busy is False or (gpu.busy is None and (gpu.id or "").startswith(_AMD))
+    return gpu.busy is False or (gpu.busy is None and (gpu.id or "").startswith(AMD))
 
 
 def capability_counts(facts: Facts, upper: Function | None, lower: Function) -> bool:
     """False where the ends' capabilities may be invented: in a guest, or between two parts of one chip."""
     if facts.guest or upper is None or upper.id is None or lower.id is None:
         return False
-    if upper.id in _ADAPTER_SWITCHES and lower.id.startswith(_MELLANOX):
+    if upper.id in _ADAPTER_SWITCHES and lower.id.startswith(MELLANOX):
         return False
-    if upper.id.startswith(_AMD) and lower.id.startswith(_AMD):
+    if upper.id.startswith(AMD) and lower.id.startswith(AMD):
         return False
     if is_gpu(lower.id[:4], lower.class_code or 0) and len(lower.chain) > 3 and own_links(lower, facts) == 2:
         return False

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+from gate.model.health import SLOWDOWNS
 from gate.model.record import GpuJson
-
-# NVML's bits for a clock that the hardware has halved: any slowdown, that for heat, and the power brake.
-_SLOWDOWNS = 0x08 | 0x40 | 0x80
 
 
 class GpuReading(TypedDict, total=False):
@@ -48,7 +46,7 @@ def _first(address: str) -> GpuJson:
 
 def _with_levels(gpu: GpuJson, reading: GpuReading) -> GpuJson:
     gpu = {**gpu, "readings": gpu["readings"] + 1, "model": reading.get("model", gpu["model"])}
-    gpu["slowed"] += bool(reading.get("throttle", 0) & _SLOWDOWNS)
+    gpu["slowed"] += any(reading.get("throttle", 0) & bit for bit in SLOWDOWNS)
     gpu["temperature"] = max(filter(None, (gpu["temperature"], reading.get("temperature"))), default=None)
     gpu["power_limit"] = min(filter(None, (gpu["power_limit"], reading.get("power_limit"))), default=None)
     gpu["busy"] += bool(reading.get("busy"))

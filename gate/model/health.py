@@ -32,6 +32,8 @@ class GpuHealth(NamedTuple):
 
 # What gpu.recovery observes on a GPU that waits for peer traffic to end, while no process is on any GPU.
 P2P_WAIT_IDLE = "drain-P2P"
+# NVML's bits for a clock that the hardware has halved.
+SLOWDOWNS = {0x40: "thermal", 0x80: "power-brake", 0x08: "hardware"}
 
 
 class NotStarted(str):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gate.model.finding import Finding, Unknown
+from gate.model.topology import NVIDIA
 from gate.typed import Any, NamedTuple
 
 # In a link figure, a speed or width of 0 is not judged.
@@ -54,7 +55,7 @@ class Device(NamedTuple):
     @property
     def may_be_nvidia(self) -> bool:
         """A profile need not name the model."""
-        return not self.id or self.id.startswith("10de:")
+        return not self.id or self.id.startswith(NVIDIA)
 
     def finding(self, check: str, name: str | None, observed: str, expected: str, **more: Any) -> Finding:
         more.setdefault("severity", "" if self.gates else "warn")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from gate.model.facts import Function
+from gate.typed import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gate.model.facts import Function
 
 PATH_CLASSES = ("PIX", "PXB", "PHB", "NODE", "SYS")
 NEAR = PATH_CLASSES.index("PXB")  # the greatest distance at which two devices share a switch
