@@ -27,6 +27,10 @@ class Setup(NamedTuple):
     # The paths that a flag or a variable named, by variable and with %n still in them: what other nodes are told.
     given: tuple[tuple[str, str], ...] = ()
 
+    @property
+    def nvml_lock(self) -> str:
+        return os.path.join(self.state_dir, "nvml.lock")
+
     def load(self) -> Config:
         """The whole cluster's config. The hooks avoid this: its imports cost more than all their reads."""
         from gate.config.cluster import load

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 
 from gate.examine import Examination
@@ -39,7 +38,7 @@ def _note_gpus(run: HookRun, seen: Examination, starts: list[Snapshot]) -> list[
     addresses = [str(gpu.address) for gpu in nvml_gpus(facts, seen.profile, seen.findings)]
     if not (starts and addresses and facts.uptime):
         return []
-    readings = read_usage(run.setup.root, addresses, _USAGE_SECONDS, os.path.join(state_dir, "nvml.lock"))
+    readings = read_usage(run.setup.root, addresses, _USAGE_SECONDS, run.setup.nvml_lock)
     snapshots = Snapshots(state_dir)
     try:
         for start in starts if readings else ():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 
 from gate.examine import Examination, Scope, examine, with_causes
@@ -46,7 +45,7 @@ def read(run: HookRun, counters: bool, health: bool = False, log_after: int | No
         [check for check in run.settings.site_checks if run.hook in check["hooks"]],
         counters,
         (earlier.boot, earlier.sequence if log_after is None else min(earlier.sequence, log_after)),
-        os.path.join(run.setup.state_dir, "nvml.lock"),
+        run.setup.nvml_lock,
         # Slurm kills a health check that takes long, so the next one may be its second reading.
         earlier.read_once if run.hook == "healthcheck" else None,
         at_intervals=True,

@@ -84,8 +84,7 @@ class LocalNode:
         self._judged: Profile | None = None
 
     def _examine(self, everything: bool = False) -> Examination:
-        lock = os.path.join(self.setup.state_dir, "nvml.lock")
-        scope = Scope(counters=True, log_after=_WHOLE_LOG, nvml_lock=lock, keep=True)
+        scope = Scope(counters=True, log_after=_WHOLE_LOG, nvml_lock=self.setup.nvml_lock, keep=True)
         if everything:
             scope = scope._replace(health=True, site_checks=self.settings.short_checks, capabilities=True)
         seen = examine(self.setup, self.settings, scope)
@@ -168,9 +167,7 @@ class LocalNode:
         gpus = [
             str(gpu.address) for gpu in (self._judged or self._examine().profile).gpus if gpu.may_be_nvidia
         ]
-        found = read_gpus(
-            self.setup.root, gpus, NVML_SECONDS, os.path.join(self.setup.state_dir, "nvml.lock")
-        )
+        found = read_gpus(self.setup.root, gpus, NVML_SECONDS, self.setup.nvml_lock)
         return {} if isinstance(found, str) else {address: gpu.throttle for address, gpu in found.items()}
 
     def close(self, proven: Collection[str]) -> list[FaultJson]:
