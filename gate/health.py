@@ -11,7 +11,7 @@ from gate.checks.gpu import check_gpus
 from gate.checks.host import check_processes, check_strays, check_versions
 from gate.config.setup import Setup
 from gate.inspection import Inspection, draining_keys, seen_twice
-from gate.model.catalogue import SITE_PREFIX
+from gate.model.catalogue import site_check_id
 from gate.model.facts import Facts
 from gate.model.finding import Finding, Unknown
 from gate.model.health import Drivers, GpuHealth, Processes
@@ -82,7 +82,7 @@ def _read(
     results = {HEALTH: list(check_health(setup.root, inspection, lock))} if health else {}
     names = inspection.facts.names(inspection.profile)
     for check, run in started:
-        results[SITE_PREFIX + check["name"]] = site.finish(check, run, names)
+        results[site_check_id(check)] = site.finish(check, run, names)
     return results
 
 
@@ -103,11 +103,11 @@ def read_slow(
     """
     started, site = time.monotonic(), SiteChecks(setup, settings)
     standing = {
-        SITE_PREFIX + check["name"]: last
+        site_check_id(check): last
         for check in site_checks
         if at_intervals and (last := site.within_interval(check)) is not None
     }
-    site_checks = [check for check in site_checks if SITE_PREFIX + check["name"] not in standing]
+    site_checks = [check for check in site_checks if site_check_id(check) not in standing]
     first = _read(setup, inspection, health, site, site_checks, nvml_lock)
     faults = {origin: keys for origin, found in first.items() if (keys := draining_keys(found, settings))}
     if not faults:
@@ -116,11 +116,11 @@ def read_slow(
         again = set(read_once)
     else:
         time.sleep(SETTLE_SECONDS)
-        failed = [check for check in site_checks if SITE_PREFIX + check["name"] in faults]
+        failed = [check for check in site_checks if site_check_id(check) in faults]
         second = _read(setup, inspection, HEALTH in faults, site, failed, nvml_lock)
         again = {key for found in second.values() for key in draining_keys(found, settings)}
         faults = {origin: keys & again for origin, keys in faults.items()}
     results = {origin: list(seen_twice(found, again, settings)) for origin, found in first.items()}
     for check in site_checks if keep else ():
-        site.keep(check, results[SITE_PREFIX + check["name"]])
+        site.keep(check, results[site_check_id(check)])
     return Slow({**results, **standing}, sorted(key for keys in faults.values() for key in keys))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from gate.checks.link import judged_ports
 from gate.checks.site_json import MESSAGE_LENGTH, parse_findings
-from gate.model.catalogue import SITE_PREFIX
+from gate.model.catalogue import site_check_id
 from gate.model.errors import GateError
 from gate.model.facts import Facts
 from gate.model.finding import Finding, Unknown
@@ -67,7 +67,7 @@ def check_versions(drivers: Drivers, facts: Facts, profile: Profile) -> Iterator
 
 def _by_status(site_check: SiteCheck, result: Result) -> list[Finding | Unknown]:
     """The Nagios convention, with the statuses that the config calls critical."""
-    check, status = SITE_PREFIX + site_check["name"], result.status
+    check, status = site_check_id(site_check), result.status
     first_line = (result.output.strip() or result.errors.strip()).partition("\n")[0].strip()
     message = printable(_COLOUR.sub("", first_line)[:MESSAGE_LENGTH]) or f"exit-{status}"
     if status in site_check["critical"] or (result.timed_out and site_check.get("on_timeout") == "fail"):
@@ -83,7 +83,7 @@ def _by_json(
     site_check: SiteCheck, result: Result, names: Mapping[str, str | None]
 ) -> list[Finding | Unknown]:
     """The findings decide, and the status only where there are none."""
-    check = SITE_PREFIX + site_check["name"]
+    check = site_check_id(site_check)
     try:
         found = parse_findings(check, result.output, names)
     except GateError as error:

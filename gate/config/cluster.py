@@ -17,7 +17,7 @@ from gate.config.report import ReportTable
 from gate.config.schema import CONFIG, SETTINGS
 from gate.config.site import long_time
 from gate.config.values import MAX_NODES, likely, most_nodes
-from gate.model.catalogue import SITE_PREFIX
+from gate.model.catalogue import SITE_PREFIX, site_check_id
 from gate.model.errors import GateError
 from gate.model.nodeset import unfold
 from gate.model.profile import Device, Profile
@@ -110,7 +110,7 @@ class Config:
             if shared:
                 yield f"profiles.{name}.nodes: {shared} is also in profile {self._members[shared]}"
             yield from (f"profiles.{name}.{problem}" for problem in _profile_problems(self.profiles[name]))
-        site = [SITE_PREFIX + check["name"] for check in self.defaults.site_checks]
+        site = [site_check_id(check) for check in self.defaults.site_checks]
         yield from (f"site_checks: two are named {check}" for check in _repeated(site))
         for key, checks in self._tables_by_check():
             for check in checks:

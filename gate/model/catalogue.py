@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from gate.typed import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from gate.model.record import Level
+    from gate.model.record import Level, SiteCheck
 
 # What a check reads. Every hook reads the first two, and only the health check the next two.
 DATA_PATH, KERNEL_LOG, NVML, HOST = "data path", "kernel log", "nvml", "host"
@@ -504,3 +504,7 @@ def needs_reset(check: str) -> bool:
 
 def rank(check: str) -> int:
     return list(CHECKS).index(check) if check in CHECKS else len(CHECKS)
+
+
+def site_check_id(check: SiteCheck) -> str:
+    return SITE_PREFIX + check["name"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gate.model.catalogue import SITE_PREFIX, describe
+from gate.model.catalogue import describe, site_check_id
 from gate.model.profile import Profile
 from gate.typed import TYPE_CHECKING, Any, NamedTuple
 
@@ -63,7 +63,7 @@ class Settings(NamedTuple):
         return [check for check in self.site_checks if SWEEP_HOOK in check["hooks"]]
 
     def site_check(self, id: str) -> SiteCheck | None:
-        return next((check for check in self.site_checks if SITE_PREFIX + check["name"] == id), None)
+        return next((check for check in self.site_checks if site_check_id(check) == id), None)
 
     def level(self, check: str) -> Level:
         return self.levels.get(check) or describe(check).level

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import TypedDict
 
-from gate.model.catalogue import SITE_PREFIX
+from gate.model.catalogue import site_check_id
 from gate.model.finding import Finding, Unknown
 from gate.model.ledger import Account
 from gate.model.profile import Device, Profile
@@ -81,10 +81,7 @@ class NodeReading:
             [Unknown(**unknown) for unknown in document["unknown"]],
             self._blind(),
             document["site_checks"],
-            {
-                SITE_PREFIX + each["name"]: each.get("proves", [])
-                for each, _ in document.get("long_checks", ())
-            },
+            {site_check_id(each): each.get("proves", []) for each, _ in document.get("long_checks", ())},
         )
 
     def _blind(self) -> dict[str, str]:

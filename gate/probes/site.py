@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gate.checks.host import judge_site_check
 from gate.model import health
-from gate.model.catalogue import SITE_PREFIX
+from gate.model.catalogue import site_check_id
 from gate.model.finding import DRAINING, Finding, Unknown
 from gate.model.record import Level, SiteCheck
 from gate.model.sweep import Status
@@ -88,5 +88,5 @@ def site_steps(reading: NodeReading) -> Iterator[Step[Trial]]:
     """Those that the node's own config gives it."""
     for check, level in reading.document.get("long_checks", ()):
         if level != "off":
-            name, tool, run = SITE_PREFIX + check["name"], check["command"][0], partial(_run, check, level)
+            name, tool, run = site_check_id(check), check["command"][0], partial(_run, check, level)
             yield Step(name, tool, tool, run, lambda _, trial: [trial], nodes=1, rails="none")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from gate.blame.peers import Peers, samples_of
 from gate.config.cluster import Config
 from gate.fleet import cables
-from gate.model.catalogue import SITE_PREFIX
+from gate.model.catalogue import site_check_id
 from gate.model.nodeset import unfold
 from gate.model.reason import decode
 from gate.policy.proof import Case, Trial, long_checks_needed
@@ -69,7 +69,7 @@ class ProfileContext:
     def long_checks_due(self, node: str) -> list[str]:
         """The site's long checks that a node in service has not passed within their intervals."""
         checks, now = self.config.settings_for(node).long_checks, time.time()
-        since = {SITE_PREFIX + check["name"]: now - check.get("interval", 0) for check in checks}
+        since = {site_check_id(check): now - check.get("interval", 0) for check in checks}
         if not since or not self.routine:
             return list(since)
         with self.testbed.history.database() as database:

@@ -13,7 +13,7 @@ from gate.examine import Examination, Scope, examine
 from gate.health import NVML_SECONDS
 from gate.inspection import grade
 from gate.model.acceptance import PartJson
-from gate.model.catalogue import SITE_PREFIX
+from gate.model.catalogue import site_check_id
 from gate.model.errors import GateError
 from gate.model.facts import IPV4_MAPPED, Facts
 from gate.model.finding import DRAINING
@@ -130,8 +130,7 @@ class LocalNode:
             "unknown": [each.as_json() for each in seen.unknown],
             "site_checks": [origin for origin in seen.found if origin != PATH],
             "long_checks": [
-                (check, self.settings.level(SITE_PREFIX + check["name"]))
-                for check in self.settings.long_checks
+                (check, self.settings.level(site_check_id(check))) for check in self.settings.long_checks
             ],
             "names": facts.names(profile),
             "faults": list(self._faults(ledger, seen)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gate.admin.doctor.host import WARN, Advice, Host
-from gate.model.catalogue import SITE_PREFIX
+from gate.model.catalogue import site_check_id
 from gate.model.nodeset import unfold
 from gate.node.launcher import obstacle
 
@@ -14,10 +14,8 @@ def check_site_checks(host: Host) -> Iterator[Advice]:
     fix, known = f"correct it, or its table in {host.setup.config}", host.fleet.nodes
     for check in host.settings.site_checks if host.is_compute_node else ():
         if why := obstacle(check["command"]):
-            yield Advice(
-                WARN, "config.site_check", f"{SITE_PREFIX}{check['name']} cannot be started: {why}", fix
-            )
+            yield Advice(WARN, "config.site_check", f"{site_check_id(check)} cannot be started: {why}", fix)
     for table in host.config.document.get("site_checks", ()) if known else ():
         if "nodes" in table and known.keys().isdisjoint(unfold(table["nodes"])):
-            what = f"{SITE_PREFIX}{table['name']} runs nowhere: Slurm has none of {table['nodes']}"
+            what = f"{site_check_id(table)} runs nowhere: Slurm has none of {table['nodes']}"
             yield Advice(WARN, "config.nodes", what, f"in {host.setup.config}: correct its nodes")

@@ -73,9 +73,8 @@ class LaterEvidence:
         """The hooks that run the finding's check."""
         if _on_path(finding):
             return list(HOOKS)
-        for check in self.sources.config.defaults.site_checks:
-            if SITE_PREFIX + check["name"] == finding.check:
-                return list(check["hooks"])
+        if check := self.sources.config.defaults.site_check(finding.check):
+            return list(check["hooks"])
         return [self.record["hook"] if finding.check.startswith(SITE_PREFIX) else "healthcheck"]
 
     def _readings(self, finding: Finding) -> Iterator[_Observation]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from gate.model.catalogue import SITE_PREFIX
+from gate.model.catalogue import site_check_id
 from gate.model.finding import Finding, Unknown, verdict
 from gate.model.nodeset import fold
 from gate.report.selection import Selection
@@ -20,7 +20,7 @@ def with_site_checks(sources: Sources, node: str, status: NodeStatus) -> NodeSta
     check = status["check"]
     findings, unknown = [*check["findings"], *status.get("site_findings", ())], list(check["unknown"])
     for each in sources.config.settings_for(node).long_checks:
-        if test := sources.ask(sweeps.last_test, node, SITE_PREFIX + each["name"]):
+        if test := sources.ask(sweeps.last_test, node, site_check_id(each)):
             findings += test.get("findings", ())
             unknown += test.get("unknown", ())
     found = verdict(list(map(Finding.from_json, findings)), [Unknown("", None, "")] * len(unknown))
