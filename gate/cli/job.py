@@ -19,7 +19,7 @@ from gate.model.errors import GateError
 from gate.model.finding import verdict
 from gate.model.settings import Settings
 from gate.model.task import Placement
-from gate.model.text import printable
+from gate.model.text import plural, printable
 
 _DEADLINE = 3
 _TASK_LINE = re.compile(r"(?: *[0-9]+: )?([\w.-]+) task [0-9]+: ((?:WARN|INFO|UNKNOWN) .*)")
@@ -48,13 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _summary(node: str, seen: Examination, usage: Usage) -> str:
     task, count = usage.task, sum(each.severity != "info" for each in seen.findings)
-    result = (
-        f"{count} finding{'s' * (count > 1)}"
-        if count
-        else "pass, but not all was read"
-        if seen.unknown
-        else "pass"
-    )
+    if count:
+        result = f"{count} {plural('finding', count)}"
+    else:
+        result = "pass, but not all was read" if seen.unknown else "pass"
     looked = [
         f"GPUs: {len(usage.gpus)} of {len(task.gpus)}",
         f"rails: {len(usage.rails)}",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gate.model.facts import Facts, Port
+from gate.model.text import first_few
 from gate.model.topology import FAST_GBPS, has_fast_link, is_adapter, is_made_for_rdma
 
 _NAMED = 8
@@ -38,7 +39,7 @@ def _left_out(survey: Facts, ports: list[Port], roles: dict[str, str]) -> Iterat
         and (each.address in names or (has_fast_link(each) and each.slot not in survey.slow))
     ]
     if fast:
-        fast[_NAMED:] = [f"and {len(fast) - _NAMED} more"] * (len(fast) > _NAMED)
+        fast = first_few(fast, _NAMED)
         yield (
             f"Fast adapters without an RDMA device, which are no rails and are not checked: {', '.join(fast)}. "
             "If jobs use one, load its driver and run gate init again, or list it with rdma = false."

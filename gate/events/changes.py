@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 from gate.model.nodeset import fold
-from gate.model.text import iso_time, name_order, printable
+from gate.model.text import first_few, iso_time, name_order, printable
 
 Kind = Literal["drained", "resumed", "held", "capped", "remedy", "fabric"]
 TEXT_LIMIT = 1000
@@ -64,8 +64,7 @@ def _nodes(changes: Iterable[Change]) -> list[str]:
 
 def _text(group: Sequence[Change], drained: Sequence[str]) -> str:
     texts = list(dict.fromkeys(change.text for change in group if change.kind == group[0].kind))
-    more = [f"and {len(texts) - _TEXTS_SHOWN} more"] * (len(texts) > _TEXTS_SHOWN)
-    text = "; ".join([*texts[:_TEXTS_SHOWN], *more])
+    text = "; ".join(first_few(texts, _TEXTS_SHOWN))
     if group[0].kind != "fabric":
         nodes = _nodes(group)
         named = fold(nodes)

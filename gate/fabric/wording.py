@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
+
+from gate.model.text import plural
 
 
 def listed(items: Sequence[str]) -> str:
@@ -12,5 +13,4 @@ def listed(items: Sequence[str]) -> str:
 
 def counted(number: int, thing: str) -> str:
     """As in 1 leaf, 2 leaves and 1,200 switches."""
-    plural = re.sub(r"f$", "ve", re.sub(r"ch$", "che", thing)) + "s"
-    return f"{number:,} {thing if number == 1 else plural}"
+    return f"{number:,} {plural(thing, number)}"

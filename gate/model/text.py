@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Sequence
 from functools import lru_cache
 
 
@@ -28,3 +29,13 @@ def size(amount: float | None) -> str:
         return "unknown"
     power = min((len(str(int(amount))) - 1) // 3, 5)
     return f"{amount / 1000**power:.1f} {'kMGTP'[power - 1]}B" if power else f"{amount:.0f} B"
+
+
+def plural(noun: str, count: int) -> str:
+    """The noun as it goes with the count, as in leaf, leaves and switches."""
+    return noun if count == 1 else re.sub(r"f$", "ve", re.sub(r"ch$", "che", noun)) + "s"
+
+
+def first_few(texts: Sequence[str], most: int) -> list[str]:
+    """At most so many, and then one such as "and 3 more"."""
+    return list(texts) if len(texts) <= most else [*texts[:most], f"and {len(texts) - most} more"]

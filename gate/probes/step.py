@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from gate.model.sweep import Status, SweepSettings
-from gate.model.text import name_order
+from gate.model.text import name_order, plural
 from gate.policy.proof import Figure, Trial
 from gate.probes.expected import gpu_memory_mark, wire_mark
 from gate.probes.host import Launcher
@@ -57,7 +57,7 @@ class Assignment(NamedTuple):
 
     def trial(self, result: Result, value: float | None, mark: float | None, unit: str) -> Trial:
         """A trial that is bad if the run gave no figure, or if the value is under the mark."""
-        place = f"rail{'s' * (len(self.rails) != 1)} {' '.join(sorted(self.rails, key=name_order))}"
+        place = f"{plural('rail', len(self.rails))} {' '.join(sorted(self.rails, key=name_order))}"
         trial = self.trial_of(result, [] if value is None else [Figure(place, value, mark, unit)])
         return trial._replace(expected=mark, unit=unit)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Union
 
 from gate.model.counters import RECEIVED, SENT
+from gate.model.text import plural
 
 Row = Mapping[str, object]
 
@@ -58,7 +59,7 @@ def span(seconds: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {plural(noun, count)}"
 
 
 def compact(amount: float | None) -> str:

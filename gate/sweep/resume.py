@@ -9,6 +9,7 @@ from gate.fleet.recabling import miscabling
 from gate.model.catalogue import NVML, describe
 from gate.model.errors import GateError
 from gate.model.sweep import RailResult
+from gate.model.text import first_few
 from gate.policy import markers, proof
 from gate.probes.notices import steps_without_result
 from gate.scheduler.commands import SlurmError
@@ -114,9 +115,8 @@ class Resumer:
             candidate.trials.append(ladder.passive_trial(lease, candidate.baseline))
             self.testbed.history.add_trials(candidate.trials[-1:])
         if gaps := [gap.why for gap in proof.gaps(candidate.case)]:
-            more = [f"and {len(gaps) - _GAPS_SHOWN} more"] * (len(gaps) > _GAPS_SHOWN)
             unblemished = candidate.lonely and not any(trial.complaint(node) for trial in candidate.trials)
-            why = "; ".join([*gaps[:_GAPS_SHOWN], *more, *candidate.remarks])
+            why = "; ".join([*first_few(gaps, _GAPS_SHOWN), *candidate.remarks])
             if unblemished and candidate.obstacle:
                 self.testbed.history.remark(node, OBSTACLE, candidate.obstacle)
             if missing := proof.missing_tools(candidate.case):

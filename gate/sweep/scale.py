@@ -16,7 +16,7 @@ from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.scale import LeafSource, LossJson, RunJson, ScaleJson, SizeJson
 from gate.model.sweep import NodeJson
-from gate.model.text import name_order
+from gate.model.text import name_order, plural
 from gate.probes import nccl_groups, nccl_tests
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.topology import leaf_switches
@@ -257,7 +257,7 @@ def scale_lines(document: ScaleJson) -> Iterator[str]:
         first, last = document["first_slow"], document["sizes"][-1]["nodes"]
         verdict = f"falls off first at {first} nodes" if first else f"holds up to {last} nodes"
         rails, rounds = document["rails"], document["rounds"]
-        scope = f"{fold(document['tested'])} on rail{'s' * (len(rails) > 1)} {', '.join(rails)}"
-        scope += f"; {rounds} round{'s' * (rounds > 1)}"
+        scope = f"{fold(document['tested'])} on {plural('rail', len(rails))} {', '.join(rails)}"
+        scope += f"; {rounds} {plural('round', rounds)}"
         verdict += ", as far as the search got" if document["stopped"] else ""
         yield f"All-reduce {verdict} ({scope}). Nothing was drained."

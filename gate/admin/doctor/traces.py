@@ -13,6 +13,7 @@ from gate.admin.doctor.storage import has_room
 from gate.config.cache import last_good_settings
 from gate.config.setup import DEFAULT_CONFIG, Setup
 from gate.inspection import inspect
+from gate.model.text import plural
 from gate.model.window import NO_SNAPSHOT
 from gate.node.reader import Request
 from gate.scheduler.commands import SlurmError
@@ -134,7 +135,7 @@ def _leaves_traces(host: Host, hook: str, traces: _Traces) -> bool:
 
 def _named(jobs: set[str]) -> str:
     latest = sorted(jobs, key=lambda job: (len(job), job))[-_LATEST_JOBS:]
-    return f"job{'s' * (len(latest) > 1)} {', '.join(latest)}"
+    return f"{plural('job', len(latest))} {', '.join(latest)}"
 
 
 def _of_hook(host: Host, wired: Wiring, setup: Setup, since: float) -> Iterator[Advice]:

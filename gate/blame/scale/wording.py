@@ -6,12 +6,13 @@ from gate.blame.scale.leaves import leaf_count, shares_a_leaf
 from gate.blame.scale.mixing import SMALL
 from gate.blame.scale.records import Layout, Loss
 from gate.model.nodeset import fold
+from gate.model.text import plural
 
 _ALONE = "gate-sweep --nodes {} tests each rail alone"
 
 
 def _rails(loss: Loss) -> str:
-    return f"rail{'s' * (len(loss.rails) > 1)} {', '.join(loss.rails)}"
+    return f"{plural('rail', len(loss.rails))} {', '.join(loss.rails)}"
 
 
 def _is_slow(loss: Loss) -> str:
