@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import combinations
-from typing import Any
+from typing import TypedDict
 
 from gate.admin.init import published_layout, survey_node
 from gate.checks.stale import follow_devices
@@ -14,6 +14,42 @@ from gate.model.facts import Facts, Function
 from gate.model.nccl import gid_setting, hca_setting
 from gate.model.profile import Profile
 from gate.model.topology import MELLANOX, distance, path_class, shared_depth
+
+
+class GpuEntry(TypedDict):
+    gpu: str
+    address: str
+    numa: int | None
+    cpus: str | None
+
+
+class PortEntry(TypedDict):
+    gpu: str | None
+    gpu_address: str | None
+    nic: str
+    label: str | None  # nvidia-smi's
+    port: int
+    address: str | None
+    role: str
+    rail: str | None
+    netdev: str | None
+    gid_index: int | None
+    numa: int | None
+    path: str | None
+    nccl_ib_hca: str | None
+    nccl_ib_gid_index: str | None
+    data_direct: str | None
+
+
+class NodeMap(TypedDict):
+    node: str
+    from_topology_file: bool
+    blocked: list[str]
+    gpus: list[GpuEntry]
+    ports: list[PortEntry]
+    nccl_ib_hca: str | None
+    nccl_ib_gid_index: str | None
+    pairs: list[dict[str, str]]
 
 
 def _nic_labels(survey: Facts) -> dict[str, str]:
@@ -34,15 +70,16 @@ def _nearest(gpus: list[Function], adapter: Function, tree: dict[str, Function])
     )
 
 
-def _rails_first(entry: dict[str, Any]) -> tuple[object, ...]:
+def _rails_first(entry: PortEntry) -> tuple[object, ...]:
     return entry["rail"] is None, len(entry["address"] or ""), entry["address"] or entry["nic"], entry["port"]
 
 
-def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[dict[str, Any]]:
+def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[PortEntry]:
     """One entry for each port and each GPU that it serves. A port that serves none shows its nearest."""
     gpus = gpus_of(survey)
     listed = {device.key: device for device in profile.ports}
-    labels, entries = _nic_labels(survey), []
+    labels = _nic_labels(survey)
+    entries: list[PortEntry] = []
     for port in survey.ports.values():
         device, adapter = listed.get(port.key), tree.get(port.address or "")
         rail = device.rail if device and device.role == "rail" else None
@@ -54,8 +91,8 @@ def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[d
             partners = [_nearest(gpus, adapter, tree) if adapter and gpus else None]
         entries += [
             {
-                "gpu": gpu and f"gpu{gpus.index(gpu)}",
-                "gpu_address": gpu and gpu.address,
+                "gpu": f"gpu{gpus.index(gpu)}" if gpu else None,
+                "gpu_address": gpu.address if gpu else None,
                 "nic": port.name,
                 "label": labels.get(port.name),
                 "port": port.number,
@@ -75,7 +112,7 @@ def _ports(survey: Facts, profile: Profile, tree: dict[str, Function]) -> list[d
     return sorted(entries, key=_rails_first)
 
 
-def map_node(setup: Setup, topology_file: str | None = None) -> dict[str, Any]:
+def map_node(setup: Setup, topology_file: str | None = None) -> NodeMap:
     settings = setup.settings()
     survey = survey_node(setup, settings.deadline)
     layout = published_layout(setup.root, survey, topology_file)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gate.cli.options import print_json, warn
 from gate.config.setup import Setup
 from gate.model.errors import GateError
 from gate.model.text import printable
 from gate.report.terminal import print_columns
+
+if TYPE_CHECKING:
+    from gate.admin.topo import NodeMap, PortEntry
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--topo-file", metavar="FILE", help=layout)
 
 
-def _print_matrix(document: dict[str, Any]) -> None:
+def _print_matrix(document: NodeMap) -> None:
     names = {gpu["address"]: gpu["gpu"] for gpu in document["gpus"]}
     names.update({port["address"]: port["nic"] for port in document["ports"] if port["address"]})
     paths = {frozenset((pair["a"], pair["b"])): pair["path"] for pair in document["pairs"]}
@@ -29,16 +32,25 @@ def _print_matrix(document: dict[str, Any]) -> None:
     print_columns(["", *names.values()], rows)
 
 
-def _print_table(document: dict[str, Any]) -> None:
+def _nccl_settings(entry: NodeMap | PortEntry) -> str:
+    return " ".join(filter(None, (entry["nccl_ib_hca"], entry["nccl_ib_gid_index"])))
+
+
+def _print_table(document: NodeMap) -> None:
     cpus = {gpu["gpu"]: gpu["cpus"] for gpu in document["gpus"]}
-    rows = [
+    rows: list[list[str | int | None]] = [
         [
-            *(port[key] for key in ("gpu", "gpu_address")),
+            port["gpu"],
+            port["gpu_address"],
             port["nic"] + (f":{port['port']}" if port["port"] > 1 else ""),
             port["address"],
             port["rail"] or port["role"],
-            *(port[key] for key in ("netdev", "gid_index", "numa", "path", "label")),
-            cpus.get(port["gpu"]),
+            port["netdev"],
+            port["gid_index"],
+            port["numa"],
+            port["path"],
+            port["label"],
+            cpus.get(port["gpu"] or ""),
         ]
         for port in document["ports"]
     ]
@@ -60,10 +72,8 @@ def _print_table(document: dict[str, Any]) -> None:
     rails = {port["rail"]: port for port in document["ports"] if port["rail"] and port["nccl_ib_hca"]}
     if rails:
         print()
-        settings = (
-            [rail, " ".join(filter(None, (each["nccl_ib_hca"], each["nccl_ib_gid_index"])))]
-            for rail, each in (*rails.items(), ("all", document))
-        )
+        settings = [[rail, _nccl_settings(port)] for rail, port in rails.items()]
+        settings.append(["all", _nccl_settings(document)])
         print_columns(["RAIL", "TO USE IT ALONE"], settings)
         if not document["nccl_ib_gid_index"] and any(port["nccl_ib_gid_index"] for port in rails.values()):
             print("\nThe rails' GID indexes differ, so leave NCCL_IB_GID_INDEX unset when you use several.")
@@ -81,9 +91,13 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
             raise GateError(
                 f'there is no rail "{arguments.rail}" here; the rails are: {", ".join(rails) or "none"}'
             )
-        if not rails[arguments.rail]:
+        if not (setting := rails[arguments.rail]):
             raise GateError(f'rail "{arguments.rail}" has no RDMA device, so NCCL_IB_HCA cannot select it')
-        print(printable(rails[arguments.rail]))
+        print(printable(setting))
+    elif arguments.json:
+        print_json(document)
+    elif arguments.matrix:
+        _print_matrix(document)
     else:
-        (print_json if arguments.json else _print_matrix if arguments.matrix else _print_table)(document)
+        _print_table(document)
     return 0
