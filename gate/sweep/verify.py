@@ -9,7 +9,7 @@ from gate.model.catalogue import LATENCY, OFF_THE_BUS
 from gate.model.errors import GateError
 from gate.model.reason import Reason
 from gate.policy import proof
-from gate.policy.proof import Case, Trial
+from gate.policy.proof import Case
 from gate.remedy.steps import Remedy
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep import plan
@@ -188,15 +188,9 @@ class Verifier:
                 self.testbed.give_back(lease)
         self._finish_if_settled(candidate)
 
-    def _test_own_rail(self, lease: Lease, rail: str, other: str) -> list[Trial]:
-        steps = self.context.new_ladder(lease, own_rails.far_end(lease, rail, other))
-        trials = steps.in_turn(own_rails.STEPS, rail)
-        self.testbed.history.add_trials(t._replace(body={**t.body, "own_rail": other}) for t in trials)
-        return trials
-
     def _meet_own_rails(self, candidate: NodeUnderTest) -> None:
         try:
-            candidate.meet_own_rails(partial(self._test_own_rail, candidate.lease))
+            candidate.meet_own_rails(partial(own_rails.run, self.context.new_ladder, candidate.lease))
         except GateError as error:
             self._finish(candidate, error)
         self._finish_if_settled(candidate)

@@ -221,11 +221,7 @@ class BatchTests:
         lease: Lease = self.held.leases[node]
         for rail in lease.reading.rails:
             for other in own_rails.counterparts(lease.reading, rail)[:1]:
-                ladder = self._new_ladder(lease, own_rails.far_end(lease, rail, other))
-                trials = ladder.in_turn(own_rails.STEPS, rail)
-                self.testbed.history.add_trials(
-                    t._replace(body={**t.body, "own_rail": other}) for t in trials
-                )
+                trials = own_rails.run(self._new_ladder, lease, rail, other)
                 if not any(trial.figures for trial in trials):
                     return  # the fabric keeps the rails apart
                 self.records[node].trials += [t._replace(b=f"its own rail {other}", body={}) for t in trials]

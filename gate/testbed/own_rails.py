@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
 
 from gate.model.catalogue import BANDWIDTH, GPU_MEMORY, LATENCY
 from gate.model.profile import Device
+from gate.policy.proof import Trial
 from gate.probes.reading import NodeReading
+from gate.testbed.ladder import LadderRun
 from gate.testbed.protocol import Lease
 
 # Latency comes first: where there is no route, its one small packet is all that goes astray.
@@ -42,3 +44,11 @@ def far_end(lease: Lease, rail: str, other: str) -> Lease:
     twin = copy(lease)
     twin.reading = NodeReading({**reading.document, "profile": profile.as_json(), "rails": rails})
     return twin
+
+
+def run(new_ladder: Callable[[Lease, Lease], LadderRun], lease: Lease, rail: str, other: str) -> list[Trial]:
+    """Runs the steps from the rail to the other, and records them."""
+    ladder = new_ladder(lease, far_end(lease, rail, other))
+    trials = ladder.in_turn(STEPS, rail)
+    ladder.testbed.history.add_trials(t._replace(body={**t.body, "own_rail": other}) for t in trials)
+    return trials
