@@ -37,6 +37,11 @@ class Reason(NamedTuple):
     fields: dict[str, str]  # keys that this release does not know are kept
 
     @property
+    def id(self) -> str:
+        """Tells one node's drains apart. Empty if the reason has none."""
+        return self.fields.get("id", "")
+
+    @property
     def is_repeat(self) -> bool:
         """Whether the node had been resumed for this fault, and Slurm drained it again for the same refused job."""
         return "repeat" in self.fields

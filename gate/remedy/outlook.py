@@ -47,10 +47,6 @@ class Outlook(NamedTuple):
         return f"{step.words} for {check}, {when}" + (f"; not now, since {waits}" if waits else "")
 
 
-def drain_id(reason: Reason) -> str:
-    return reason.fields.get("id", "")
-
-
 class FleetView:
     """The fleet at one moment."""
 
@@ -73,7 +69,7 @@ class FleetView:
         stored = {each.node for each in attempts.under_way(database) if each.step == REBOOT}
         return Situation(
             self.rules,
-            drain_id(reason),
+            reason.id,
             self.now,
             attempts.of_node(database, state.name),
             self._barred(database, state, reason),

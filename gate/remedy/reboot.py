@@ -13,7 +13,6 @@ from gate.model.remedy import PERSON, REBOOT, Attempt, AttemptResult, Step
 from gate.policy import markers
 from gate.policy.ownership import hands_off, is_rebooting, our_reason, shows_a_reboot
 from gate.policy.remedy import Next, Situation
-from gate.remedy.outlook import drain_id
 from gate.scheduler import jobs
 from gate.scheduler.commands import SlurmError
 from gate.store.fleet import attempts, drains
@@ -51,7 +50,7 @@ def request(testbed: Testbed, attempt: Attempt) -> str:
         if config.release <= LAST_TO_LIFT_A_DRAIN:
             jobs.reserve(slurm.commands, markers.reboot_name(attempt.check, node), [node])
         reason = our_reason(state) if (state := testbed.nodes().get(node)) else None
-        if not reason or drain_id(reason) != attempt.drain:
+        if not reason or reason.id != attempt.drain:
             return finish(testbed, attempt, "failed", "no reboot: someone else has changed the drain")
         slurm.reboot(node)
     except SlurmError as error:
@@ -78,7 +77,7 @@ def _keep_drain(testbed: Testbed, guard: markers.Claim, state: NodeState) -> Non
 def _end_of_reboot(testbed: Testbed, attempt: Attempt, state: NodeState) -> tuple[AttemptResult, str] | None:
     """None while it lasts."""
     seconds, reason = time.time() - attempt.time, decode(state.reason)
-    ours = bool(our_reason(state) and reason and drain_id(reason) == attempt.drain)
+    ours = bool(our_reason(state) and reason and reason.id == attempt.drain)
     overdue = abs(seconds) > testbed.rules.reboot_time
     if "reboot_requested" in state.flags and (overdue or not ours):
         testbed.slurm.cancel_reboot(state.name)

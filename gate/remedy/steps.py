@@ -20,7 +20,7 @@ from gate.policy.proof import Case
 from gate.policy.remedy import Next, Situation
 from gate.probes.host import Run
 from gate.remedy import reboot
-from gate.remedy.outlook import FleetView, drain_id
+from gate.remedy.outlook import FleetView
 from gate.store.fleet import Database, attempts
 from gate.store.fleet.attempts import FailedTest
 from gate.testbed.availability import reservation_of
@@ -35,7 +35,7 @@ class Remedy:
 
     def __init__(self, testbed: Testbed, config: Config, node: str, reason: Reason, by_hand: bool) -> None:
         self.testbed, self.config, self.rules = testbed, config, testbed.rules
-        self.node, self.reason, self.drain, self.by_hand = node, reason, drain_id(reason), by_hand
+        self.node, self.reason, self.drain, self.by_hand = node, reason, reason.id, by_hand
         self.remarks: list[str] = []
         self.reset: set[str] = set()  # the occurrences of the faults whose GPUs have been reset
 
@@ -65,7 +65,7 @@ class Remedy:
 
     def _still_ours(self, state: NodeState) -> bool:
         reason = our_reason(state)
-        return bool(reason and drain_id(reason) == self.drain and not hands_off(state))
+        return bool(reason and reason.id == self.drain and not hands_off(state))
 
     def _input(self, chosen: Next, findings: Sequence[Finding], gpus: list[str]) -> str:
         own = sorted(

@@ -42,7 +42,7 @@ def _unrecorded(sources: Sources, state: NodeState) -> Downtime:
     """The drain that Slurm shows now."""
     since = state.since or sources.now
     if reason := our_reason(state):
-        id = reason.fields.get("id", "")
+        id = reason.id
         return Downtime(state.name, id, reason.check, str(state.reason), since, None, since)
     return Downtime(
         state.name, None, None, without_additions(state.reason) or state.state, since, None, since
@@ -59,9 +59,7 @@ def _present(sources: Sources, node: str, rows: list[Downtime]) -> Iterator[Down
             yield row
         elif not state:
             yield row._replace(ended=row.seen or row.since)
-        elif is_fenced(sources, node) or (
-            state.out_of_service and (not reason or reason.fields.get("id", "") == row.id)
-        ):
+        elif is_fenced(sources, node) or (state.out_of_service and (not reason or reason.id == row.id)):
             shown = True
             yield row
         else:

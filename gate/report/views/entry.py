@@ -66,7 +66,7 @@ def _drain(sources: Sources, state: NodeState, listed: list[Drain]) -> tuple[Rea
 
 def _repeats(sources: Sources, listed: list[Drain], reason: Reason | None) -> int | None:
     ids = {drain.id for drain in listed if sources.recent <= drain.since <= sources.horizon}
-    return len(ids | {reason.fields.get("id", "")} if reason else ids) if sources.database else None
+    return len(ids | {reason.id} if reason else ids) if sources.database else None
 
 
 def _last_sweep(sources: Sources, node: str) -> Latest | None:

@@ -109,13 +109,13 @@ def gates_reason(database: Database, state: NodeState, account: Account | None =
 def _standing(database: Database, state: NodeState, now: float) -> str | None:
     """The id of the drain of ours that Slurm shows, which is then on the list and open."""
     if reason := our_reason(state):
-        id = reason.fields.get("id", "")
+        id = reason.id
         _add(database, state.name, id, reason.check, state.reason, state.since or now)
         reopen = "UPDATE drains SET ended = NULL WHERE node = ? AND id = ? AND ended IS NOT NULL"
         database.execute(reopen, (state.name, id))
         return id
     if meant := decode(gates_reason(database, state)):
-        return meant.fields.get("id", "")
+        return meant.id
     if failed_hook(state):
         last = "SELECT id FROM records WHERE node = ? AND action = 'failed-hook' ORDER BY time DESC"
         return value(database, last, state.name) or None

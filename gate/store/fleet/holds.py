@@ -29,7 +29,7 @@ def of_node(database: Database, node: str) -> Hold | None:
 def drained_since(database: Database, state: NodeState, reason: Reason, now: float | None = None) -> float:
     """When the node's present drain began. Slurm's own time starts anew at every fence."""
     first = "SELECT since FROM drains WHERE node = ? AND id = ? AND since < ?"
-    since = value(database, first, state.name, reason.fields.get("id", ""), horizon(now)) or state.since or 0
+    since = value(database, first, state.name, reason.id, horizon(now)) or state.since or 0
     return float(max([since if since < horizon(now) else 0, *resumes(database, state.name, now=now)]))
 
 
@@ -45,7 +45,7 @@ def why_held(
         return None
     start = (since or now or time.time()) - rules.hold_days * 86400
     others = "SELECT reason, since FROM drains WHERE node = ? AND id != ? AND since BETWEEN ? AND ?"
-    listed = database.execute(others, (node, reason.fields.get("id", ""), start, horizon(now))).fetchall()
+    listed = database.execute(others, (node, reason.id, start, horizon(now))).fetchall()
     earlier = sum(not outages.explains(database, node, decode(text), when) for text, when in listed)
     count = 1 + max(earlier, sum(when >= start for when in resumes(database, node, repeats=False, now=now)))
     if count < rules.hold_drains:
