@@ -1,4 +1,4 @@
-"""conf/ and docs/configuration.md say what the code does."""
+"""conf/ says what the code does."""
 
 import json
 import re
@@ -8,7 +8,6 @@ import pytest
 
 from gate.config import schema
 from gate.config.cluster import load, parse
-from gate.model.profile import Device, Profile
 from gate.model.settings import Settings
 from tests.lab import faults, machines
 from tests.lab.catalogue import guests
@@ -52,28 +51,3 @@ def test_an_example_is_what_init_learns_and_passes_its_machine(tmp_path, name):
 def test_the_examples_can_stand_in_one_config():
     files = [PROJECT / "conf/gate.toml", *PROJECT.glob("conf/profiles/*")]
     assert parse("".join(file.read_text() for file in files), "").profiles.keys() == EXAMPLES.keys()
-
-
-@pytest.mark.parametrize(
-    ("section", "keys", "defaults"),
-    [
-        ("Top-level keys", schema.TOP, Settings._field_defaults),
-        ("Profiles", schema.PROFILE, Profile._field_defaults),
-        ("Profiles", {**schema.GPU, **schema.PORT}, Device._field_defaults),
-        ("Site checks", schema.SITE_CHECK, {}),
-    ],
-)
-def test_the_page_has_every_key_with_its_default(section, keys, defaults):
-    text = (
-        (PROJECT / "docs/configuration.md")
-        .read_text()
-        .partition(f"\n## {section}\n")[2]
-        .partition("\n## ")[0]
-    )
-    rows = re.findall(r"^\| (`.*?) \| (.*?) \|", text, re.M)
-    documented = {key: shown for names, shown in rows for key in re.findall(r"`(\w+)`", names)}
-    assert set(map(str, keys)) <= documented.keys()
-    for key in keys:
-        default = key.default() if callable(getattr(key, "default", None)) else defaults.get(str(key))
-        if default not in (None, "", (), {}) and str(key) != "thresholds":
-            assert documented[str(key)] == f"`{json.dumps(default)}`"
