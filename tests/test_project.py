@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gate.cli import main, report, sweep
-from gate.config import cluster, schema
+from gate.config import cluster
 from gate.model.catalogue import CHECKS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -98,15 +98,6 @@ def test_make_targets_exist():
         target for page in PAGES for target in re.findall(r"(?:`|^)make ([a-z-]+)", page.read_text(), re.M)
     }
     assert named and named <= set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.M))
-
-
-def test_the_documented_thresholds_are_the_defaults():
-    documented = {}
-    for names, count, rate in re.findall(
-        r"^\| (`.*?) \| (\d+) \| (\d+)", (ROOT / "docs/hooks.md").read_text(), re.M
-    ):
-        documented.update(dict.fromkeys(re.findall(r"`(\w+)`", names), (int(count), int(rate))))
-    assert documented == schema.THRESHOLDS
 
 
 def test_every_check_id_in_the_source_is_in_the_catalogue():

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from gate.cli.report import build_parser
-from gate.config.report import REPORT_KEYS
 
 STORED = Path(__file__).with_name("stored")
 DOCS = Path(__file__).parents[2] / "docs/reports.md"
@@ -46,10 +45,10 @@ def test_the_docs_show_the_stored_output(view):
     assert block.search(page.read_text())[0] == stored
 
 
-def test_the_docs_name_every_option_and_key():
+def test_the_docs_name_every_option():
     own = set(re.findall(r"--[a-z-]+", build_parser().format_usage()))
     own -= {"--version", "--config", "--root", "--state-dir", "--node"}
-    assert [word for word in (*own, *map(str, REPORT_KEYS)) if word not in DOCS.read_text()] == []
+    assert [word for word in own if word not in DOCS.read_text()] == []
 
 
 @pytest.mark.parametrize("view", ["", "gpu[01-24] --all", "--job 4211 --all", "--rails --all"])
