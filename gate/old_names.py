@@ -125,6 +125,8 @@ NAMES: dict[str, str] = {
     "gate.config.sweep.OPTIONAL_STEPS": "gate.probes.registry:OPTIONAL_STEPS",
     "gate.config.sweep.SweepSettings": "gate.model.sweep:SweepSettings",
     "gate.policy.proof.OpenFault": "OpenFault",
+    "gate.policy.proof.by_partner": "gate.policy.trials:by_partner",
+    "gate.policy.proof.PASSIVE": "gate.model.catalogue:PASSIVE",
     "gate.scheduler.jobs.fold": "gate.model.nodeset:fold",
     "gate.scheduler.jobs.unfold": "gate.model.nodeset:unfold",
     "gate.sweep.bench.Bench": "Bench",

@@ -10,7 +10,7 @@ from gate.fabric.finding import FabricFinding
 from gate.model.acceptance import AT_SIZE, FABRIC, AcceptedJson, AcceptResult, FigureJson
 from gate.model.catalogue import BANDWIDTH
 from gate.model.text import name_order
-from gate.policy.proof import Figure, Trial, gpu_failures
+from gate.policy.trials import Figure, Trial, gpu_failures
 
 _SHOWN = 4
 

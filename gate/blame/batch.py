@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gate.blame.marks import PASS_SHARE, PEER_SHARE
 from gate.blame.peers import Key, merit, samples_of
 from gate.model.acceptance import AT_SIZE, PartJson
-from gate.policy.proof import Figure, Trial, by_partner
+from gate.policy.trials import Figure, Trial, by_partner
 
 Test = tuple[str, str]  # a step, and its rail or GPU
 LEAST_BATCH = 3

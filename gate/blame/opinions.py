@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gate.blame.rounds import Pairing
 from gate.model.catalogue import BANDWIDTH
-from gate.policy import proof
-from gate.policy.proof import Trial
+from gate.policy.trials import Gap, Trial, doubts
 
 
 def mates_first(
@@ -21,10 +20,10 @@ def mates_first(
     return list(dict.fromkeys([*mates, *witnesses]))
 
 
-def higher_doubts(node: str, trials: Sequence[Trial]) -> list[proof.Gap]:
+def higher_doubts(node: str, trials: Sequence[Trial]) -> list[Gap]:
     """Blame judges the bandwidth, and a failed GPU needs no second opinion."""
     others = [t for t in trials if (t.step != BANDWIDTH or not t.why) and not t.failing_gpus]
-    return proof.doubts(node, others, {})
+    return doubts(node, others, {})
 
 
 def _has_passed(trials: Sequence[Trial]) -> bool:

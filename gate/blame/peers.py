@@ -8,7 +8,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from gate.blame.marks import ALIKE, APART, FLEET, PASS_SHARE, PEER_SHARE
-from gate.policy.proof import Figure, Trial
+from gate.policy.trials import Figure, Trial
 
 Key = tuple[str, str, str]  # a step, and its figure's place and name
 

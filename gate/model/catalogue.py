@@ -508,3 +508,7 @@ def rank(check: str) -> int:
 
 def site_check_id(check: SiteCheck) -> str:
     return SITE_PREFIX + check["name"]
+
+
+def reboot_command(nodes: str) -> str:
+    return REBOOT_COMMAND.replace("NODE", nodes)

@@ -7,7 +7,7 @@ import shlex
 import time
 
 from gate.model.sweep import Status
-from gate.policy.proof import Figure, Trial
+from gate.policy.trials import Figure, Trial
 from gate.probes import nccl_tests
 from gate.probes.host import HOST_SLACK, KILL_AFTER, Task, finished, with_deadline
 from gate.probes.nccl_tests import DEFAULTS, TOOL, Member

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gate.model.catalogue import NCCL
 from gate.model.errors import GateError
 from gate.model.sweep import Status
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.probes import nccl_log
 from gate.probes.cuda import gpu_failure
 from gate.probes.expected import shared_marks

@@ -9,7 +9,7 @@ from gate.blame.peers import OutOfReach, Peers
 from gate.model.catalogue import BANDWIDTH, LATENCY
 from gate.model.sweep import NoticeJson
 from gate.model.text import name_order
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.probes.registry import STEPS
 
 _TOOLS = {step.name: step.tool for step in STEPS}

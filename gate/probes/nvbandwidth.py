@@ -13,7 +13,7 @@ from gate.blame.marks import PEER_SHARE
 from gate.model.catalogue import GPU_COPY
 from gate.model.errors import GateError
 from gate.model.sweep import Status
-from gate.policy.proof import Figure, Trial
+from gate.policy.trials import Figure, Trial
 from gate.probes.cuda import gpu_failure
 from gate.probes.expected import copy_mark
 from gate.probes.host import Finished, Run

@@ -7,7 +7,7 @@ from functools import partial
 
 from gate.model.catalogue import ALL_RAILS, BANDWIDTH, GPU_MEMORY, LATENCY
 from gate.model.sweep import SweepSettings
-from gate.policy.proof import Figure, Trial
+from gate.policy.trials import Figure, Trial
 from gate.probes.expected import among_peers, together_marks
 from gate.probes.perftest import (
     DATA_DIRECT,

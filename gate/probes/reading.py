@@ -12,7 +12,8 @@ from gate.model.profile import Device, Profile
 from gate.model.record import FindingJson, Level, SiteCheck, Snapshot, UnknownJson
 from gate.model.topology import NEAR, PATH_CLASSES
 from gate.model.window import between
-from gate.policy.proof import FaultToProve, Figure, Passive
+from gate.policy.proof import FaultToProve, Passive
+from gate.policy.trials import Figure
 from gate.probes import expected
 from gate.probes.records import RailEnd
 

@@ -18,7 +18,7 @@ from gate.model.record import Level, SiteCheck
 from gate.model.sweep import Status
 from gate.node import launcher
 from gate.node.programs import SYSTEM_PATH
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.probes.host import HOST_SLACK, KILL_AFTER, finished, with_deadline
 from gate.probes.reading import NodeReading
 from gate.probes.records import Invocation, Verdict

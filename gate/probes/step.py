@@ -8,7 +8,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from gate.model.sweep import Status, SweepSettings
 from gate.model.text import name_order, plural
-from gate.policy.proof import Figure, Trial
+from gate.policy.trials import Figure, Trial
 from gate.probes.expected import gpu_memory_mark, wire_mark
 from gate.probes.host import Launcher
 from gate.probes.reading import NodeReading

@@ -22,7 +22,7 @@ from gate.model.errors import GateError
 from gate.model.scale import ScaleJson
 from gate.model.text import iso_time, name_order
 from gate.policy.ownership import our_reason
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.probes.notices import notices
 from gate.store.fleet import acceptances
 from gate.store.fleet.outcomes import Conclusion

@@ -13,7 +13,7 @@ from gate.model.finding import DRAINING, Finding
 from gate.model.reason import Reason, encode, reason_for
 from gate.model.record import Record
 from gate.model.settings import Settings
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.store.fleet.outcomes import CAPPED, Conclusion
 from gate.store.journal import new_id
 from gate.sweep.context import ProfileContext

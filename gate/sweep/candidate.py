@@ -8,7 +8,8 @@ from typing import NamedTuple
 from gate.model.catalogue import ALL_RAILS, BANDWIDTH
 from gate.model.sweep import Status
 from gate.policy import proof
-from gate.policy.proof import Case, Trial
+from gate.policy.proof import Case
+from gate.policy.trials import Trial, by_partner
 from gate.sweep.plan import NodeToProve
 from gate.testbed import own_rails
 from gate.testbed.protocol import MOST_PARTNERS, Lease
@@ -82,7 +83,7 @@ class NodeUnderTest:
 
     def lacks(self, step: str, rail: str) -> bool:
         """Whether this step has yet to pass on this rail with any partner."""
-        results = proof.by_partner(self.node, self.trials)
+        results = by_partner(self.node, self.trials)
         keys = [(step, rail), *results.keys() & {(step, "")}]  # and its run on all rails, if it had one
         return any(all(trial.complaint(self.node) for trial in results.get(key, {}).values()) for key in keys)
 

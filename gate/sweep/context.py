@@ -12,7 +12,8 @@ from gate.fleet import cables
 from gate.model.catalogue import site_check_id
 from gate.model.nodeset import unfold
 from gate.model.reason import decode
-from gate.policy.proof import Case, Trial, long_checks_needed
+from gate.policy.proof import Case, long_checks_needed
+from gate.policy.trials import Trial
 from gate.probes.host import Run
 from gate.store.fleet import samples
 from gate.store.fleet.cables import leaves, note, switch_name

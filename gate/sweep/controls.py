@@ -9,7 +9,7 @@ from itertools import combinations
 from gate.blame.marks import FLEET
 from gate.model.catalogue import BANDWIDTH
 from gate.model.errors import GateError
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.sweep.context import ProfileContext
 from gate.testbed.availability import not_available
 from gate.testbed.protocol import Lease, Unavailable

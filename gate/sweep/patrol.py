@@ -18,7 +18,8 @@ from gate.model.errors import GateError
 from gate.model.finding import Finding
 from gate.model.sweep import FabricJson, NodeResult, RailResult
 from gate.policy import proof
-from gate.policy.proof import Case, Figure, Trial
+from gate.policy.proof import Case
+from gate.policy.trials import Figure, Trial, gpu_failures
 from gate.probes.notices import steps_without_result
 from gate.store.fleet.outcomes import Conclusion, RailVerdict
 from gate.sweep.blamed import drain_blamed, run_long_checks
@@ -298,9 +299,7 @@ class Patroller:
     def _gpus_first(self, conclusion: Conclusion) -> Conclusion:
         """A GPU that has failed in this sweep makes at least a suspect, and is named before all else."""
         node, result, why, _ = conclusion
-        failures = [
-            gap.why for gap in proof.gpu_failures(node, [*self._earlier_failures, *self.trials[node]])
-        ]
+        failures = [gap.why for gap in gpu_failures(node, [*self._earlier_failures, *self.trials[node]])]
         if not failures:
             return conclusion
         result = result if result in ("drained", "failed") else "suspect"

@@ -11,6 +11,7 @@ from gate.model.errors import GateError
 from gate.model.sweep import RailResult
 from gate.model.text import first_few
 from gate.policy import markers, proof
+from gate.policy.trials import doubts, gpu_failures
 from gate.probes.notices import steps_without_result
 from gate.scheduler.commands import SlurmError
 from gate.store.fleet import holds, outages
@@ -121,7 +122,7 @@ class Resumer:
                 self.testbed.history.remark(node, OBSTACLE, candidate.obstacle)
             if missing := proof.missing_tools(candidate.case):
                 self.testbed.history.remark(node, OBSTACLE, missing[0])
-            if not lease.fence and proof.gpu_failures(node, candidate.trials):
+            if not lease.fence and gpu_failures(node, candidate.trials):
                 return Conclusion(node, "suspect", why)
             return Conclusion(node, "untested" if unblemished else "failed", why)
         if not candidate.reason:
@@ -132,7 +133,7 @@ class Resumer:
 
     def rail_verdicts(self, candidate: NodeUnderTest) -> list[RailVerdict]:
         node, verdicts = candidate.node, []
-        doubted = {gap.rail for gap in proof.doubts(node, candidate.trials, proof.needs(candidate.case))}
+        doubted = {gap.rail for gap in doubts(node, candidate.trials, proof.needs(candidate.case))}
         # A tool that crashed, or too few partners, says nothing against a rail.
         accused = {trial.rail for trial in candidate.paired if trial.is_evidence and trial.complaint(node)}
         for rail, best in ladder.best_figures(candidate.trials).get(node, {}).items():

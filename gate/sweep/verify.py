@@ -10,6 +10,7 @@ from gate.model.errors import GateError
 from gate.model.reason import Reason
 from gate.policy import proof
 from gate.policy.proof import Case
+from gate.policy.trials import gpu_failures
 from gate.remedy.steps import Remedy
 from gate.store.fleet.outcomes import Conclusion
 from gate.sweep import plan
@@ -119,7 +120,7 @@ class Verifier:
 
     def _awaits_peers(self, candidate: NodeUnderTest) -> bool:
         trials = candidate.trials
-        return self._controls.can_tell_more(trials) and not proof.gpu_failures(candidate.node, trials)
+        return self._controls.can_tell_more(trials) and not gpu_failures(candidate.node, trials)
 
     def _consult_peers(self, candidates: Sequence[NodeUnderTest]) -> None:
         """Runs between two rounds, while the sweep holds no partner."""
@@ -229,5 +230,5 @@ class Verifier:
                 self._settle(targets[start : start + at_once])
         helpers = self.context.in_service - {target.state.name for target in targets}
         for node in helpers & {node for trial in self.context.trials for node in trial.failing_gpus}:
-            failures = proof.gpu_failures(node, self.context.trials)
+            failures = gpu_failures(node, self.context.trials)
             self.context.conclude([Conclusion(node, "suspect", "; ".join(gap.why for gap in failures))])

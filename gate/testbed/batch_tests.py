@@ -11,7 +11,7 @@ from functools import partial
 from gate.blame.batch import NodeRecord
 from gate.config.cluster import Config
 from gate.model.errors import GateError
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.testbed import own_rails
 from gate.testbed.allocation import Allocation, allocate
 from gate.testbed.countdown import Countdown

@@ -11,7 +11,7 @@ from typing import Any
 from gate.model.acceptance import AT_SIZE
 from gate.model.catalogue import ALL_RAILS, BANDWIDTH, NCCL, SITE_PREFIX
 from gate.model.sweep import SweepSettings
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.probes import nccl_inside
 from gate.probes.registry import STEPS
 from gate.probes.site import site_steps

@@ -12,7 +12,8 @@ from gate.model.profile import Device
 from gate.model.record import Snapshot
 from gate.model.sweep import Status, SweepSettings
 from gate.model.window import Window, between
-from gate.policy.proof import DATA_DIRECT, Trial
+from gate.policy.proof import DATA_DIRECT
+from gate.policy.trials import Trial
 from gate.probes import expected
 from gate.probes.host import Launcher
 from gate.probes.perftest import has_data_direct

@@ -7,7 +7,7 @@ from copy import copy
 
 from gate.model.catalogue import BANDWIDTH, GPU_MEMORY, LATENCY
 from gate.model.profile import Device
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.probes.reading import NodeReading
 from gate.testbed.ladder import LadderRun
 from gate.testbed.protocol import Lease

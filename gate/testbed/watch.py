@@ -19,7 +19,8 @@ from gate.model.finding import Finding
 from gate.model.settings import Settings
 from gate.model.window import Movement, between
 from gate.policy import proof
-from gate.policy.proof import Case, Trial
+from gate.policy.proof import Case
+from gate.policy.trials import Trial
 from gate.probes.expected import own_errors
 from gate.probes.host import Run
 from gate.testbed.ladder import passive_trial, runnable_steps

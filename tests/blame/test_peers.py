@@ -3,7 +3,7 @@
 import pytest
 
 from gate.blame.peers import Peers, samples_of
-from gate.policy.proof import Figure, Trial
+from gate.policy.trials import Figure, Trial
 
 APART, STAR, TRIANGLE = ["ab", "cd", "gh", "ij"], ["ab", "ac", "ad"], ["ab", "ac", "bc"]
 

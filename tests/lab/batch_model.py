@@ -6,7 +6,7 @@ from gate.blame.acceptance import conclude
 from gate.blame.batch import Batch, NodeRecord
 from gate.blame.peers import Peers
 from gate.model.sweep import Status
-from gate.policy.proof import Figure, Trial
+from gate.policy.trials import Figure, Trial
 
 USUAL, MARK = 390, 300
 

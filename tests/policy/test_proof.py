@@ -8,7 +8,8 @@ from gate.model.catalogue import CHECKS
 from gate.model.finding import Finding, Unknown
 from gate.model.profile import Device, Profile
 from gate.model.reason import decode, reason_for
-from gate.policy.proof import Case, FaultToProve, Passive, Trial, gaps, needs
+from gate.policy.proof import Case, FaultToProve, Passive, gaps, needs
+from gate.policy.trials import Trial
 
 GPU, RAIL, OTHER_RAIL, STORAGE = "0000:13:00.0", "0000:14:00.0", "0000:24:00.0", "0000:c1:00.0"
 PROFILE = Profile(

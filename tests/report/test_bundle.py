@@ -12,7 +12,7 @@ from gate.config.fleet import FLEET
 from gate.fleet import cables, commands
 from gate.fleet.commands import run_here
 from gate.model.sweep import Status
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.probes.records import Invocation, Result
 from gate.store.fleet.cables import note
 from gate.store.fleet.sweeps import History

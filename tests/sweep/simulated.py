@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from gate.blame.peers import Peers
 from gate.config.cluster import parse
 from gate.model.finding import Finding
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.scheduler.slurm import Slurm
 from gate.sweep.patrol import CHECK, Patroller
 from tests.lab.slurm_model import ModelCommands

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.sweep.verify import match
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Callable, Optional, TypeVar, cast
 
-from gate.model.catalogue import REBOOT_COMMAND
+from gate.model.catalogue import REBOOT_COMMAND, reboot_command
 from gate.model.nodeset import fold
 from gate.model.wording import in_words
 from gate.report.documents import Entry, Event, Fault, MixedVersions, Overview
@@ -166,13 +166,9 @@ def _evidence(group: Sequence[Fault], events: Events) -> Iterator[Cell]:
         yield from (*others, last + f"; {counted(more, 'more fault')}" * bool(more))
 
 
-def _reboot(nodes: str) -> str:
-    return REBOOT_COMMAND.replace("NODE", nodes)
-
-
 def _for_any_node(entry: Entry) -> str:
     """Its next step, in words that nodes with the same step share."""
-    return (entry["next"] or "").replace(_reboot(entry["node"]), REBOOT_COMMAND)
+    return (entry["next"] or "").replace(reboot_command(entry["node"]), REBOOT_COMMAND)
 
 
 def _next(group: list[Entry], events: Events) -> Iterator[str]:
@@ -190,7 +186,7 @@ def _next(group: list[Entry], events: Events) -> Iterator[str]:
         else []
     ):
         yield f"Tried: {'; '.join(tried)}"
-    yield f"Next: {_for_any_node(group[0]).replace(REBOOT_COMMAND, _reboot(fold(each['node'] for each in group)))}"
+    yield f"Next: {_for_any_node(group[0]).replace(REBOOT_COMMAND, reboot_command(fold(each['node'] for each in group)))}"
 
 
 def _drained_row(group: list[Entry], events: Events) -> list[Cell]:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypedDict
 from gate.model.catalogue import BANDWIDTH
 from gate.model.record import FindingJson, UnknownJson
 from gate.model.sweep import FabricJson, NoticeJson, SlowPath
-from gate.policy.proof import Trial
+from gate.policy.trials import Trial
 from gate.store.fleet.connection import open_database
 from gate.store.fleet.outcomes import OBSTACLE, Conclusion, RailVerdict
 from gate.store.fleet.rows import Database, column, first, horizon, insert, select, value
