@@ -14,7 +14,8 @@ from gate.config.setup import Setup
 from gate.config.values import parse_duration, parse_nodes
 from gate.model.errors import GateError
 from gate.model.nodeset import unfold
-from gate.report.documents import JobView, NcclLog, Overview, PortCell, View
+from gate.report.documents import Overview, View
+from gate.report.job_documents import JobView, NcclLog, PortCell
 from gate.report.layouts import history, job, nodes, overview, rails
 from gate.report.page import Block, Row, Sheet
 from gate.report.refresh import gated_nodes, note_gaps, one_wave, refresh, with_far_ends

@@ -14,7 +14,8 @@ from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.text import name_order, printable
 from gate.report import charts, terminal
-from gate.report.documents import Fault, JobView
+from gate.report.documents import Fault
+from gate.report.job_documents import JobView
 from gate.report.layouts import accept, fabric, history, job, nodes, overview, rails
 from gate.report.page import Block, Cell, Table, minute, span, words_of
 from gate.report.selection import Selection

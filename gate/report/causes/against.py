@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gate.report.causes import versions
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, NotSeen, Weight
-from gate.report.documents import VersionChange
+from gate.report.job_documents import VersionChange
 from gate.report.page import counted
 from gate.report.sources import Sources
 

@@ -11,7 +11,7 @@ from gate.model.record import Record
 from gate.model.text import iso_time
 from gate.report.causes.network import IN_THE_NODE, is_told
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
-from gate.report.documents import PortCell
+from gate.report.job_documents import PortCell
 from gate.report.page import minute
 from gate.report.sources import Sources
 from gate.store.fleet import drains, nodes, records

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gate.model.nodeset import unfold
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
-from gate.report.documents import Conclusion, NcclLog
+from gate.report.job_documents import Conclusion, NcclLog
 from gate.report.sources import Sources
 
 _LOG = "the NCCL log"

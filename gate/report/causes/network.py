@@ -12,7 +12,8 @@ from gate.model.path import OnPath, PathJson
 from gate.model.record import LoggedJson
 from gate.report.causes.ranking import named, ranked, without_cause
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
-from gate.report.documents import Conclusion, NodeFinding, PortCell
+from gate.report.documents import NodeFinding
+from gate.report.job_documents import Conclusion, PortCell
 from gate.report.page import compact, counted
 from gate.report.sources import Sources
 

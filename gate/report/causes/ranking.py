@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gate.model.nodeset import fold
 from gate.model.text import name_order
 from gate.report.causes.records import Evidence, LikelyCause, LookedAt, NotSeen
-from gate.report.documents import Conclusion, PortCell
+from gate.report.job_documents import Conclusion, PortCell
 from gate.report.page import counted
 
 SILENT = "silent"

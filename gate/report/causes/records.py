@@ -8,7 +8,8 @@ from typing import Callable, NamedTuple, Union
 
 from gate.model.path import PathJson
 from gate.model.record import Record, WindowJson
-from gate.report.documents import NcclLog, NodeFinding, PortCell
+from gate.report.documents import NodeFinding
+from gate.report.job_documents import NcclLog, PortCell
 from gate.report.sources import Sources
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gate.model.text import iso_time
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
-from gate.report.documents import PortCell
+from gate.report.job_documents import PortCell
 from gate.report.layouts.parts import figure
 from gate.report.page import minute
 from gate.report.sources import Sources

@@ -11,7 +11,7 @@ from gate.model.text import name_order
 from gate.report.causes.network import COUNTERS, where
 from gate.report.causes.ranking import SILENT, named
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
-from gate.report.documents import PortCell
+from gate.report.job_documents import PortCell
 from gate.report.page import compact, span
 from gate.report.sources import Sources
 

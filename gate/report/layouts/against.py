@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gate.model.nodeset import unfold
 from gate.report.causes import versions
 from gate.report.causes.ranking import named
-from gate.report.documents import Comparison, RailRates
+from gate.report.job_documents import Comparison, RailRates
 from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, minute, span
 
 _COLUMNS = ("rail", "gbps", "against_gbps", "change", "slowest", "slowest_gbps", "follows")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gate.model.nodeset import unfold
-from gate.report.documents import Conclusion, JobView
+from gate.report.job_documents import Conclusion, JobView
 from gate.report.page import Block, Cell, Heading, Row, Table, Words
 
 _TONES = {"strong": "bad", "likely": "warn", "possible": ""}

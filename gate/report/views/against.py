@@ -11,7 +11,7 @@ from gate.model.text import iso_time, name_order
 from gate.report.causes import against, fabric, pcie, sweeps, traffic, versions
 from gate.report.causes.ranking import SILENT, named
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, Weight
-from gate.report.documents import Comparison, Follows, RailRates
+from gate.report.job_documents import Comparison, RailRates, TroubleFollows
 from gate.report.sources import Sources
 from gate.store.fleet import cables, maps
 
@@ -104,7 +104,7 @@ def _of_hardware(nodes: set[str], good: JobRun) -> str:
     return f"The trouble follows hardware: {named(nodes)}, where job {good.id} did not show it."
 
 
-def _follows(run: JobRun, good: JobRun, evidence: Sequence[Evidence]) -> tuple[Follows, str]:
+def _follows(run: JobRun, good: JobRun, evidence: Sequence[Evidence]) -> tuple[TroubleFollows, str]:
     """The likeliest cause that the good run lacks decides."""
     own = [each for each in evidence if isinstance(each, LikelyCause) and not each.in_both]
     moved = bool(_leaves_only_in(run, good))

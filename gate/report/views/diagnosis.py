@@ -7,7 +7,7 @@ from statistics import median_low
 from gate.checks.window import idle_among, passes
 from gate.model import counters
 from gate.model.settings import Settings
-from gate.report.documents import Measure, PortCell
+from gate.report.job_documents import Measure, PortCell
 
 CONGESTION = counters.CONGESTION
 MEASURES: tuple[Measure, ...] = ("traffic", "errors", "retries", "congestion")

@@ -16,7 +16,8 @@ from gate.report.causes import traffic
 from gate.report.causes.ranking import no_conclusion, weigh, without_cause
 from gate.report.causes.records import Evidence, JobRun, LikelyCause
 from gate.report.causes.registry import SOURCES
-from gate.report.documents import Conclusion, JobView, NcclLog, NodeFinding, PortCell, Refusal
+from gate.report.documents import NodeFinding
+from gate.report.job_documents import Conclusion, JobView, NcclLog, PortCell, Refusal
 from gate.report.sources import Sources
 from gate.report.views import against, diagnosis
 from gate.report.views.entry import FAULT_KEYS

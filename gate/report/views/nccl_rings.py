@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gate.model.nodeset import fold
 from gate.probes.nccl_log import End, Log
-from gate.report.documents import Conclusion
+from gate.report.job_documents import Conclusion
 from gate.report.nccl_documents import Crossing, Merged, Rings
 from gate.report.views.nccl_warnings import Nodes, Rails
 

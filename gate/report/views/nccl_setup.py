@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gate.model.nodeset import fold, fold_numbers
 from gate.probes.nccl_log import Log
 from gate.probes.nccl_process import VERSION
-from gate.report.documents import Conclusion
+from gate.report.job_documents import Conclusion
 from gate.report.nccl_documents import Difference, Variant
 from gate.report.views.nccl_warnings import Nodes, who
 

@@ -12,7 +12,7 @@ from gate.model.text import iso_time
 from gate.probes.nccl_log import First, Hca, Log, Place
 from gate.probes.nccl_warnings import Kind, Role
 from gate.report.causes.ranking import named
-from gate.report.documents import Conclusion
+from gate.report.job_documents import Conclusion
 from gate.report.nccl_documents import Warner, WarningRow
 from gate.report.page import counted
 
