@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median
 
 from gate.blame.records import Leaves
@@ -16,7 +16,7 @@ from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.scale import LeafSource, LossJson, RunJson, ScaleJson, SizeJson
 from gate.model.sweep import NodeJson
-from gate.model.text import name_order, plural
+from gate.model.text import name_order
 from gate.probes import nccl_groups, nccl_tests
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.topology import leaf_switches
@@ -220,44 +220,3 @@ def run_scale(
     document["notes"] += testbed.notes
     testbed.history.end({"version": 1, "scale": document})
     return document
-
-
-def _figure(run: RunJson) -> str:
-    return run["failure"] or f"{run['busbw']:.1f} GB/s"
-
-
-def _loss_lines(loss: LossJson) -> Iterator[str]:
-    run = loss["run"]
-    yield f"{loss['follows']:<9} {loss['why']}"
-    expected = f", where {loss['expected']:.1f} GB/s were expected" if loss["expected"] else ""
-    rails = "all rails" if run["rail"] is None else f"rail {run['rail']}"
-    yield f"  seen    {fold(run['nodes'])} on {rails}: {_figure(run)}{expected}"
-    for probe in loss["probes"]:
-        yield f"  probe   {' '.join(probe['variables'])}: {_figure(probe)}"
-    if loss["probes"]:
-        yield "          These are probes, and no fix: one that helps hides a fault of the cabling, routing or PCIe."
-    yield f"  next    {loss['action']}"
-    yield f"  repeat  {loss['srun']}"
-
-
-def scale_lines(document: ScaleJson) -> Iterator[str]:
-    if document["sizes"]:
-        yield "nodes  groups  busbw GB/s  slowest"
-    for size in document["sizes"]:
-        slow = f"  {size['slow_groups']} slow" if size["slow_groups"] else ""
-        yield f"{size['nodes']:>5}{size['groups']:>8}{size['busbw']:>12.1f}{size['slowest']:>9.1f}{slow}"
-    for loss in document["losses"]:
-        yield from _loss_lines(loss)
-    for why in dict.fromkeys(row["why"] for row in document["untested"]):
-        yield f"untested  {fold(row['node'] for row in document['untested'] if row['why'] == why)}: {why}"
-    for rail in document["untested_rails"]:
-        yield f"untested  rail {rail}: it is down or absent on most of the nodes; gate fabric checks its switches"
-    yield from document["notes"]
-    if document["sizes"]:
-        first, last = document["first_slow"], document["sizes"][-1]["nodes"]
-        verdict = f"falls off first at {first} nodes" if first else f"holds up to {last} nodes"
-        rails, rounds = document["rails"], document["rounds"]
-        scope = f"{fold(document['tested'])} on {plural('rail', len(rails))} {', '.join(rails)}"
-        scope += f"; {rounds} {plural('round', rounds)}"
-        verdict += ", as far as the search got" if document["stopped"] else ""
-        yield f"All-reduce {verdict} ({scope}). Nothing was drained."

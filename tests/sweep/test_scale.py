@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gate.cli.scale import _status
+from gate.cli.scale import _status, scale_lines
 from gate.store.fleet import cables, open_database
 from gate.sweep import scale
 from tests.lab import faults
@@ -24,7 +24,7 @@ def search(lab, nodes=None, reservation=None):
     with lab.testbed("scale") as testbed:
         document = scale.run_scale(testbed, lab.setup.load(), nodes or lab.nodes, reservation)
     assert not [name for name in lab.leftovers() if name.startswith("gate-")]
-    return document, "\n".join(scale.scale_lines(document))
+    return document, "\n".join(scale_lines(document))
 
 
 def test_a_slow_rail_of_one_node_makes_it_a_suspect_and_drains_nobody(lab):
