@@ -7,16 +7,16 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
-from statistics import median_low
 from typing import Literal
 
 from gate.blame import Accusation, Assessment, Group, Measurement, assess
 from gate.blame.opinions import higher_doubts, mates_first, next_opinions
+from gate.blame.patrol import by_node, lowered_marks, rail_results, shared_leaf, usual_figure
 from gate.blame.rounds import Pairing, next_round
 from gate.model.catalogue import BANDWIDTH
 from gate.model.errors import GateError
 from gate.model.finding import Finding
-from gate.model.sweep import FabricJson, NodeResult, RailResult
+from gate.model.sweep import FabricJson, NodeResult
 from gate.policy import proof
 from gate.policy.proof import Case
 from gate.policy.trials import Figure, Trial, gpu_failures
@@ -114,12 +114,8 @@ class Patroller:
                 self.dropped[node] = failure
 
     def _expected(self) -> dict[str | None, float]:
-        """The marks for blame. One that no rail reaches says nothing; one that its siblings reach holds."""
-        peers, figures = self.context.peers, dict(self._rail_figures)
-        missed = {rail for rail, figure in figures.items() if peers.is_out_of_reach(BANDWIDTH, figure)}
-        reached = {figure.mark for rail, figure in figures.items() if rail not in missed}
-        lowered = (rail for rail in missed if figures[rail].mark not in reached)
-        return {**self.marks, **{rail: peers.mark(BANDWIDTH, figures[rail]) or 0 for rail in lowered}}
+        """The marks for blame."""
+        return {**self.marks, **lowered_marks(self.context.peers, dict(self._rail_figures))}
 
     def _lacks(self, nodes: Sequence[str], step: str, rail: str) -> bool:
         passed = ({(t.step, t.rail) for t in self.trials[node] if t.passed} for node in nodes)
@@ -211,9 +207,7 @@ class Patroller:
         found = FabricJson(
             profile=self.context.profile.name, nodes=group.nodes, rail=group.rail, why=group.why
         )
-        leaf_of = self.context.leaves.get(group.rail, {})
-        leaf, count = Counter(map(leaf_of.get, group.nodes)).most_common(1)[0]
-        if leaf and 4 * count >= 3 * len(group.nodes):
+        if leaf := shared_leaf(group.nodes, self.context.leaves.get(group.rail, {})):
             found["switch"] = self.context.switch_name(leaf)
             found["why"] = f"behind {found['switch']}, {group.why}"
         return found
@@ -261,17 +255,9 @@ class Patroller:
                 return
             each(lambda pairing: self._test(pairing, deadline), pairings, self.width // 2)
 
-    def _usual_figure(self, node: str, rail: str | None) -> float:
-        """The median over its partners, each in the slower direction."""
-        by_pair = defaultdict(list)
-        for each_way in self.measurements:
-            if node in each_way[:2] and each_way.rail == rail:
-                by_pair[frozenset(each_way[:2])].append(each_way.value or 0)
-        return median_low(map(min, by_pair.values()))
-
     def _drain(self, node: str, charges: Sequence[Accusation]) -> Conclusion:
         rail = charges[0].rail
-        usual, mark = self._usual_figure(node, rail), self._expected().get(rail, 0)
+        usual, mark = usual_figure(self.measurements, node, rail), self._expected().get(rail, 0)
         finding = self._findings[node, rail]._replace(
             observed=f"{usual:.4g}Gb/s" if usual else "failed", expected=f"{mark:.4g}Gb/s"
         )
@@ -317,15 +303,7 @@ class Patroller:
         """Judges all figures together. Returns what is wrong with the fabric, for which nobody is drained."""
         self._learn()
         seen, conclusions, rails = assess(self.measurements, self._expected(), self.context.leaves), [], []
-        blamed: dict[str, list[Accusation]] = defaultdict(list)
-        suspects: dict[str, list[Accusation]] = defaultdict(list)
-        verdicts: dict[tuple[str, str | None], RailResult] = dict.fromkeys(seen.proven, "proven")
-        for charge in seen.blamed:
-            blamed[charge.node].append(charge)
-            verdicts[charge.node, charge.rail] = "blamed"
-        for charge in seen.suspects:
-            suspects[charge.node].append(charge)
-            verdicts[charge.node, charge.rail] = "suspect"
+        blamed, suspects, verdicts = by_node(seen.blamed), by_node(seen.suspects), rail_results(seen)
         for node in self.admitted:
             best = ladder.best_figures(self.trials.get(node, ())).get(node, {})
             if node in blamed and not self.testbed.stopping.is_set():
