@@ -22,6 +22,7 @@ from gate.store.fleet import drains, events, open_database
 from gate.store.fleet.connection import BUSY_SECONDS
 from gate.store.fleet.damage import DamagedDatabase
 from gate.store.fleet.fences import fenced_nodes
+from gate.store.fleet.rows import transaction
 
 
 def queue_changes(path: str, config: Config, slurm: Slurm) -> None:
@@ -32,7 +33,7 @@ def queue_changes(path: str, config: Config, slurm: Slurm) -> None:
             known, fenced = drains.keys(database), fenced_nodes(database)
             states, now = slurm.nodes(), time.time()
             drains.note_drains(database, states, now)
-            with events.changing(database):
+            with transaction(database):  # a change is both queued and told, or neither
                 comparison = Comparison(database, config, states, now)
                 of_nodes = node_changes(comparison, known, {*fenced, *fenced_nodes(database)})
                 changes = [*fabric_changes(comparison, of_nodes), *of_nodes]
@@ -66,7 +67,7 @@ class Publisher:
 
     def _switch_off(self) -> None:
         """What begins and ends from now on is old history when on_event is set again."""
-        with open_database(self.path, write=True) as database, events.changing(database):
+        with open_database(self.path, write=True) as database, transaction(database):
             events.set_told(database, [mark for mark in events.told(database) if mark.kind != START])
 
     def publish(self) -> None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from gate.model.text import iso_time
@@ -39,14 +38,6 @@ class Backlog(NamedTuple):
     def __str__(self) -> str:
         waiting = f"{self.size} events wait" if self.size > 1 else "1 event waits"
         return f"on_event fails, and {waiting} since {iso_time(self.head.time)}: {self.head.error}"
-
-
-@contextmanager
-def changing(database: Database) -> Iterator[None]:
-    """One transaction, so that a change is both queued and marked as told, or neither."""
-    with database:
-        database.execute("BEGIN IMMEDIATE")
-        yield
 
 
 def told(database: Database) -> list[Told]:

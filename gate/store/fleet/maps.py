@@ -12,7 +12,7 @@ from gate.fabric.finding import FabricFinding, Place
 from gate.fabric.history import Dated, Past
 from gate.fabric.map import Adapter, End, FabricMap, HostLink, Switch, SwitchLink
 from gate.model.finding import Unknown
-from gate.store.fleet.rows import Database, horizon, insert, select, value
+from gate.store.fleet.rows import Database, horizon, insert, select, transaction, value
 
 MOST_PAST_PARTS = 300_000
 _PARSED_AT_ONCE = 1000
@@ -89,8 +89,7 @@ def _summary(database: Database) -> tuple[float, dict[str, Any]] | None:
 
 def keep_map(database: Database, fabric: FabricMap, now: float) -> bool:
     """Stores what has changed, and commits. False if a later reading has overtaken this one."""
-    with database:
-        database.execute("BEGIN IMMEDIATE")
+    with transaction(database):
         before, body = _summary(database) or (now, {"unknown": [], "told": None})
         if now < before <= horizon():
             return False
@@ -108,8 +107,7 @@ def keep_map(database: Database, fabric: FabricMap, now: float) -> bool:
 
 def keep_findings(database: Database, reading: Reading, told: bool) -> None:
     """Adds them to the map of that time, and commits. told says that the caller passes the new ones on."""
-    with database:
-        database.execute("BEGIN IMMEDIATE")
+    with transaction(database):
         if (last := _summary(database)) and last[0] == reading.time:
             _replace(database, "finding", reading.findings, reading.time)
             body = {**last[1], "unknown": reading.unknown, "told": reading.time if told else last[1]["told"]}

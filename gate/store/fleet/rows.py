@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 Database = sqlite3.Connection
@@ -42,3 +44,11 @@ def insert(database: Database, table: str, on_conflict: str = "REPLACE", /, **ro
     columns, places = "], [".join(row), ", ".join("?" * len(row))
     query = f"INSERT OR {on_conflict} INTO {table} ([{columns}]) VALUES ({places})"
     return database.execute(query, tuple(row.values())).lastrowid
+
+
+@contextmanager
+def transaction(database: Database) -> Iterator[None]:
+    """Commits all or nothing. No other writer comes between what it reads and what it writes."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        yield

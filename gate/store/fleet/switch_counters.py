@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 
 from gate.fabric.counters import WAIT, Rise, Totals, rises
-from gate.store.fleet.rows import Database, horizon, insert, select, value
+from gate.store.fleet.rows import Database, horizon, insert, select, transaction, value
 
 # Of errors, and of waits. On a busy fabric nearly every port waits a little.
 MOST_A_READING, MOST_KEPT = 2000, 500_000
@@ -34,8 +34,7 @@ def keep_rises(database: Database, totals: Totals, least_wait: float) -> bool:
 
     least_wait is the ticks a second below which a wait is none.
     """
-    with database:
-        database.execute("BEGIN IMMEDIATE")
+    with transaction(database):
         compared = list(_advance(database, totals))
         moved = [rise for each in compared for rise in each]
         errors = [rise for rise in moved if rise.counter != WAIT]
