@@ -95,6 +95,12 @@ class Log:
         self._same_ends: dict[End, End] = {}
         self._names: dict[ProcessId, ProcessId] = {}
 
+    @staticmethod
+    def of_text(text: str) -> Log:
+        log = Log()
+        log.add([text])
+        return log.close()
+
     def add(self, pieces: Iterable[str]) -> bool:
         """Reads one file. False if it has nothing of NCCL's."""
         self._files += 1
@@ -181,9 +187,7 @@ class Log:
 def parse(log: str) -> list[Rank]:
     """The ranks in order. Raises GateError for a log of more than MAX_NCCL_LOG characters."""
     refuse_oversize(log, MAX_NCCL_LOG, "the NCCL log")
-    found = Log()
-    found.add([log])
-    return found.close().ranks()
+    return Log.of_text(log).ranks()
 
 
 def read(paths: list[str]) -> Log:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Union
 
 from gate.model.counters import RECEIVED, SENT
@@ -79,3 +79,9 @@ def rises(deltas: Mapping[str, int]) -> list[str]:
 
 def minute(iso: str | None) -> str:
     return iso[:16].replace("T", " ") if iso else "-"
+
+
+def more_with_all(count: int) -> Iterator[Block]:
+    """The line below a list that lacks so many rows."""
+    if count > 0:
+        yield Words(f"And {count} more, which --all shows.", "faint")

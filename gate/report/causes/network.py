@@ -14,6 +14,7 @@ from gate.report.causes.ranking import named, ranked, without_cause
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
 from gate.report.documents import NodeFinding
 from gate.report.job_documents import Conclusion, PortCell
+from gate.report.layouts.parts import far_end
 from gate.report.page import compact, counted
 from gate.report.sources import Sources
 
@@ -109,7 +110,7 @@ def _links(
     for cell in sorted(own, key=lambda cell: -cell["errors"]):
         seen = [_largest(cell, counters.PHYSICAL)] if cell["errors"] > cell["links_lost"] else []
         seen += [f"went down {counted(cell['links_lost'], 'time')}"] * bool(cell["links_lost"])
-        far = f" to {cell['cable']['switch']} port {cell['cable']['port']}" if cell["cable"] else ""
+        far = f" to {far_end(cell)}" if cell["cable"] else ""
         at, step = (cell["node"], cell["device"]), f"Reseat or replace its cable{far}."
         seen += ["and was not up at the job's end"] * (at in down and bool(cell["links_lost"]))
         text = f"This link: {_named_port(cell)}, {', '.join(seen)}."

@@ -16,6 +16,7 @@ from gate.report.page import compact, span
 from gate.report.sources import Sources
 
 IDLE, LIGHT_RAIL, LIGHT_NODE = "idle", "light-rail", "light-node"
+UNEVEN = (IDLE, LIGHT_RAIL, LIGHT_NODE)
 _WHAT = "the rails' byte counts"
 # A job may end, or still be loading, before it has sent anything.
 _SHORT_SECONDS, _STARTING_SECONDS = 60, 600

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gate.model.nodeset import unfold
 from gate.report.job_documents import Conclusion, JobView
-from gate.report.page import Block, Cell, Heading, Row, Table, Words
+from gate.report.page import Block, Cell, Heading, Row, Table, Words, more_with_all
 
 _TONES = {"strong": "bad", "likely": "warn", "possible": ""}
 MOST_CAUSES, _MOST_FOLDED = 8, 2
@@ -31,8 +31,7 @@ def blocks(document: JobView, everything: bool) -> Iterator[Block]:
     shown = causes if everything else causes[:MOST_CAUSES]
     if shown:
         yield Table(("RANK", "*CAUSE"), [_row(rank, each, everything) for rank, each in enumerate(shown, 1)])
-    if len(shown) < len(causes):
-        yield Words(f"And {len(causes) - len(shown)} more, which --all shows.", "faint")
+    yield from more_with_all(len(causes) - len(shown))
     clear = all(each["weight"] == "possible" for each in causes)
     if (looked := document.get("looked_at")) and (clear or everything):
         yield Heading("Looked at")

@@ -8,14 +8,9 @@ from gate.model.nodeset import fold
 from gate.model.path import PathJson, path_lines
 from gate.model.sweep import SlowPath
 from gate.report.documents import FabricFault, FabricReading
-from gate.report.page import Block, Cell, Heading, Table, Words, counted, span
+from gate.report.page import Block, Cell, Heading, Table, Words, counted, more_with_all, span
 
 _SHOWN = 8
-
-
-def _more(count: int) -> Iterator[Block]:
-    if count > 0:
-        yield Words(f"And {count} more, which --all shows.", "faint")
 
 
 def findings_table(findings: Sequence[FabricFault], everything: bool) -> Iterator[Block]:
@@ -30,7 +25,7 @@ def findings_table(findings: Sequence[FabricFault], everything: bool) -> Iterato
     ]
     if rows:
         yield Table(("CHECK", "*FINDING"), rows)
-    yield from _more(len(findings) - len(shown))
+    yield from more_with_all(len(findings) - len(shown))
 
 
 def verdict(reading: FabricReading, everything: bool) -> Iterator[Block]:
@@ -48,7 +43,7 @@ def path(beyond: PathJson, everything: bool) -> Iterator[Block]:
     found = beyond["found"] if everything else beyond["found"][:_SHOWN]
     lines, count = path_lines({**beyond, "found": found}), len(found) or 1
     yield from (Words(line, "warn" if found else "") for line in lines[:count])
-    yield from _more(len(beyond["found"]) - len(found))
+    yield from more_with_all(len(beyond["found"]) - len(found))
     yield from (Words(line, "faint") for line in lines[count:])
 
 

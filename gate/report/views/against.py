@@ -17,7 +17,6 @@ from gate.store.fleet import cables, maps
 
 _HARDWARE = ("link", "node", "gpu", "kernel", "switch", pcie.KIND, sweeps.KIND)
 _BETWEEN_LEAVES = ("path", "congestion", fabric.KIND)
-_UNEVEN = (traffic.IDLE, traffic.LIGHT_RAIL, traffic.LIGHT_NODE)
 # A warning in the log can have any cause.
 _OF_NCCL = ("socket", "gpudirect", "far", "unused", "differs", "crossed")
 _SAME_RATE = -0.05
@@ -43,7 +42,7 @@ def _identities(cause: LikelyCause, run: JobRun) -> set[object]:
         return {cause.kind}
     places = frozenset((place["node"], place["rail"], place["name"]) for place in cause.at)
     own = cause.kind, cause.folded, places, frozenset(cause.nodes), "" if cause.nodes else cause.text
-    if cause.kind not in _UNEVEN:
+    if cause.kind not in traffic.UNEVEN:
         return {own}
     # Uneven traffic at the same place in the job is the job's shape, on whichever nodes.
     order = {node: number for number, node in enumerate(run.nodes)}
@@ -110,7 +109,7 @@ def _follows(run: JobRun, good: JobRun, evidence: Sequence[Evidence]) -> tuple[T
     moved = bool(_leaves_only_in(run, good))
     for cause in sorted(own, key=lambda cause: -cause.weight):
         everywhere = set(cause.nodes) >= set(run.nodes)
-        if cause.kind in _HARDWARE or (cause.kind in _UNEVEN and not everywhere):
+        if cause.kind in _HARDWARE or (cause.kind in traffic.UNEVEN and not everywhere):
             alike = (each for each in own if (each.kind, each.weight) == (cause.kind, cause.weight))
             return "hardware", _of_hardware({node for each in alike for node in each.nodes}, good)
         if cause.kind == against.PLACEMENT or (cause.kind in _BETWEEN_LEAVES and moved):
@@ -120,7 +119,7 @@ def _follows(run: JobRun, good: JobRun, evidence: Sequence[Evidence]) -> tuple[T
             )
         if cause.kind in _BETWEEN_LEAVES and cause.kind != "congestion":
             return "hardware", _of_hardware(set(), good)
-        if cause.kind in (*_SOFTWARE, *_UNEVEN):
+        if cause.kind in (*_SOFTWARE, *traffic.UNEVEN):
             return "software", "The trouble follows software or its settings, and not hardware or placement."
     if not (run.windows and good.windows):
         return "unknown", "Without a window of both jobs, nothing shows what the trouble follows."

@@ -25,7 +25,7 @@ OUTAGE = "a switch's outage"
 _RECORDED_WITHIN = 300
 
 
-class Loss(NamedTuple):
+class Cost(NamedTuple):
     """A drain, and the times in which it alone kept the node's GPUs idle."""
 
     drain: PastDrain
@@ -109,7 +109,7 @@ def _repair_seconds(row: Downtime, rows: list[Downtime]) -> int | None:
 
 def _of_node(
     sources: Sources, node: str, rows: list[Downtime], steps: list[Attempt], period: Span
-) -> Iterator[Loss]:
+) -> Iterator[Cost]:
     now, gpus, covered = sources.now, gpu_count(sources, node), list[Span]()
     start, end = period
     latest = end if end < now else sources.horizon
@@ -141,12 +141,12 @@ def _of_node(
             ending=None if ended_later else how,
             repair_seconds=None if ended_later else _repair_seconds(row, rows),
         )
-        loss = Loss(drain, spans, gpus)
-        drain["gpu_hours"] = round(loss.hours(), 3) if gpus else None
-        yield loss
+        cost = Cost(drain, spans, gpus)
+        drain["gpu_hours"] = round(cost.hours(), 3) if gpus else None
+        yield cost
 
 
-def losses(sources: Sources, selection: Selection, period: Span) -> list[Loss]:
+def costs(sources: Sources, selection: Selection, period: Span) -> list[Cost]:
     """The oldest first."""
     rows: dict[str, list[Downtime]] = defaultdict(list)
     for row in sources.ask(downtime.after, period.since) or ():
@@ -156,9 +156,9 @@ def losses(sources: Sources, selection: Selection, period: Span) -> list[Loss]:
         steps[step.node].append(step)
     nodes = {*rows, *(name for name, state in sources.fleet.nodes.items() if state.out_of_service)}
     found = (
-        loss
+        cost
         for node in filter(selection.has_node, nodes)
-        for loss in _of_node(sources, node, list(_present(sources, node, rows[node])), steps[node], period)
-        if selection.has_check(loss.drain["check"])
+        for cost in _of_node(sources, node, list(_present(sources, node, rows[node])), steps[node], period)
+        if selection.has_check(cost.drain["check"])
     )
-    return sorted(found, key=lambda loss: (loss.drain["since"], name_order(loss.drain["node"])))
+    return sorted(found, key=lambda cost: (cost.drain["since"], name_order(cost.drain["node"])))

@@ -17,7 +17,7 @@ from gate.policy.endings import UNAIDED
 from gate.report import history_documents as documents
 from gate.report.selection import Selection
 from gate.report.sources import Sources
-from gate.report.views.downtime import OUTAGE, Loss, losses
+from gate.report.views.downtime import OUTAGE, Cost, costs
 from gate.scheduler.commands import Commands
 from gate.scheduler.ended_jobs import ended_jobs
 from gate.store.fleet import downtime, outcomes, records, sweeps
@@ -28,38 +28,38 @@ _DAY, _WEEK = 86400, 7 * 86400
 _FIRST_MONDAY = 4 * _DAY
 
 
-def _grouped(found: Iterable[Loss], key: Callable[[documents.PastDrain], K]) -> dict[K, list[Loss]]:
+def _grouped(found: Iterable[Cost], key: Callable[[documents.PastDrain], K]) -> dict[K, list[Cost]]:
     groups = defaultdict(list)
-    for loss in found:
-        groups[key(loss.drain)].append(loss)
+    for cost in found:
+        groups[key(cost.drain)].append(cost)
     return groups
 
 
-def _total(found: Iterable[Loss], *span: float) -> float:
-    return round(sum(loss.hours(*span) for loss in found), 3)
+def _total(found: Iterable[Cost], *span: float) -> float:
+    return round(sum(cost.hours(*span) for cost in found), 3)
 
 
-def _hours(found: Sequence[Loss], *span: float) -> documents.Hours:
+def _hours(found: Sequence[Cost], *span: float) -> documents.Hours:
     by_owner = _grouped(found, lambda drain: drain["owner"])
     return {"gate": _total(by_owner["gate"], *span), "other": _total(by_owner["other"], *span)}
 
 
-def _weeks(found: Sequence[Loss], start: float, end: float) -> Iterator[documents.Week]:
+def _weeks(found: Sequence[Cost], start: float, end: float) -> Iterator[documents.Week]:
     """From the first week that has lost something. A week begins on Monday, in UTC."""
-    first = max(start, min((span.since for loss in found for span in loss.spans), default=end))
+    first = max(start, min((span.since for cost in found for span in cost.spans), default=end))
     for monday in range(int(first - (first - _FIRST_MONDAY) % _WEEK), ceil(end), _WEEK):
         yield {"week": iso_time(monday)[:10], **_hours(found, monday, monday + _WEEK)}
 
 
-def _repair_times(found: Iterable[Loss]) -> list[int]:
-    return sorted(seconds for loss in found if (seconds := loss.drain["repair_seconds"]) is not None)
+def _repair_times(found: Iterable[Cost]) -> list[int]:
+    return sorted(seconds for cost in found if (seconds := cost.drain["repair_seconds"]) is not None)
 
 
 def _median(times: Sequence[int]) -> int | None:
     return round(median(times)) if times else None
 
 
-def _causes(found: Sequence[Loss]) -> Iterator[documents.Cause]:
+def _causes(found: Sequence[Cost]) -> Iterator[documents.Cause]:
     for (owner, cause), group in _grouped(found, lambda drain: (drain["owner"], drain["cause"])).items():
         repair = _median(_repair_times(group))
         yield documents.Cause(
@@ -67,9 +67,9 @@ def _causes(found: Sequence[Loss]) -> Iterator[documents.Cause]:
         )
 
 
-def _repairs(found: Sequence[Loss]) -> documents.Repairs:
-    ended = [loss for loss in found if loss.drain["ending"]]
-    endings, times = Counter(str(loss.drain["ending"]) for loss in ended), _repair_times(ended)
+def _repairs(found: Sequence[Cost]) -> documents.Repairs:
+    ended = [cost for cost in found if cost.drain["ending"]]
+    endings, times = Counter(str(cost.drain["ending"]) for cost in ended), _repair_times(ended)
     return {
         "ended": len(ended),
         "no_person": sum(endings[each] for each in UNAIDED),
@@ -80,18 +80,18 @@ def _repairs(found: Sequence[Loss]) -> documents.Repairs:
     }
 
 
-def _commonest_causes(group: Sequence[Loss]) -> list[str]:
-    return [cause for cause, _ in Counter(loss.drain["cause"] for loss in group).most_common()]
+def _commonest_causes(group: Sequence[Cost]) -> list[str]:
+    return [cause for cause, _ in Counter(cost.drain["cause"] for cost in group).most_common()]
 
 
-def _repeat_nodes(faults: Sequence[Loss]) -> Iterator[documents.RepeatNode]:
+def _repeat_nodes(faults: Sequence[Cost]) -> Iterator[documents.RepeatNode]:
     for node, group in _grouped(faults, lambda drain: drain["node"]).items():
         if len(group) > 1:
             causes = _commonest_causes(group)
             yield {"node": node, "drains": len(group), "gpu_hours": _total(group), "causes": causes}
 
 
-def _repeat_parts(sources: Sources, faults: Sequence[Loss]) -> Iterator[documents.RepeatPart]:
+def _repeat_parts(sources: Sources, faults: Sequence[Cost]) -> Iterator[documents.RepeatPart]:
     """The same place in nodes of one profile, and the same switch at the far end of their cables."""
 
     def place(drain: documents.PastDrain) -> tuple[str | None, str | None]:
@@ -105,7 +105,7 @@ def _repeat_parts(sources: Sources, faults: Sequence[Loss]) -> Iterator[document
         return f"switch {cable['switch']}" if cable else None, None
 
     for (part, profile), group in (*_grouped(faults, place).items(), *_grouped(faults, switch).items()):
-        nodes = sorted({loss.drain["node"] for loss in group}, key=name_order)
+        nodes = sorted({cost.drain["node"] for cost in group}, key=name_order)
         if part and len(nodes) > 1:
             causes = _commonest_causes(group)
             yield {"part": part, "profile": profile, "drains": len(group), "nodes": nodes, "causes": causes}
@@ -168,13 +168,13 @@ def _accounting(
 
 
 def _gaps(
-    found: Sequence[Loss], readings: Sequence[Span], period: Span, now: float
+    found: Sequence[Cost], readings: Sequence[Span], period: Span, now: float
 ) -> Iterator[documents.Gap]:
     for before, after in zip(readings, [*readings[1:], Span(now, now)]):
         since, until = max(before.until, period.since), min(after.since, period.until)
         if after.since - before.until > downtime.GAP_SECONDS and since < until:
             first, last = iso_time(before.until), iso_time(after.since)
-            ended = (loss for loss in found if first < (loss.drain["until"] or "") <= last)
+            ended = (cost for cost in found if first < (cost.drain["until"] or "") <= last)
             yield {
                 "since": iso_time(since),
                 "until": iso_time(until),
@@ -189,9 +189,9 @@ def history_view(
     """From `seconds` before now until `ago` before now. with_jobs asks Slurm's accounting, which can take a minute."""
     now = sources.now
     start, end = period = Span(max(now - seconds, 0), now - ago)
-    found, readings = losses(sources, selection, period), sources.ask(downtime.readings) or []
+    found, readings = costs(sources, selection, period), sources.ask(downtime.readings) or []
     kept = now - max(sources.config.fleet["history_days"], sources.config.fleet["keep_days"]) * _DAY
-    faults = [loss for loss in found if loss.drain["owner"] == "gate" and loss.drain["cause"] != OUTAGE]
+    faults = [cost for cost in found if cost.drain["owner"] == "gate" and cost.drain["cause"] != OUTAGE]
     document = sources.document(
         "history",
         since=iso_time(start),
@@ -200,7 +200,7 @@ def history_view(
         recorded_since=iso_time(max(readings[0].since, kept)) if readings else None,
         gaps=list(_gaps(found, readings, period, now)),
         gpu_hours=_hours(found),
-        drains=[loss.drain for loss in found],
+        drains=[cost.drain for cost in found],
         causes=sorted(_causes(found), key=lambda each: (each["owner"], -each["gpu_hours"], each["cause"])),
         weeks=list(_weeks(found, start, end)),
         jobs_moved=_jobs_moved(sources, selection, start, end),

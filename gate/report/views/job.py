@@ -204,9 +204,7 @@ def _evidence(sources: Sources, run: JobRun) -> list[Evidence]:
 
 
 def _mark_light(cells: Sequence[PortCell], conclusions: list[Conclusion]) -> None:
-    light = (
-        each for each in conclusions if each["kind"] in (traffic.IDLE, traffic.LIGHT_RAIL, traffic.LIGHT_NODE)
-    )
+    light = (each for each in conclusions if each["kind"] in traffic.UNEVEN)
     ports = {(at["node"], at["rail"]) for each in light for at in each["at"]}
     for cell in cells:
         if (cell["node"], cell["rail"]) in ports and "traffic" not in cell["odd"]:

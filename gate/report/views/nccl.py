@@ -112,15 +112,9 @@ def _gaps(log: Log, ranks: list[RankRow]) -> Iterator[str]:
         yield "whether the later connections cross rails: there are too many to keep"
 
 
-def _as_log(text: str) -> Log:
-    log = Log()
-    log.add([text])
-    return log.close()
-
-
 def follow(sources: Sources, log: Log | str, cells: list[PortCell]) -> NcclLog:
     """What a log, or its text, shows. cells are those of the job's view, if there is one."""
-    log = _as_log(log) if isinstance(log, str) else log
+    log = Log.of_text(log) if isinstance(log, str) else log
     known: dict[str, list[PortCell]] = {}
     for cell in cells:
         known.setdefault(cell["node"], []).append(cell)
