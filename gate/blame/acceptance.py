@@ -9,7 +9,7 @@ from gate.blame.peers import Key, Peers, merit
 from gate.fabric.finding import FabricFinding
 from gate.model.acceptance import AT_SIZE, FABRIC, AcceptedJson, AcceptResult, FigureJson
 from gate.model.catalogue import BANDWIDTH
-from gate.model.text import name_order
+from gate.model.text import first_few, name_order
 from gate.policy.trials import Figure, Trial, gpu_failures
 
 _SHOWN = 4
@@ -20,8 +20,7 @@ def _rounded(figure: Figure, value: float | None) -> float | None:
 
 
 def _in_short(texts: Sequence[str]) -> str | None:
-    more = [f"and {len(texts) - _SHOWN} more"] * (len(texts) > _SHOWN)
-    return "; ".join([*texts[:_SHOWN], *more]) or None
+    return "; ".join(first_few(texts, _SHOWN)) or None
 
 
 def _follows_from(test: Test, others: Sequence[Test]) -> bool:
