@@ -29,7 +29,9 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
         here = [each for each in here if each.severity != UNKNOWN or each.check not in _LEFT_TO_NODES]
     there = examine_nodes(host, nodes) if nodes else OnNodes({}, [])
     advice = sorted(dict.fromkeys([*here, *there.advice]), key=lambda each: SEVERITIES.index(each.severity))
-    places = {each: fold([*own, *[setup.node] * (each in here)]) for each, own in there.advice.items()}
+    places = {
+        each: fold([*own, *([setup.node] if each in here else [])]) for each, own in there.advice.items()
+    }
     severities = [each.severity for each in advice]
     problems, warnings, unknown = map(severities.count, (PROBLEM, WARN, UNKNOWN))
     release = host.slurm_config.text("SLURM_VERSION") if host.slurm_config else None
@@ -41,7 +43,7 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
         print_json({**about, "verdict": verdict, "findings": findings, "nodes": fold(nodes) or None})
     else:
         for each in advice:
-            place = f" on {places.get(each, setup.node)}" * bool(nodes)
+            place = f" on {places.get(each, setup.node)}" if nodes else ""
             print(printable(f"{each.severity.upper():<7} {each.check}{place}: {each.what}"))
             print(printable(f"        fix: {each.fix}"))
         tally = f"problems: {problems}, warnings: {warnings}, unchecked: {unknown}"

@@ -116,7 +116,7 @@ def _fold() -> int:
             others.append(line)
     for line, names in sorted(nodes.items()):
         finding, _, fix = line.partition("; fix: ")
-        _print([f"{fold(names)}: {finding}", *[f"        fix: {fix}"] * bool(fix)])
+        _print([f"{fold(names)}: {finding}", *([f"        fix: {fix}"] if fix else [])])
     found = any(line.startswith("WARN") for line in (*nodes, *others))
     _print(line for line in others if not (found and _FOUND_BY_TASKS.fullmatch(line)))
     if not found and not any(_SUMMARY.match(line) for line in others):
@@ -157,6 +157,6 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
         _print_as_task(setup.node, seen, usage, speaker)
     else:
         for _, line, fix in _lines(seen):
-            _print([line, *[f"        fix: {fix}"] * bool(fix)])
+            _print([line, *([f"        fix: {fix}"] if fix else [])])
         _print([_summary(setup.node, seen, usage)])
     return int(any(finding.severity != "info" for finding in seen.findings))

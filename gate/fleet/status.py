@@ -117,7 +117,8 @@ def _versions(inspection: Examination) -> list[tuple[str, str]]:
         if port and port.firmware
     }
     software = [
-        (f"the {name}" + " driver" * (name != "kernel"), each) for name, each in facts.versions.items()
+        (f"the {name}" + (" driver" if name != "kernel" else ""), each)
+        for name, each in facts.versions.items()
     ]
     return software + sorted(firmware)
 

@@ -176,7 +176,10 @@ def next_step(findings: Sequence[Finding], situation: Situation) -> Next | None:
     begun = [each.check for each in tried if escalates(each.check, rules)]
     if not (checks or begun) or any(each.step == PERSON for each in tried):
         return None
-    useless = [RESET] * any(map(beyond_a_reset, findings)) + [COMMAND, RESET] * situation.without_job
+    useless = ([RESET] if any(map(beyond_a_reset, findings)) else []) + [
+        COMMAND,
+        RESET,
+    ] * situation.without_job
     heads = []
     for check in checks:
         left = (step for step in steps_of(rules.remedies[check]) if step.kind not in useless)

@@ -203,7 +203,7 @@ def read(paths: list[str]) -> Log:
     except OSError as error:
         raise GateError(f"{error.filename or path}: {error.strerror}") from None
     if not any_line:
-        names = ", ".join(paths[:3]) + ", ..." * (len(paths) > 3)
+        names = ", ".join(paths[:3]) + (", ..." if len(paths) > 3 else "")
         why = "no NCCL INFO line on the ranks' setup, and no NCCL WARN line, in plain UTF-8"
         raise GateError(f"{names}: {why}; run the job with NCCL_DEBUG=INFO")
     return log.close()

@@ -151,7 +151,9 @@ class Remedy:
         There is no case if the sweep's job broke down.
         """
         history, self.remarks = self.testbed.history, []
-        findings = remedy.unproven(case) if case else [self.reason.finding()] * (not self.reason.is_repeat)
+        findings = (
+            remedy.unproven(case) if case else ([self.reason.finding()] if not self.reason.is_repeat else [])
+        )
         test = FailedTest(time.time(), findings, bool(case and remedy.evident(case)), not case)
         with history.database() as database:
             attempts.note_failed_test(database, self.node, history.id, self.drain, test)

@@ -85,7 +85,7 @@ def lines(blocks: Iterable[Block], room: int, paint: Paint) -> Iterator[str]:
             yield from _table(block, room, paint)
         else:
             text, tone = _plain(Words(block.text, "strong") if isinstance(block, Heading) else block)
-            hang = _GAP + " " * bool(re.match(r"\d\. ", text))
+            hang = _GAP + (" " if re.match(r"\d\. ", text) else "")
             yield from (paint(line, tone) for line in _wrapped(text, room, hang))
         previous = block
 

@@ -70,7 +70,7 @@ def _rows(commands: Commands, what: Sequence[str], *fields: str) -> list[dict[st
 
 def _qos(row: Mapping[str, str]) -> Qos:
     name = row["Name"]
-    preempts = (*_words(row["Preempt"]), *[name] * ("within" in row["PreemptMode"].lower()))
+    preempts = (*_words(row["Preempt"]), *([name] if "within" in row["PreemptMode"].lower() else []))
     return Qos(name, preempts, _words(row["Flags"]), _limits(row, _QOS_LIMITS, f"qos {name}"))
 
 

@@ -120,7 +120,9 @@ class _ProfileRun:
             scaled = self.scale and record.node in self.scale["tested"] and not self.scale["stopped"]
             due = record.steps + [SCALE] * (NCCL in record.steps and not scaled)
             due = (
-                due + [LOAD] * bool(self.run.load_seconds and not record.load_rounds) if due else [EVERY_STEP]
+                due + ([LOAD] if self.run.load_seconds and not record.load_rounds else [])
+                if due
+                else [EVERY_STEP]
             )
             why = record.out or unfinished or self.tests.apart or "no partner or rail was fit for it"
             whys = dict.fromkeys(due, why)

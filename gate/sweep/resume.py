@@ -103,7 +103,7 @@ class Resumer:
     def _pass(self, candidate: NodeUnderTest) -> Conclusion:
         """Of a node that the gate has not drained."""
         lease = candidate.lease
-        stays = ["it stays drained, since the drain is not the gate's"] * bool(lease.fence)
+        stays = ["it stays drained, since the drain is not the gate's"] if lease.fence else []
         why = "; ".join([*stays, *self._caveats(candidate)]) or None
         return Conclusion(
             lease.node, "suspect" if lease.reading.full_counters and not stays else "passed", why

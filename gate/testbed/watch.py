@@ -61,7 +61,8 @@ class NodeWatch:
         self._judge_checks(lease)
         if record.borrowed:
             return
-        record.passed += [PASSIVE] * (not record.failures)
+        if not record.failures:
+            record.passed.append(PASSIVE)
         unread: dict[str, list[str]] = {}
         for unknown in reading.passive.unknown:
             unread.setdefault(unknown.check, []).append(unknown.why)

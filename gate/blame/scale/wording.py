@@ -16,7 +16,9 @@ def _rails(loss: Loss) -> str:
 
 
 def _is_slow(loss: Loss) -> str:
-    return ("is slow" if loss.shown_by.busbw else "hangs or fails") + f" on {_rails(loss)}" * bool(loss.rails)
+    return ("is slow" if loss.shown_by.busbw else "hangs or fails") + (
+        f" on {_rails(loss)}" if loss.rails else ""
+    )
 
 
 def _node(loss: Loss, layout: Layout) -> tuple[str, str]:

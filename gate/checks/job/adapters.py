@@ -109,8 +109,10 @@ def gid_fix(usage: Usage) -> str:
     if setting := gid_setting(ports):
         return f"export {setting}"
     ipv6 = any(port.gid and not port.gid.startswith(IPV4_MAPPED) for port in ports)
-    search = " NCCL_IB_ADDR_RANGE= NCCL_IB_ROCE_VERSION_NUM=2" * any(
-        name in usage.task.settings for name in GID_SEARCH
+    search = (
+        " NCCL_IB_ADDR_RANGE= NCCL_IB_ROCE_VERSION_NUM=2"
+        if any(name in usage.task.settings for name in GID_SEARCH)
+        else ""
     )
     return f"export NCCL_IB_GID_INDEX=-1 NCCL_IB_ADDR_FAMILY=AF_INET{'6' * ipv6}{search}"
 

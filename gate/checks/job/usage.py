@@ -100,7 +100,7 @@ class Usage:
 
 
 def listed(ports: list[Port]) -> str:
-    return ", ".join(port.name + f":{port.number}" * (port.number > 1) for port in ports)
+    return ", ".join(port.name + (f":{port.number}" if port.number > 1 else "") for port in ports)
 
 
 def found(check: str, observed: str, expected: str, fix: str) -> Finding:

@@ -54,7 +54,7 @@ def where(cells: Sequence[PortCell]) -> str:
 
 
 def _named_port(cell: PortCell) -> str:
-    return f"{cell['node']} {_port(cell)}" + f" ({cell['name']})" * bool(cell["rail"])
+    return f"{cell['node']} {_port(cell)}" + (f" ({cell['name']})" if cell["rail"] else "")
 
 
 def _from_the_kernel(cells: Sequence[PortCell], logged: Logged) -> Iterator[LikelyCause]:
@@ -64,7 +64,7 @@ def _from_the_kernel(cells: Sequence[PortCell], logged: Logged) -> Iterator[Like
         for node, message in (each for each in logged if each[1]["kind"] == kind):
             cell, words = ports.get((node, message["device"])), message.get("words")
             place = _named_port(cell) if cell else f"{node} ({message['device'] or 'nvidia'})"
-            times = f" ({counted(message['count'], 'message')})" * (message["count"] > 1)
+            times = f" ({counted(message['count'], 'message')})" if message["count"] > 1 else ""
             yield LikelyCause(
                 "kernel",
                 Weight.STRONG if cell else Weight.LIKELY,
@@ -109,7 +109,8 @@ def _links(
     down = {(each["node"], each["device"]) for each in findings if each["check"] == "link.state"}
     for cell in sorted(own, key=lambda cell: -cell["errors"]):
         seen = [_largest(cell, counters.PHYSICAL)] if cell["errors"] > cell["links_lost"] else []
-        seen += [f"went down {counted(cell['links_lost'], 'time')}"] * bool(cell["links_lost"])
+        if cell["links_lost"]:
+            seen.append(f"went down {counted(cell['links_lost'], 'time')}")
         far = f" to {far_end(cell)}" if cell["cable"] else ""
         at, step = (cell["node"], cell["device"]), f"Reseat or replace its cable{far}."
         seen += ["and was not up at the job's end"] * (at in down and bool(cell["links_lost"]))

@@ -87,7 +87,7 @@ def _light_rails(rails: Rails, settings: Settings) -> Iterator[LikelyCause]:
     broken = {cell["rail"] for cells in rails.values() for cell in cells if "errors" in cell["marks"]}
     if light := [each for each in light if each[0]["rail"] not in broken]:
         cells, (least, usual) = [cell for cell, _ in light], min(light, key=lambda each: _total(each[:1]))
-        amount = "as little as " * (len(light) > 1) + _bytes(least["traffic"] or 0)
+        amount = ("as little as " if len(light) > 1 else "") + _bytes(least["traffic"] or 0)
         text = f"A light rail: {where(cells)} carried {amount}, and the other rails {_bytes(usual)} each."
         action = (
             "Check NCCL_IB_HCA and the ranks' GPUs; if they are right, test the rail with gate-sweep --nodes."
@@ -119,7 +119,7 @@ def _light_nodes(run: JobRun, rails: Rails, settings: Settings) -> Iterator[Evid
         why = "it is alike from both ends of the job, as in the stages of a pipeline"
         yield NotSeen("the lighter traffic", why, light)
     elif light:
-        amount = "as little as " * (len(light) > 1) + _bytes(min(totals[node] for node in light))
+        amount = ("as little as " if len(light) > 1 else "") + _bytes(min(totals[node] for node in light))
         text = f"A light node: {named(light)} carried {amount}, and the other nodes {_bytes(usual)} each."
         action = (
             "Check that it ran as many ranks as the others. If it had another part of the job, such as a "

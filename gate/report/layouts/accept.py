@@ -68,8 +68,8 @@ def headline(run: AcceptJson) -> Words:
     results: Counter[str] = Counter(row["result"] for row in run["nodes"])
     tally = ", ".join(f"{results[result]} {result}" for result in _TONES if results[result])
     load = f", {span(run['load_seconds'])} of load" if run["load_seconds"] else ""
-    when = f"{minute(run['started'])} UTC, {span(run['seconds'])}{load}" + ", not finished" * (
-        not run["finished"]
+    when = f"{minute(run['started'])} UTC, {span(run['seconds'])}{load}" + (
+        ", not finished" if not run["finished"] else ""
     )
     return Words(f"Acceptance {run['sweep']} ({when}): {tally}.", "strong")
 
@@ -171,7 +171,8 @@ def _comparison(against: AgainstJson, everything: bool) -> Iterator[Block]:
             )
             for c in apart[:_NOTES_SHOWN]
         ]
-        notes += [Words(f"and {len(apart) - len(notes)} more", "faint")] * (len(apart) > len(notes))
+        if len(apart) > len(notes):
+            notes.append(Words(f"and {len(apart) - len(notes)} more", "faint"))
         before, after = median(c["before"] for c in changes), median(c["after"] for c in changes)
         if everything or notes or abs(usual) >= _NOTABLE or AT_SIZE not in test:
             rows.append([test, _number(before), _number(after), unit, _gain(usual), *notes])
@@ -211,7 +212,7 @@ def _not_tested(run: AcceptJson) -> Iterator[Block]:
         whats.update({(row["node"], why): own for why, own in _left_out(row).items()})
         unjudged = dict.fromkeys(f["step"] for f in row["figures"] if f["verdict"] == "unjudged")
         steps = [step for step in unjudged if AT_SIZE not in step]
-        if steps := steps + ["smaller messages"] * (len(steps) < len(unjudged)):
+        if steps := steps + (["smaller messages"] if len(steps) < len(unjudged) else []):
             whats[row["node"], "measured, but there is no mark, batch or fleet to judge by"] = steps
     if rows := _alike((node, (", ".join(own), why)) for (node, why), own in whats.items()):
         yield Table(("*NODES", "*WHAT", "*WHY"), rows)

@@ -32,7 +32,9 @@ def _differences(compared: Comparison, everything: bool) -> Iterator[list[Cell]]
 
     def leaves(names: list[str]) -> str:
         shown = names if everything else names[:_MOST_LEAVES]
-        return (", ".join(shown) or "none") + f" and {len(names) - len(shown)} more" * (shown != names)
+        return (", ".join(shown) or "none") + (
+            f" and {len(names) - len(shown)} more" if shown != names else ""
+        )
 
     yield ["own nodes", nodes(compared["nodes"]["job"]), nodes(compared["nodes"]["against"])]
     if all((spread := compared["leaves_a_rail"]).values()):
@@ -49,8 +51,10 @@ def _differences(compared: Comparison, everything: bool) -> Iterator[list[Cell]]
 def blocks(job: str, compared: Comparison, everything: bool) -> Iterator[Block]:
     good, both = compared["job"], len(unfold(compared["nodes"]["both"]))
     yield Heading(f"Against job {good}")
-    ran = f"It ran {span(compared['seconds'])} from {minute(compared['start'])} UTC. " * bool(
-        compared["start"]
+    ran = (
+        f"It ran {span(compared['seconds'])} from {minute(compared['start'])} UTC. "
+        if compared["start"]
+        else ""
     )
     yield Words(f"{ran}Nodes in both jobs: {both}.")
     if compared["rails"]:

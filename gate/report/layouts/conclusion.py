@@ -16,7 +16,8 @@ def _row(rank: int, cause: Conclusion, everything: bool) -> list[Cell]:
     lines, tone = cause["folded"], _TONES[cause["weight"]]
     shown = lines if everything else lines[:_MOST_FOLDED]
     notes = [f"- {line.removesuffix(cause['action']).strip()}" for line in shown]
-    notes += [f"- and {len(lines) - len(shown)} more like these"] * (shown != lines)
+    if shown != lines:
+        notes.append(f"- and {len(lines) - len(shown)} more like these")
     basis = Words(f"Rests on {'; '.join(cause['rests_on'])}.", "faint")
     return [Words(f"{rank} {cause['weight']}", tone), Words(cause["text"], tone), *notes, basis]
 

@@ -30,8 +30,8 @@ def findings_table(findings: Sequence[FabricFault], everything: bool) -> Iterato
 
 def verdict(reading: FabricReading, everything: bool) -> Iterator[Block]:
     found = counted(len(reading["findings"]), "finding") if reading["findings"] else "nothing wrong"
-    unjudged = f"; {len(reading['unknown'])} unknown" * bool(reading["unknown"])
-    hint = ", which --all shows" * bool(unjudged and not everything)
+    unjudged = f"; {len(reading['unknown'])} unknown" if reading["unknown"] else ""
+    hint = ", which --all shows" if unjudged and not everything else ""
     text = f"The fabric, as read {span(reading['read']['age'])} ago: {found}{unjudged}{hint}"
     yield Heading(text) if reading["findings"] else Words(f"{text}.", "faint" if unjudged else "good")
     yield from findings_table(reading["findings"], everything)

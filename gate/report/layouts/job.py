@@ -31,7 +31,7 @@ def _circumstances(document: JobView) -> Iterator[Block]:
     if document["start"]:
         run = f", after {counted(document['restart'], 'restart')}" if document["restart"] else ""
         label = "Window" if document["cells"] else "By Slurm's record"
-        length = f"{span(document['seconds'])} " * (document["seconds"] is not None)
+        length = f"{span(document['seconds'])} " if document["seconds"] is not None else ""
         still = " The job is still running." * document.get("running", False)
         yield Words(f"{label}: {length}from {minute(document['start'])} UTC{run}.{still}")
     if others := [str(restart) for restart in document["restarts"] if restart != document["restart"]]:

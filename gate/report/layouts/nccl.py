@@ -43,7 +43,7 @@ def _ranks(ranks: list[RankRow], everything: bool) -> Iterator[Block]:
 
 
 def _place(at: Warner) -> list[Cell]:
-    adapter = at["adapter"] and at["adapter"] + f" (rail {at['rail']})" * bool(at["rail"])
+    adapter = at["adapter"] and at["adapter"] + (f" (rail {at['rail']})" if at["rail"] else "")
     return [
         at["rank"],
         at["node"],
@@ -102,7 +102,8 @@ def blocks(log: NcclLog, everything: bool, told: Collection[str] = ()) -> Iterat
     """told has the texts that the job's conclusion has shown already."""
     warnings, count = log["warnings"], sum(row["count"] for row in log["warnings"])
     yield Heading(
-        f"NCCL log: {counted(len(log['ranks']), 'rank')}" + f", {counted(count, 'warning')}" * bool(count)
+        f"NCCL log: {counted(len(log['ranks']), 'rank')}"
+        + (f", {counted(count, 'warning')}" if count else "")
     )
     for problem in log["problems"]:
         if problem["kind"] != "warning" and problem["text"] not in told:

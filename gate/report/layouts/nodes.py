@@ -37,7 +37,7 @@ def _standing(entry: Entry) -> Iterator[Block]:
     figures += [f"{figure(entry['gpu_hours'])} GPU-hours lost in this drain"] if entry["gpu_hours"] else []
     if checked := entry["checked"]:
         unread = ", ".join(dict.fromkeys(each["check"] for each in entry["unknown"]))
-        but = f", with {unread} unknown" * bool(unread)
+        but = f", with {unread} unknown" if unread else ""
         figures.append(f"last checked {span(checked['age'])} ago: {checked['verdict']}{but}")
     if figures:
         text = "; ".join(figures)

@@ -76,7 +76,8 @@ def notices(document: Overview, everything: bool = False) -> Iterator[Block]:
     for leftover, (text, tone) in _FENCES.items():
         if fences := [fence for fence in document["fences"] if fence["leftover"] is leftover]:
             names = [f"{fence['kind']} {fence['name']}" for fence in fences[:_FENCES_NAMED]]
-            names += [f"{len(fences) - len(names)} more"] * (len(fences) > len(names))
+            if len(fences) > len(names):
+                names.append(f"{len(fences) - len(names)} more")
             nodes = fold(fence["nodes"] for fence in fences if fence["nodes"])
             yield Words(text.format(nodes=nodes or "no node", names=", ".join(names)), tone)
     yield from map(_outage, [event for event in document["events"] if "ended" in event][:_OUTAGES_SHOWN])
@@ -94,7 +95,8 @@ def _summary(document: Overview) -> Words:
         )
     ours = sum(entry["owner"] == "gate" for entry in drained)
     text = f"{len(drained)} of {counted(document['size'], 'node')} drained"
-    text += " and matching the filters" * bool(document["filtered"])
+    if document["filtered"]:
+        text += " and matching the filters"
     hours = sum(entry["gpu_hours"] or 0 for entry in drained)
     lost = f"; {figure(hours)} GPU-hours lost" if any(entry["gpu_hours"] for entry in drained) else ""
     return Words(f"{text}: {ours} by the gate, {len(drained) - ours} by others{lost}.", "strong")
@@ -146,7 +148,10 @@ def _seen(group: Sequence[Fault]) -> list[str]:
         f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {words}"
         for words, names in nodes.items()
     ]
-    return [*told[:_READINGS_SHOWN], *["The other nodes differ again"] * (len(told) > _READINGS_SHOWN)]
+    return [
+        *told[:_READINGS_SHOWN],
+        *(["The other nodes differ again"] if len(told) > _READINGS_SHOWN else []),
+    ]
 
 
 def _evidence(group: Sequence[Fault], events: Events) -> Iterator[Cell]:
@@ -163,7 +168,7 @@ def _evidence(group: Sequence[Fault], events: Events) -> Iterator[Cell]:
         more = max(fault.get("more", 0) for fault in group)
         where = f"{', '.join(filter(None, place))}: " if any(place) else ""
         *others, last = [where + seen[0]] if len(seen) == 1 else filter(None, [where.rstrip(), *seen])
-        yield from (*others, last + f"; {counted(more, 'more fault')}" * bool(more))
+        yield from (*others, last + (f"; {counted(more, 'more fault')}" if more else ""))
 
 
 def _for_any_node(entry: Entry) -> str:
@@ -216,7 +221,7 @@ def _course(group: Sequence[Fault]) -> Iterator[Cell]:
     """On which nodes the fault has gone, and whose date is wrong."""
     if gone := [(fault["node"], end) for fault in group if (end := fault.get("gone"))]:
         last = min((end for _, end in gone), key=lambda end: end["age"])
-        where = f" on {fold(node for node, _ in gone)}" * (len(gone) < len(group))
+        where = f" on {fold(node for node, _ in gone)}" if len(gone) < len(group) else ""
         how = _GONE.get(last["by"], f"the {last['by']} no longer saw it")
         alike = all(end["by"] == last["by"] for _, end in gone)
         yield Words(f"Gone{where}" + f": {how} {span(last['age'])} ago" * alike, "good")
@@ -229,7 +234,7 @@ def _whys(group: Sequence[Fault]) -> list[str]:
     nodes: dict[str | None, list[str]] = {}
     for fault in group:
         nodes.setdefault(fault.get("why"), []).append(fault["node"])
-    whys = [f"{fold(own)}: " * (len(nodes) > 1) + why for why, own in nodes.items() if why]
+    whys = [(f"{fold(own)}: " if len(nodes) > 1 else "") + why for why, own in nodes.items() if why]
     if len(whys) > _WHYS_SHOWN:
         whys[_WHYS_SHOWN:] = [f"and {len(whys) - _WHYS_SHOWN} more; gate-report NODE gives each node's"]
     return whys

@@ -103,8 +103,8 @@ def _gaps(log: Log, ranks: list[RankRow]) -> Iterator[str]:
     elif not ranks:
         yield "the ranks' numbers, adapters and settings: run the job with NCCL_DEBUG=INFO"
     if silent := log.silent_files:
-        yield f"a line of NCCL's in {silent[0]}" + f" and {counted(len(silent) - 1, 'other file')}" * bool(
-            silent[1:]
+        yield f"a line of NCCL's in {silent[0]}" + (
+            f" and {counted(len(silent) - 1, 'other file')}" if silent[1:] else ""
         )
     if log.places_dropped:
         yield f"who gave the warnings beyond the first {nccl_log.MAX_PLACES:,} ranks and peers: they are only counted"

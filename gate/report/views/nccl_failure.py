@@ -41,7 +41,7 @@ def _named(each: Given) -> str:
 def _what(log: Log, each: Given) -> str:
     title = log.warnings[each.kind].example if each.kind.id == "unknown" else each.kind.title
     adapter, time = each.by["adapter"], each.by["time"]
-    return title.rstrip(".") + f", on {adapter}" * bool(adapter) + (f", at {time[11:]}" if time else "")
+    return title.rstrip(".") + (f", on {adapter}" if adapter else "") + (f", at {time[11:]}" if time else "")
 
 
 def _process(each: Given) -> object:
@@ -82,7 +82,9 @@ def _silent(log: Log, nodes: Nodes, peers: Sequence[str], lost: Sequence[Given])
     named = fold(peer for peer in peers if peer in known)
     others = [peer for peer in peers if peer not in known]
     names = (
-        [who(ranks, named)] * bool(named) + others[:_NAMED_PEERS] + ["more"] * (len(others) > _NAMED_PEERS)
+        ([who(ranks, named)] if named else [])
+        + others[:_NAMED_PEERS]
+        + (["more"] if len(others) > _NAMED_PEERS else [])
     )
     text = (
         f"Went silent first: {', '.join(names)}. {_witnesses([e for e in lost if e.by['peer'] in peers])} lost it, "

@@ -82,7 +82,7 @@ def compare(log: Log, nodes: Nodes) -> tuple[dict[str, str], list[Difference]]:
 
 def _says(difference: Difference) -> str:
     usual, *odd = (each["value"] or "not set" for each in difference["values"])
-    shown = " or ".join(odd[:_SHOWN_VALUES] + ["others"] * (len(odd) > _SHOWN_VALUES))
+    shown = " or ".join(odd[:_SHOWN_VALUES] + (["others"] if len(odd) > _SHOWN_VALUES else []))
     return f"{difference['name']} is {shown}, against {usual}"
 
 

@@ -96,7 +96,7 @@ def who(ranks: str, nodes: str) -> str:
         ranks = f"{ranks[:_LONGEST_SET].rpartition(',')[0]} and more"
     if not ranks:
         return nodes or "a rank that the log does not name"
-    return f"rank{'s' * (not ranks.isdecimal())} {ranks}" + f" on {nodes}" * bool(nodes)
+    return f"rank{'s' * (not ranks.isdecimal())} {ranks}" + (f" on {nodes}" if nodes else "")
 
 
 def by_kind(log: Log, warnings: list[Given]) -> list[WarningRow]:
@@ -122,5 +122,7 @@ def by_kind(log: Log, warnings: list[Given]) -> list[WarningRow]:
 
 def problem(row: WarningRow) -> Conclusion:
     source = f"{counted(row['count'], 'warning')} from {who(row['ranks'], row['nodes'])}"
-    text = f"{row['title'].rstrip('.')}: {source}." + f" Usual cause: {row['cause']}" * bool(row["cause"])
+    text = f"{row['title'].rstrip('.')}: {source}." + (
+        f" Usual cause: {row['cause']}" if row["cause"] else ""
+    )
     return {"kind": "warning", "nodes": row["nodes"], "text": text}

@@ -146,7 +146,7 @@ def _repair(entry: Entry, findings: list[NodeFinding], event: Event | None) -> l
     if draining or entry["owner"] == "gate":
         resumes = ", which resumes it on a pass" if entry["owner"] == "gate" else ""
         xids = {finding["observed"] for finding in draining if needs_reset(finding["check"])}
-        reset = " (after a reset without a reboot, add --after-reset)" * bool(xids)
+        reset = " (after a reset without a reboot, add --after-reset)" if xids else ""
         if OFF_THE_BUS in xids:
             reset = f" (no reset cures {OFF_THE_BUS}, so --after-reset does not count)"
         steps.append(f"Test it{resumes}: gate-sweep --nodes {node}{reset}")
