@@ -67,7 +67,7 @@ class _Verdict:
             if not any(trial.is_evidence for trial in trials) or not (witnessed or self.record.retested):
                 self.doubts.append(why)
             else:
-                self.failures.append(why + ("; no partner passed it either" if not witnessed else ""))
+                self.failures.append(why if witnessed else f"{why}; no partner passed it either")
 
     def judge_paths(self) -> None:
         """A pair can be slow although both of its nodes pass with others."""
@@ -176,7 +176,9 @@ def conclude(
     failures = list(dict.fromkeys([*verdict.failures, *cabling.failures]))
     doubts = list(dict.fromkeys(filter(None, [unfinished, *verdict.doubts, *cabling.doubts])))
     ran = dict.fromkeys(step for step, _ in verdict.results)
-    passed = record.passed + ([FABRIC] if not any(cabling[:3]) else [])
+    passed = list(record.passed)
+    if not (cabling.unread or cabling.failures or cabling.doubts):
+        passed.append(FABRIC)
     reasons = {**due, **record.not_tested, **({FABRIC: cabling.unread} if cabling.unread else {})}
     not_tested = {what: why for what, why in reasons.items() if what not in ran and what not in passed}
     untried = [rail for rail in record.rails if (BANDWIDTH, rail) not in verdict.results]

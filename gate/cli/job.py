@@ -57,7 +57,7 @@ def _summary(node: str, seen: Examination, usage: Usage) -> str:
         f"rails: {len(usage.rails)}",
         "a job without GPUs"
         if usage.cpu_only
-        else f"NCCL settings: {sum(n[:5] == 'NCCL_' for n in task.settings)}",
+        else f"NCCL settings: {sum(name.startswith('NCCL_') for name in task.settings)}",
         f"locked memory: {locked(None if task.locks_any else task.memlock[0])}",
         f"CPUs: {len(task.cpus) if task.cpus else 'all'}",
     ]
@@ -101,6 +101,10 @@ def _print(lines: Iterable[str]) -> None:
     sys.stdout.write("".join(f"{printable(line)}\n" for line in lines))
 
 
+def _print_with_fix(line: str, fix: str | None) -> None:
+    _print([line, f"        fix: {fix}"] if fix else [line])
+
+
 def _fold() -> int:
     from gate.model.nodeset import fold
 
@@ -116,7 +120,7 @@ def _fold() -> int:
             others.append(line)
     for line, names in sorted(nodes.items()):
         finding, _, fix = line.partition("; fix: ")
-        _print([f"{fold(names)}: {finding}", *([f"        fix: {fix}"] if fix else [])])
+        _print_with_fix(f"{fold(names)}: {finding}", fix)
     found = any(line.startswith("WARN") for line in (*nodes, *others))
     _print(line for line in others if not (found and _FOUND_BY_TASKS.fullmatch(line)))
     if not found and not any(_SUMMARY.match(line) for line in others):
@@ -157,6 +161,6 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
         _print_as_task(setup.node, seen, usage, speaker)
     else:
         for _, line, fix in _lines(seen):
-            _print([line, *([f"        fix: {fix}"] if fix else [])])
+            _print_with_fix(line, fix)
         _print([_summary(setup.node, seen, usage)])
     return int(any(finding.severity != "info" for finding in seen.findings))

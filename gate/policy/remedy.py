@@ -176,10 +176,9 @@ def next_step(findings: Sequence[Finding], situation: Situation) -> Next | None:
     begun = [each.check for each in tried if escalates(each.check, rules)]
     if not (checks or begun) or any(each.step == PERSON for each in tried):
         return None
-    useless = ([RESET] if any(map(beyond_a_reset, findings)) else []) + [
-        COMMAND,
-        RESET,
-    ] * situation.without_job
+    useless: list[str] = [COMMAND, RESET] if situation.without_job else []
+    if any(map(beyond_a_reset, findings)):
+        useless.append(RESET)
     heads = []
     for check in checks:
         left = (step for step in steps_of(rules.remedies[check]) if step.kind not in useless)

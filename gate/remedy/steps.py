@@ -151,9 +151,8 @@ class Remedy:
         There is no case if the sweep's job broke down.
         """
         history, self.remarks = self.testbed.history, []
-        findings = (
-            remedy.unproven(case) if case else ([self.reason.finding()] if not self.reason.is_repeat else [])
-        )
+        of_reason = [] if self.reason.is_repeat else [self.reason.finding()]
+        findings = remedy.unproven(case) if case else of_reason
         test = FailedTest(time.time(), findings, bool(case and remedy.evident(case)), not case)
         with history.database() as database:
             attempts.note_failed_test(database, self.node, history.id, self.drain, test)

@@ -129,7 +129,7 @@ class Sources:
         return cast(Dated, {key: iso_time(when), "age": self.age(when)} if when else {key: None, "age": None})
 
     def all_unseen(self) -> list[str]:
-        return list(dict.fromkeys(self.unseen + ([self._no_database] if not self.database else [])))
+        return list(dict.fromkeys(self.unseen + ([] if self.database else [self._no_database])))
 
     def document(self, view: str, **content: object) -> dict[str, object]:
         return {"view": view, "time": iso_time(self.now), **content, "unseen": self.all_unseen()}

@@ -16,9 +16,8 @@ def _rails(loss: Loss) -> str:
 
 
 def _is_slow(loss: Loss) -> str:
-    return ("is slow" if loss.shown_by.busbw else "hangs or fails") + (
-        f" on {_rails(loss)}" if loss.rails else ""
-    )
+    how = "is slow" if loss.shown_by.busbw else "hangs or fails"
+    return f"{how} on {_rails(loss)}" if loss.rails else how
 
 
 def _node(loss: Loss, layout: Layout) -> tuple[str, str]:

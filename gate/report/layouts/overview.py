@@ -185,13 +185,10 @@ def _next(group: list[Entry], events: Events) -> Iterator[str]:
         return
     if len(group) <= _FAR_ENDS:
         yield from (f"Cable: {each['node']} to {far_end(each)}" for each in group if each["cable"])
-    if (
-        tried := [each["text"] for each in group[0]["remedy"]["tried"]]
-        if "remedy" in group[0] and len(group) == 1
-        else []
-    ):
-        yield f"Tried: {'; '.join(tried)}"
-    yield f"Next: {_for_any_node(group[0]).replace(REBOOT_COMMAND, reboot_command(fold(each['node'] for each in group)))}"
+    if len(group) == 1 and "remedy" in group[0] and (tried := group[0]["remedy"]["tried"]):
+        yield f"Tried: {'; '.join(each['text'] for each in tried)}"
+    reboot = reboot_command(fold(each["node"] for each in group))
+    yield f"Next: {_for_any_node(group[0]).replace(REBOOT_COMMAND, reboot)}"
 
 
 def _drained_row(group: list[Entry], events: Events) -> list[Cell]:
