@@ -11,7 +11,7 @@ from gate.blame.rounds import next_round
 from gate.config.cluster import Config
 from gate.config.setup import Setup
 from gate.model.sweep import PlanJson, ProfilePlanJson, SweepKind
-from gate.remedy.outlook import FleetView
+from gate.remedy.outlook import FleetRemedies
 from gate.scheduler.library import connect
 from gate.store.fleet import cables, open_database
 from gate.store.fleet.outcomes import Conclusion
@@ -71,7 +71,7 @@ def dry_run(setup: Setup, request: SweepRequest) -> PlanJson:
         with open_database(*place) as database:
             planned = plan.make_plan(database, config, states, reservations, request.kind, request.nodes, now)
             leaves = cables.leaves(database)
-            remedies = FleetView(config, states, reservations, now).remedies(database, request.nodes)
+            remedies = FleetRemedies(config, states, reservations, now).remedies(database, request.nodes)
     admission = Admission(slurm, config.sweep_settings, lambda: states, rehearse=False)
     refused = _take_out_refused(planned, admission)
     left = find_leftovers(slurm, path)

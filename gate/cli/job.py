@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from gate.checks.job.process import locked
 from gate.checks.job.usage import Usage
-from gate.cli.once import Speaker
+from gate.cli.once import OncePerNode
 from gate.cli.options import print_json
 from gate.config.setup import Setup
 from gate.examine import Examination, Scope, examine
@@ -79,22 +79,22 @@ def _lines(seen: Examination) -> Iterator[tuple[str, str, str | None]]:
         yield unknown.why, f"UNKNOWN {unknown.check}: {unknown.why}", None
 
 
-def _speaker(node: str, placement: Placement) -> Speaker:
+def _once_per_node(node: str, placement: Placement) -> OncePerNode:
     step = [os.environ.get(f"SLURM_{name}", "") for name in ("JOB_ID", "STEP_ID", "SRUN_COMM_PORT")]
-    return Speaker(" ".join([node, *step]), placement.local_rank, placement.local_tasks or 0)
+    return OncePerNode(" ".join([node, *step]), placement.local_rank, placement.local_tasks or 0)
 
 
-def _print_as_task(node: str, seen: Examination, usage: Usage, speaker: Speaker) -> None:
+def _print_as_task(node: str, seen: Examination, usage: Usage, once: OncePerNode) -> None:
     """One line a finding, since srun mixes the tasks' lines, and each only once on a node."""
     rank = usage.placement.rank
     lines = [
         f"{node} task {rank}: {line}" + (f"; fix: {fix}" if fix else "")
         for same, line, fix in _lines(seen)
-        if speaker.may_say(same)
+        if once.should_print(same)
     ]
     _print(lines if rank else [*lines, _summary(node, seen, usage)])
     sys.stdout.flush()  # srun may kill this task once another has exited with 1
-    speaker.hold()
+    once.wait_for_others()
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -138,7 +138,7 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     if not any(os.path.isdir(os.path.join(setup.root, name)) for name in ("proc", "dev")):
         setup.require_root()  # a container that lacks only sysfs is a finding
     placement = Placement.of(os.environ)
-    speaker = _speaker(setup.node, placement) if placement.tasks > 1 and not arguments.json else None
+    once = _once_per_node(setup.node, placement) if placement.tasks > 1 and not arguments.json else None
     settings = Settings(levels=dict.fromkeys(arguments.ignore, "off"), deadline=_DEADLINE)
     seen = examine(setup, settings, Scope(job=True))
     assert seen.usage
@@ -157,8 +157,8 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
                 "unknown": [each.as_json() for each in seen.unknown],
             }
         )
-    elif speaker:
-        _print_as_task(setup.node, seen, usage, speaker)
+    elif once:
+        _print_as_task(setup.node, seen, usage, once)
     else:
         for _, line, fix in _lines(seen):
             _print_with_fix(line, fix)

@@ -12,7 +12,7 @@ _WAIT_SECONDS = 3
 _MOST_TASKS = 1024  # on one node
 
 
-class Speaker:
+class OncePerNode:
     """The first task to bind a line's name says it, and stays while other tasks are still checking.
 
     The names are abstract sockets, which end with their process. A task that starts after all the
@@ -32,7 +32,7 @@ class Speaker:
     def _address(self, text: str) -> str:
         return "\0slurm-gate-" + sha256(f"{self.step} {text}".encode(errors="replace")).hexdigest()
 
-    def may_say(self, line: str) -> bool:
+    def should_print(self, line: str) -> bool:
         """False only if another task certainly says it."""
         try:
             self.names.append(socket.socket(socket.AF_UNIX))
@@ -43,7 +43,7 @@ class Speaker:
                 return False
         return True
 
-    def hold(self) -> None:
+    def wait_for_others(self) -> None:
         """Keeps the lines' names until no task is checking. The step lasts that long in any case."""
         if self.checking:
             self.checking.close()

@@ -15,13 +15,13 @@ START = "start"
 
 
 class Comparison:
-    """kept takes the place of told, so a source adds each mark that it still needs."""
+    """kept takes the place of told, so a source adds each entry that it still needs."""
 
     def __init__(
         self, database: Database, config: Config, states: Mapping[str, NodeState], now: float
     ) -> None:
         self.database, self.config, self.states, self.now = database, config, states, now
-        self.told = {mark[:3]: mark for mark in events.told(database)}
+        self.told = {entry.identity: entry for entry in events.told(database)}
         self.kept: dict[tuple[str, ...], Told] = {}
         start = self.told.get((START, "", ""), Told(START, since=now))
         self.keep(start._replace(since=min(start.since, now)))
@@ -29,11 +29,11 @@ class Comparison:
         # Of what began earlier, only that which still stands is told.
         self.start = max(min(start.since, now), self.oldest)
 
-    def marks(self, kind: str) -> list[Told]:
-        return [mark for mark in self.told.values() if mark.kind == kind]
+    def told_of(self, kind: str) -> list[Told]:
+        return [entry for entry in self.told.values() if entry.kind == kind]
 
-    def keep(self, mark: Told) -> bool:
-        """Returns whether the mark is new."""
-        is_new = mark[:3] not in self.told and mark[:3] not in self.kept
-        self.kept[mark[:3]] = mark
+    def keep(self, entry: Told) -> bool:
+        """Returns whether the entry is new."""
+        is_new = entry.identity not in self.told and entry.identity not in self.kept
+        self.kept[entry.identity] = entry
         return is_new

@@ -14,16 +14,16 @@ from gate.store.fleet.outages import SwitchOutage
 _OUTAGE = "outage"
 
 
-def outage_mark(comparison: Comparison, outage: SwitchOutage) -> Told:
+def told_outage(comparison: Comparison, outage: SwitchOutage) -> Told:
     """An outage's times move as its nodes' records come in, so one that overlaps a known one is that one."""
     slack = comparison.config.report["event_window"]
-    for mark in comparison.marks(_OUTAGE):
+    for entry in comparison.told_of(_OUTAGE):
         if (
-            mark.subject == outage.switch
-            and mark.since - slack <= outage.until
-            and outage.since <= mark.until + slack
+            entry.subject == outage.switch
+            and entry.since - slack <= outage.until
+            and outage.since <= entry.until + slack
         ):
-            return mark._replace(since=min(mark.since, outage.since), until=max(mark.until, outage.until))
+            return entry._replace(since=min(entry.since, outage.since), until=max(entry.until, outage.until))
     key = f"{outage.since:.0f}"
     return Told(
         _OUTAGE, outage.switch, key, f"outage-{outage.switch}-{key}", False, outage.since, outage.until
@@ -32,23 +32,23 @@ def outage_mark(comparison: Comparison, outage: SwitchOutage) -> Told:
 
 def _outages(comparison: Comparison, of_nodes: Sequence[Change], down: set[str]) -> Iterator[Change]:
     """Each comes before its drains. Adds to down the nodes of the outages that go on."""
-    for mark in comparison.marks(_OUTAGE):
-        if mark.until > comparison.oldest:
-            comparison.keep(mark)
+    for entry in comparison.told_of(_OUTAGE):
+        if entry.until > comparison.oldest:
+            comparison.keep(entry)
     for outage in outages.recent(comparison.database, comparison.oldest):
-        mark, links = outage_mark(comparison, outage), outages.links_of(comparison.database, outage)
+        entry, links = told_outage(comparison, outage), outages.links_of(comparison.database, outage)
         nodes, rails = [link.node for link in links], ",".join(sorted({link.rail for link in links}))
         if not outage.ended:
             down.update(link.node for link in outages.cabled_to(comparison.database, outage.switch))
-        if comparison.keep(mark) and (not outage.ended or outage.ended >= comparison.start):
+        if comparison.keep(entry) and (not outage.ended or outage.ended >= comparison.start):
             advice = (
                 "It is over, and no node is at fault"
                 if outage.ended
                 else "Check that switch, and no node's cable"
             )
             text = f"Switch outage: {outage.name} lost rail {rails} of {fold(nodes)}. {advice}"
-            when = min([outage.since, *(change.time for change in of_nodes if change.id == mark.id)])
-            yield Change(when, "fabric", mark.id, nodes, "link.state", text)
+            when = min([outage.since, *(change.time for change in of_nodes if change.id == entry.id)])
+            yield Change(when, "fabric", entry.id, nodes, "link.state", text)
 
 
 def _findings(comparison: Comparison, down: set[str]) -> Iterator[Change]:

@@ -8,7 +8,7 @@ from math import inf
 
 from gate.events.changes import Change, Kind
 from gate.events.comparison import Comparison
-from gate.events.of_fabric import outage_mark
+from gate.events.of_fabric import told_outage
 from gate.model.catalogue import describe
 from gate.model.finding import DRAINING, Finding
 from gate.model.reason import Reason, decode
@@ -30,7 +30,7 @@ def _outage_id(comparison: Comparison, drain: Downtime) -> str | None:
     if not outages.explains(database, drain.node, reason, drain.since):
         return None
     outage = outages.behind_last_loss(database, drain.node, str(reason.finding().rail))
-    return outage_mark(comparison, outage).id if outage else None
+    return told_outage(comparison, outage).id if outage else None
 
 
 def _shared_ids(comparison: Comparison, new: list[Downtime]) -> dict[Downtime, str]:
@@ -89,7 +89,7 @@ class _Drains:
         self, comparison: Comparison, known: Collection[tuple[str, str]], fenced: Collection[str]
     ) -> None:
         self.comparison, self.known, self.fenced = comparison, known, fenced
-        self.marks = {(mark.subject, mark.key): mark for mark in comparison.marks(DRAIN)}
+        self.told = {(entry.subject, entry.key): entry for entry in comparison.told_of(DRAIN)}
         self.rows = [
             row
             for row in downtime.after(comparison.database, -inf)
@@ -107,16 +107,16 @@ class _Drains:
     def _stands(self, drain: Downtime) -> bool:
         return drain.ended is None and drain.node in self.comparison.states and not self._later(drain)
 
-    def _end(self, drain: Downtime, mark: Told) -> tuple[float, str] | None:
+    def _end(self, drain: Downtime, entry: Told) -> tuple[float, str] | None:
         """When and how the node came back. A person's reason ends the gate's drain, but leaves the node out."""
         comparison = self.comparison
         following = [row.since for row in self._later(drain) if self._is_told(row) or self._is_new(row)]
         if not following and (drain.ended is None or drain.node in self.fenced):
             return None
         until = min([comparison.now, *following])
-        if resume := last_resume(outcomes.of_drain(comparison.database, drain.node, mark.since, until)):
+        if resume := last_resume(outcomes.of_drain(comparison.database, drain.node, entry.since, until)):
             # Nodes that come back together share one text, which has no room for each one's partner.
-            is_shared = mark.id != drains.public_id(drain.node, str(drain.id))
+            is_shared = entry.id != drains.public_id(drain.node, str(drain.id))
             why = f"{drain.check} proven gone" if is_shared else resume.why
             return resume.time, f"resumed by a sweep: {why}"
         state = comparison.states.get(drain.node)
@@ -124,36 +124,36 @@ class _Drains:
         return (until, f"back in service after {drain.check}") if is_back else None
 
     def _is_told(self, drain: Downtime) -> bool:
-        return (drain.node, drain.id) in self.marks
+        return (drain.node, drain.id) in self.told
 
     def _is_new(self, drain: Downtime) -> bool:
-        if mark := self.marks.get((drain.node, str(drain.id))):
+        if entry := self.told.get((drain.node, str(drain.id))):
             # Slurm can drain a resumed node again for a job that the gate has refused.
-            return not mark.is_open and self._stands(drain) and drain.node not in self.fenced
+            return not entry.is_open and self._stands(drain) and drain.node not in self.fenced
         recent = self.comparison.start <= drain.since <= self.comparison.now
         return self._stands(drain) or (recent and (drain.node, drain.id) in self.known)
 
     def _course(self, drain: Downtime, shared: str | None) -> Iterator[tuple[Told, float, Kind, str]]:
         key = drain.node, str(drain.id)
-        mark = self.marks.get(key) or Told(DRAIN, *key, shared or drains.public_id(*key))
+        entry = self.told.get(key) or Told(DRAIN, *key, shared or drains.public_id(*key))
         if self._is_new(drain):
             began = self.comparison.now if self._is_told(drain) else drain.since
-            mark = mark._replace(is_open=True, since=began, until=self.comparison.now)
-            yield mark, began, "drained", _start_text(drain, bool(shared))
-        if mark.is_open:
+            entry = entry._replace(is_open=True, since=began, until=self.comparison.now)
+            yield entry, began, "drained", _start_text(drain, bool(shared))
+        if entry.is_open:
             for step in sorted(_steps(self.comparison, drain)):
-                yield (mark, *step)
-            if end := self._end(drain, mark):
-                mark = mark._replace(is_open=False, until=self.comparison.now)
-                yield mark, end[0], "resumed", end[1]
-        if mark.until:
-            self.comparison.keep(mark)
+                yield (entry, *step)
+            if end := self._end(drain, entry):
+                entry = entry._replace(is_open=False, until=self.comparison.now)
+                yield entry, end[0], "resumed", end[1]
+        if entry.until:
+            self.comparison.keep(entry)
 
     def changes(self) -> Iterator[Change]:
         comparison = self.comparison
-        for mark in self.marks.values():
-            if mark.is_open or mark.until > comparison.oldest:
-                comparison.keep(mark)
+        for entry in self.told.values():
+            if entry.is_open or entry.until > comparison.oldest:
+                comparison.keep(entry)
         shared = _shared_ids(
             comparison, [row for row in self.rows if self._is_new(row) and not self._is_told(row)]
         )
@@ -163,13 +163,13 @@ class _Drains:
                 late = not self._is_told(drain) and any(
                     self._is_told(row) and not self._is_new(row) for row in self._later(drain)
                 )
-                for mark, when, kind, text in self._course(drain, shared.get(drain)):
+                for entry, when, kind, text in self._course(drain, shared.get(drain)):
                     clock = max(clock, min(when, comparison.now))
-                    yield Change(clock, kind, mark.id, [node], str(drain.check), text, late)
-        drained = {mark.subject for mark in comparison.kept.values() if mark.kind == DRAIN}
-        for mark in comparison.marks(_STEP):
-            if mark.subject in drained:
-                comparison.keep(mark)
+                    yield Change(clock, kind, entry.id, [node], str(drain.check), text, late)
+        drained = {entry.subject for entry in comparison.kept.values() if entry.kind == DRAIN}
+        for entry in comparison.told_of(_STEP):
+            if entry.subject in drained:
+                comparison.keep(entry)
 
 
 def _still_waits(comparison: Comparison, node: str, check: str) -> bool:

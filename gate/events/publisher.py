@@ -37,7 +37,7 @@ def queue_changes(path: str, config: Config, slurm: Slurm) -> None:
                 comparison = Comparison(database, config, states, now)
                 of_nodes = node_changes(comparison, known, {*fenced, *fenced_nodes(database)})
                 changes = [*fabric_changes(comparison, of_nodes), *of_nodes]
-                still_open = Counter(mark.id for mark in comparison.kept.values() if mark.is_open)
+                still_open = Counter(entry.id for entry in comparison.kept.values() if entry.is_open)
                 events.add(database, map(json.dumps, as_events(changes, still_open)), now)
                 events.set_told(database, comparison.kept.values())
     finally:
@@ -68,7 +68,7 @@ class Publisher:
     def _switch_off(self) -> None:
         """What begins and ends from now on is old history when on_event is set again."""
         with open_database(self.path, write=True) as database, transaction(database):
-            events.set_told(database, [mark for mark in events.told(database) if mark.kind != START])
+            events.set_told(database, [entry for entry in events.told(database) if entry.kind != START])
 
     def publish(self) -> None:
         """After a failure it only queues, so that a program that hangs costs a sweep one deadline."""

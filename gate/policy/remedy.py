@@ -108,7 +108,7 @@ def evident(case: Case) -> list[Finding]:
     return [*case.passive.failing, *(fault.finding for fault in xids if not proof.was_reset(fault, case))]
 
 
-def unproven(case: Case) -> list[Finding]:
+def after_failed_test(case: Case) -> list[Finding]:
     """The faults to remedy after a failed test. No step makes up for a tool that is missing."""
     tested = [] if proof.missing_tools(case) else [fault.finding for fault in proof.open_faults(case)]
     return evident(case) or tested

@@ -11,7 +11,7 @@ from gate.model.cluster import NodeState
 from gate.model.remedy import REBOOT
 from gate.policy import markers
 from gate.policy.ownership import is_rebooting, lost_its_flag, our_reason
-from gate.remedy.outlook import FleetView
+from gate.remedy.outlook import FleetRemedies
 from gate.scheduler.slurm import Slurm, connect
 from gate.store.fleet import Database, attempts, holds, open_database, outcomes
 from gate.store.fleet.damage import DamagedDatabase
@@ -22,15 +22,15 @@ from gate.testbed.availability import not_empty
 _EARLY_SECONDS = 30
 
 
-def _wants_a_test(database: Database, view: FleetView, state: NodeState) -> bool:
+def _wants_a_test(database: Database, fleet: FleetRemedies, state: NodeState) -> bool:
     reason = our_reason(state)
-    if not reason or not_empty(state) or not view.config.profile_for(state.name):
+    if not reason or not_empty(state) or not fleet.config.profile_for(state.name):
         return False
     last = next(iter(outcomes.latest(database, state.name, 1)), None)
-    outlook = view.outlook(database, state, reason)
+    outlook = fleet.outlook(database, state, reason)
     if (
         not last
-        or last.time < holds.drained_since(database, state, reason, view.now)
+        or last.time < holds.drained_since(database, state, reason, fleet.now)
         or last.result == "resumed"
     ):
         # Only a fetch or a test tells what the other faults of a new drain are.
@@ -43,18 +43,18 @@ def _wants_a_test(database: Database, view: FleetView, state: NodeState) -> bool
 
 def remedy_is_due(database: Database, config: Config, slurm: Slurm, now: float) -> bool:
     reservations, states = slurm.reservations(), slurm.nodes()
-    view = FleetView(config, states, reservations, now)
+    fleet = FleetRemedies(config, states, reservations, now)
     reboots = [each for each in attempts.under_way(database) if each.step == REBOOT]
     for attempt in reboots:
         state = states.get(attempt.node)
         away = state and (is_rebooting(state) or state.base == "down") and not lost_its_flag(state)
         called_off = state and "reboot_requested" in state.flags and not our_reason(state)
-        if not away or called_off or now - attempt.time > view.rules.reboot_time:
+        if not away or called_off or now - attempt.time > fleet.rules.reboot_time:
             return True
     guarded = (states.get(guard.node) for guard in markers.reboots(reservations))
     if any(state and not is_rebooting(state) for state in guarded):
         return True
-    return any(_wants_a_test(database, view, state) for state in states.values())
+    return any(_wants_a_test(database, fleet, state) for state in states.values())
 
 
 def sweep_is_due(setup: Setup, kind: str, period: float) -> bool:

@@ -47,8 +47,8 @@ class Outlook(NamedTuple):
         return f"{step.words} for {check}, {when}" + (f"; not now, since {waits}" if waits else "")
 
 
-class FleetView:
-    """The fleet at one moment."""
+class FleetRemedies:
+    """Where the remedies of the fleet's nodes stand at one moment."""
 
     def __init__(
         self, config: Config, states: Mapping[str, NodeState], reservations: list[Reservation], now: float

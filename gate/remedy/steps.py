@@ -20,7 +20,7 @@ from gate.policy.proof import Case
 from gate.policy.remedy import Next, Situation
 from gate.probes.host import Run
 from gate.remedy import reboot
-from gate.remedy.outlook import FleetView
+from gate.remedy.outlook import FleetRemedies
 from gate.store.fleet import Database, attempts
 from gate.store.fleet.attempts import FailedTest
 from gate.testbed.availability import reservation_of
@@ -44,13 +44,13 @@ class Remedy:
     ) -> tuple[Next, Attempt] | None:
         """Chooses a step by what Slurm shows now, and stores it, if it is of these kinds and may be taken."""
         reservations, states = self.testbed.reservations(), self.testbed.nodes()
-        state, view = states.get(self.node), FleetView(self.config, states, reservations, time.time())
+        state, fleet = states.get(self.node), FleetRemedies(self.config, states, reservations, time.time())
         if not state or not self._still_ours(state):
             return None
-        reserved = reservation_of(reservations, view.now + self.rules.job_time).get(self.node)
+        reserved = reservation_of(reservations, fleet.now + self.rules.job_time).get(self.node)
         with self.testbed.history.database() as database:
             attempts.take_turn(database)
-            situation = view.situation(database, state, self.reason)._replace(by_hand=self.by_hand)
+            situation = fleet.situation(database, state, self.reason)._replace(by_hand=self.by_hand)
             chosen = choose(situation)
             if not chosen or chosen.step.kind not in kinds:
                 return None
@@ -152,7 +152,7 @@ class Remedy:
         """
         history, self.remarks = self.testbed.history, []
         of_reason = [] if self.reason.is_repeat else [self.reason.finding()]
-        findings = remedy.unproven(case) if case else of_reason
+        findings = remedy.after_failed_test(case) if case else of_reason
         test = FailedTest(time.time(), findings, bool(case and remedy.evident(case)), not case)
         with history.database() as database:
             attempts.note_failed_test(database, self.node, history.id, self.drain, test)

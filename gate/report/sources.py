@@ -16,7 +16,7 @@ from gate.model.cluster import Reservation
 from gate.model.errors import GateError
 from gate.model.record import Record
 from gate.model.text import iso_time
-from gate.remedy.outlook import FleetView
+from gate.remedy.outlook import FleetRemedies
 from gate.report.documents import Cable, Dated, Latest
 from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
@@ -93,8 +93,8 @@ class Sources:
             return None
 
     @cached_property
-    def remedies(self) -> FleetView:
-        return FleetView(self.config, self.fleet.nodes, self.reservations, self.now)
+    def remedies(self) -> FleetRemedies:
+        return FleetRemedies(self.config, self.fleet.nodes, self.reservations, self.now)
 
     def rows(self, query: str, *values: object) -> list[Any]:
         """Runs a query of a site's own script. The views use ask."""

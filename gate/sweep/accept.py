@@ -65,7 +65,7 @@ class _ProfileRun:
         if len(able) > 1:
             self.tests.countdown.expect({SCALE: _RUNS_A_SCALE_ROUND * math.log2(len(able))})
             self.tests.make_time(seconds_needed(len(able)) / 4)  # few rounds last until their deadline
-            self.scale = search_scale(self.tests.held, self.run.config, able)
+            self.scale = search_scale(self.tests.allocation, self.run.config, able)
             if self.testbed.stopping.is_set():
                 raise Interrupted
             whys.update(dict.fromkeys(able, self.scale["stopped"]))
@@ -95,7 +95,8 @@ class _ProfileRun:
             self.tests.take()
             self._expect()
             self.tests.each_node(
-                lambda node: self.context.note_cables(self.tests.held.leases[node]), self.stages.in_test()
+                lambda node: self.context.note_cables(self.tests.allocation.leases[node]),
+                self.stages.in_test(),
             )
             self.stages.alone()
             self.stages.in_pairs()

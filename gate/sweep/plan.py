@@ -25,7 +25,7 @@ from gate.policy.ownership import (
     reason_replaced,
 )
 from gate.policy.proof import LIFTING_DOWN
-from gate.remedy.outlook import FleetView
+from gate.remedy.outlook import FleetRemedies
 from gate.store.fleet import Database, cables, drains, holds, outages, outcomes
 from gate.store.fleet.nodes import Status, status
 from gate.store.fleet.outcomes import Conclusion, Failures, LastTest
@@ -117,7 +117,7 @@ class _Planner:
         kind: SweepKind,
         now: float,
         refusers: Collection[str],
-        remedies: FleetView,
+        remedies: FleetRemedies,
     ) -> None:
         self.refusers, self.obstacles = refusers, set[str]()
         self.database, self.config, self.kind, self.now = database, config, kind, now
@@ -268,7 +268,7 @@ def make_plan(
     refusers: Collection[str] = (),
 ) -> Plan:
     """refusers are the nodes of the jobs that Slurm still knows a prolog of ours to have refused."""
-    remedies = FleetView(config, states, reservations, now)
+    remedies = FleetRemedies(config, states, reservations, now)
     planner, named = _Planner(database, config, reservations, kind, now, refusers, remedies), set(named)
     for node in sorted(states, key=name_order):
         planner.add(states[node], named)

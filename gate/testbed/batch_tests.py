@@ -1,4 +1,4 @@
-"""Holds one profile's nodes through an acceptance, and runs rounds of ladders on them side by side."""
+"""Keeps one profile's nodes through an acceptance, and runs rounds of ladders on them side by side."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Interrupted(Exception):
 class BatchTests:
     """Writes all that it sees into the records. A node that is out is tested no further."""
 
-    held: Allocation
+    allocation: Allocation
 
     def __init__(
         self,
@@ -75,11 +75,11 @@ class BatchTests:
                 record.out = str(error)
 
     def _arrive(self, node: str) -> None:
-        record, lease = self.records[node], self.held.leases.get(node)
-        if node in self.held.found:
-            record.state = record.state or self.held.found[node].state
+        record, lease = self.records[node], self.allocation.leases.get(node)
+        if node in self.allocation.found:
+            record.state = record.state or self.allocation.found[node].state
         if not lease:
-            raise Unavailable(self.held.missing[node])
+            raise Unavailable(self.allocation.missing[node])
         if node not in self._watches:
             self._watches[node] = NodeWatch(self.testbed, self.config.settings_for(node), record, lease)
             self._watches[node].begin(lease)
@@ -97,14 +97,14 @@ class BatchTests:
         )
         seconds += max((2 * sum(check["deadline"] for check in own) for own in long_checks), default=0)
         with ExitStack() as meanwhile:
-            kept = [node for node in nodes if self._taken and node in self.held.leases]
+            kept = [node for node in nodes if self._taken and node in self.allocation.leases]
             bridge = (
                 self.testbed.reserve(meanwhile, kept) if kept else None
             )  # or a waiting job would get them
             self.give_back()
             if self._taken and all(each.name != self.reservation for each in self.testbed.reservations()):
                 self.reservation = None  # it has run out
-            self.held = self._stack.enter_context(
+            self.allocation = self._stack.enter_context(
                 allocate(self.testbed, nodes, self.reservation, seconds, bridge)
             )
         self._taken = time.monotonic()
@@ -113,15 +113,17 @@ class BatchTests:
 
     def make_time(self, seconds: float) -> None:
         """Starts a new job if this one could end within so long, unless it is all but new itself."""
-        left, used = self.held.seconds_left(), time.monotonic() - self._taken
-        if self.nodes and ((left < seconds and used > left / 10) or self.held.steps > _MOST_STEPS):
+        left, used = self.allocation.seconds_left(), time.monotonic() - self._taken
+        if self.nodes and ((left < seconds and used > left / 10) or self.allocation.steps > _MOST_STEPS):
             self.take(seconds)
 
     @property
     def apart(self) -> str | None:
         """Why no step can span two nodes."""
         return (
-            f"the nodes cannot have one job: {self.held.apart}" if self._taken and self.held.apart else None
+            f"the nodes cannot have one job: {self.allocation.apart}"
+            if self._taken and self.allocation.apart
+            else None
         )
 
     def give_back(self) -> None:
@@ -141,7 +143,7 @@ class BatchTests:
         self.changes += 1
 
     def _ladder(self, group: Group, width: int, keep: Callable[[Sequence[Trial]], None]) -> FullLadder:
-        usual = self._new_ladder(*(self.held.leases[node] for node in group))
+        usual = self._new_ladder(*(self.allocation.leases[node] for node in group))
         return FullLadder(usual, keep, partial(self.countdown.ran, width))
 
     def runs(self, group: Group, wanted: Wanted) -> Counter[str]:
@@ -156,14 +158,14 @@ class BatchTests:
             try:
                 with ExitStack() as stack:
                     for node in group if loaded else ():
-                        stack.enter_context(self._watches[node].under_load(self.held.leases[node]))
+                        stack.enter_context(self._watches[node].under_load(self.allocation.leases[node]))
                     test(group)
             except GateError as error:
                 broken.update(dict.fromkeys(group, error))
 
         each(play, groups, self.testbed.rules.max_pairs)
         self.each_node(
-            lambda node: readings.append(self._watches[node].check(self.held.leases[node])), self.nodes
+            lambda node: readings.append(self._watches[node].check(self.allocation.leases[node])), self.nodes
         )
         for group in groups:
             if group[0] in broken and not any(self.records[node].out for node in group):
@@ -218,7 +220,7 @@ class BatchTests:
         return [trial for own in trials.values() for trial in own]
 
     def _meet_own_rails(self, node: str) -> None:
-        lease: Lease = self.held.leases[node]
+        lease: Lease = self.allocation.leases[node]
         for rail in lease.reading.rails:
             for other in own_rails.counterparts(lease.reading, rail)[:1]:
                 trials = own_rails.run(self._new_ladder, lease, rail, other)

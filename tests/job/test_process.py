@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from gate.cli.once import Speaker
+from gate.cli.once import OncePerNode
 from tests.checks.test_published_machines import MACHINES
 from tests.lab.captures import unpack
 from tests.lab.catalogue import HEALTHY, guests
@@ -161,17 +161,17 @@ def test_a_rank_of_mpirun_needs_cpus_only_beside_its_own_gpu(job, node):
 
 
 def test_one_task_says_a_line_and_stays_only_while_another_is_checking(tmp_path):
-    first, second = (Speaker(str(tmp_path), task, 3) for task in (0, 1))
-    assert first.may_say("a")
-    holding = threading.Thread(target=first.hold)
+    first, second = (OncePerNode(str(tmp_path), task, 3) for task in (0, 1))
+    assert first.should_print("a")
+    holding = threading.Thread(target=first.wait_for_others)
     holding.start()
     holding.join(0.05)
-    assert (second.may_say("a"), second.may_say("b")) == (False, True)
-    second.hold()
+    assert (second.should_print("a"), second.should_print("b")) == (False, True)
+    second.wait_for_others()
     holding.join()
-    late = Speaker(str(tmp_path), 2, 3)
-    assert late.may_say("a") and late.may_say("b")
-    late.hold()
+    late = OncePerNode(str(tmp_path), 2, 3)
+    assert late.should_print("a") and late.should_print("b")
+    late.wait_for_others()
 
 
 def test_a_faulty_task_leaves_nothing_that_silences_the_next_run(run_job, node):

@@ -10,7 +10,7 @@ from gate.store.fleet.rows import Database, first, insert, select, value
 
 
 class Told(NamedTuple):
-    """Something that has had its event. The first three fields name it."""
+    """Something that has had its event."""
 
     kind: str
     subject: str = ""  # a node or a switch
@@ -19,6 +19,10 @@ class Told(NamedTuple):
     is_open: bool = False  # a drain whose end is still to be told
     since: float = 0
     until: float = 0
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.kind, self.subject, self.key
 
 
 class Waiting(NamedTuple):
@@ -44,11 +48,11 @@ def told(database: Database) -> list[Told]:
     return select(database, Told, "told")
 
 
-def set_told(database: Database, marks: Collection[Told]) -> None:
-    if set(marks) != set(told(database)):
+def set_told(database: Database, entries: Collection[Told]) -> None:
+    if set(entries) != set(told(database)):
         database.execute("DELETE FROM told")
-        for mark in marks:
-            insert(database, "told", **mark._asdict())
+        for entry in entries:
+            insert(database, "told", **entry._asdict())
 
 
 def add(database: Database, bodies: Iterable[str], now: float) -> None:
