@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import TYPE_CHECKING, cast
 
 from gate.cli.options import COULD_NOT_RUN, show
 from gate.config.setup import Setup
 from gate.fleet.status import CheckDocument, check_with
 from gate.model.causes import CAUSES
 from gate.model.finding import Finding
+
+if TYPE_CHECKING:
+    from gate.fleet.preview import Preview, WouldDrain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +44,7 @@ def check_lines(document: CheckDocument) -> Iterator[str]:
     yield f"{document['node']}: {document['verdict']} ({devices}; {basis})"
 
 
-def _drain_lines(drain: dict[str, Any]) -> Iterator[str]:
+def _drain_lines(drain: WouldDrain) -> Iterator[str]:
     cap, over = drain["cap"], drain["over_cap"]
     yield f"Would drain {drain['count']} of the {drain['size']} nodes of profile {drain['profile']}: {drain['nodes']}"
     limit = f"the cap of {cap['per_check']} for each check and {cap['in_all']} in all"
@@ -50,7 +53,7 @@ def _drain_lines(drain: dict[str, Any]) -> Iterator[str]:
         yield f"  In observe mode, and so not drained before it enforces: {drain['observing']}"
 
 
-def _preview_lines(document: dict[str, Any]) -> Iterator[str]:
+def _preview_lines(document: Preview) -> Iterator[str]:
     for group in document["groups"]:
         *details, headline = check_lines(cast(CheckDocument, {**group, "node": group["nodes"]}))
         yield from (headline, *(f"  {line}" for line in details))
@@ -58,7 +61,8 @@ def _preview_lines(document: dict[str, Any]) -> Iterator[str]:
     for drain in document["drains"]:
         yield from _drain_lines(drain)
     if document["groups"] and not document["drains"]:
-        yield f"No node {'that answered ' * bool(document['unreachable'])}would be drained."
+        nobody = "No node that answered" if document["unreachable"] else "No node"
+        yield f"{nobody} would be drained."
 
 
 def _preview(arguments: argparse.Namespace, setup: Setup) -> int:

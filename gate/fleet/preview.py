@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 from gate.config.cluster import Config
 from gate.config.foreign import conform, shape
@@ -17,10 +17,36 @@ from gate.model.catalogue import rank
 from gate.model.errors import GateError
 from gate.model.finding import DRAINING
 from gate.model.nodeset import fold
+from gate.model.record import Verdict
 from gate.policy.cap import cap_for
 
 Document = dict[str, Any]
 _ANSWER = shape({"check": CHECK})
+
+
+class Counted(TypedDict):
+    nodes: str
+    count: int
+
+
+class Unreachable(Counted):
+    why: str
+
+
+class WouldDrain(Counted):
+    profile: str
+    size: int
+    observing: str | None
+    cap: dict[str, int]
+    over_cap: int
+
+
+class Preview(TypedDict):
+    nodes: str
+    verdict: Verdict | None
+    groups: list[Document]  # each the document of gate check, with nodes and count for its node
+    drains: list[WouldDrain]
+    unreachable: list[Unreachable]
 
 
 def _check_all(
@@ -39,7 +65,7 @@ def _check_all(
             yield node, str(error)
 
 
-def _named(nodes: Collection[str]) -> Document:
+def _named(nodes: Collection[str]) -> Counted:
     return {"nodes": fold(nodes), "count": len(nodes)}
 
 
@@ -54,7 +80,7 @@ def _groups(results: dict[str, Document]) -> list[Document]:
     return sorted(groups, key=lambda each: (("fail", "warn", "pass").index(each["verdict"]), -each["count"]))
 
 
-def _drains(config: Config, results: dict[str, Document]) -> Iterator[Document]:
+def _drains(config: Config, results: dict[str, Document]) -> Iterator[WouldDrain]:
     """For each profile, as if all of its nodes enforced and none were drained yet."""
     failing: dict[str, dict[str, str]] = {}
     for node, result in results.items():
@@ -77,7 +103,7 @@ def _drains(config: Config, results: dict[str, Document]) -> Iterator[Document]:
         }
 
 
-def preview(setup: Setup, nodes: list[str], full: bool) -> Document:
+def preview(setup: Setup, nodes: list[str], full: bool) -> Preview:
     """Checks the nodes under this config. The verdict is null if none fails and not all answer."""
     config = setup.load()
     require_ssh(config)
