@@ -149,7 +149,8 @@ def test_accept_runs_it_whatever_its_interval_and_passes_only_a_node_that_has_pa
 
 
 def test_a_profile_without_rails_is_patrolled_for_it(lab):
-    lab.fleet.profile = lab.fleet.profile.partition("\n[[")[0].partition("gpus")[0]
+    own_table = lab.fleet.profile[lab.fleet.profile.index("\n[profiles.") :]
+    lab.fleet.profile = own_table.partition("gpus")[0]
     lab.long_check()
     assert not lab.setup.load().profile_for("n1").rails
     lab.gives("n1", BAD_GPU)
