@@ -1,7 +1,7 @@
 #!/bin/bash
 # Tries the debs in build/install in Debian 12 roots. As root: install.sh [PART...], by default all three.
 #
-#   guide      follows docs/install.md in a clean root
+#   guide      runs the commands of docs/tutorial.md in clean roots, with the deb and with a venv
 #   upgrade    upgrades a busy cluster from the first release, the head before the nodes
 #   units      boots a root in QEMU, and runs the units under its systemd. PYTEST is the host's pytest
 set -euo pipefail
@@ -24,8 +24,10 @@ make_site() {
 }
 
 guide() {
-    copy "$clean" "$root"
-    inside "$root" tests/lab/install-steps.sh
+    for way in deb venv; do
+        copy "$clean" "$root"
+        inside "$root" tests/lab/install-steps.sh $way
+    done
 }
 
 upgrade() {
