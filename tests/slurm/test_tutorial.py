@@ -89,7 +89,10 @@ def test_from_nothing_to_enforcing():
         site.follow("Change slurm.conf")
         wait_for(lambda: "DeferBatch" in site.run("scontrol", "show", "config", check=False).stdout, "Slurm")
 
-        assert "job 1: pass" in site.follow("6. Run a job, and ask the doctor")
+        assert "head,n[1-2]: problems: " in site.follow("6. Run a job, and ask the doctor")
+        site.wait_job("1")
+        history = site.run(BIN / "gate", "history", "--node=n1", env=site.places).stdout
+        assert "job 1: pass" in history
         assert site.prologs.read_text() == "1\n"
         with faults.narrow(site.folder / "n1", RAIL):
             assert site.wait_job(site.submit("true", "--nodelist=n1")) == "COMPLETED"
