@@ -22,7 +22,7 @@ help:
 	@echo "make test         all the tests, real Slurm included (ARGS goes to pytest)"
 	@echo "make test-unit    the tests that need neither root nor system programs"
 	@echo "make test-matrix  the Slurm tests on 22.05, 24.11 and 26.05 (or on RELEASES)"
-	@echo "make test-install the install guide, an upgrade from 0.1.0, and the systemd units (or PARTS)"
+	@echo "make test-install the tutorial, an upgrade from 0.1.0, and the systemd units (or PARTS)"
 	@echo "make deb          build dist/slurm-gate_*.deb"
 	@echo "make rpm          build dist/slurm-gate-*.rpm, for RHEL 9"
 	@echo "make bench        the benchmarks of docs/performance.md (or those in BENCHES)"
@@ -64,7 +64,6 @@ test-matrix: debootstrap
 RELEASED := 5080e20
 test-install: $(VENV)/installed debootstrap
 	rm -rf build/install
-	$(BIN)/python packaging/build.py deb --to build/install --release 1
 	$(BIN)/python packaging/build.py deb --to build/install --release 2
 	@$(INSTALL) cpio git kmod qemu-system-x86
 	rm -rf build/released
