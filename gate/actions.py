@@ -180,8 +180,12 @@ def standing(slurm: Slurm, node: str, settings: Settings) -> Outcome:
     return attempt.obstacle(None) or Outcome("free")
 
 
-def _comment(slurm: Slurm, job: str, message: str) -> None:
+def _comment(slurm: Slurm, job: str, message: str, ends: bool = False) -> None:
+    """If the job ends here, the srun or salloc that waits for it prints the message too."""
     slurm.commands.start_budget()
+    if ends:
+        with suppress(SlurmError):
+            slurm.notify(job, f"{message}. A new job will avoid that node.")
     with suppress(SlurmError):
         slurm.comment(job, message)
 
@@ -205,7 +209,7 @@ def move_job_on(slurm: Slurm, job: str, message: str) -> str | None:
         slurm.requeue(job)
     except SlurmError as error:
         failure = str(error)
-    _comment(slurm, job, message)
+    _comment(slurm, job, message, ends=failure is not None)
     return failure
 
 

@@ -168,6 +168,10 @@ class Slurm:
     def comment(self, job: str, text: str) -> None:
         self.commands.call("scontrol", "update", f"jobid={job}", f"admincomment={text}")
 
+    def notify(self, job: str, text: str) -> None:
+        """Has the job's srun or salloc print the text."""
+        self.commands.call("scontrol", "notify", job, text)
+
     def requeue(self, job: str) -> None:
         self.commands.call("scontrol", "requeue", job)
 

@@ -214,6 +214,23 @@ def test_a_slow_controller_gets_the_drain_and_the_requeue_before_all_else(bad, m
     ]
 
 
+@pytest.mark.parametrize("heard", [True, False])
+def test_the_owner_of_a_job_that_cannot_be_requeued_is_told_why_afterwards(bad, heard):
+    slurm = bad.fleet.slurm
+    slurm.interactive.add("42")
+
+    def notify_fails(words, carry_out):
+        if "notify" in words and not heard:
+            raise SlurmError("scontrol: Job/step already completing or completed")
+        return carry_out()
+
+    slurm.intercept = notify_fails
+    assert (bad.prolog(job(42)), list(slurm.comments)) == (True, ["42"])
+    assert ("node n1 failed pcie.width" in slurm.notices.get("42", "")) == heard
+    verbs = [call.split()[1] for call in slurm.calls if "state=drain" in call or " 42 " in f"{call} "]
+    assert [verb for verb in verbs if verb != "-h"] == ["update", "requeue", "notify"]
+
+
 @pytest.mark.parametrize(("expedited", "failed"), [(True, True), (True, False), (False, True)])
 def test_an_epilog_that_drains_fails_only_for_a_failed_expedited_job(bad, expedited, failed):
     bad.fleet.slurm.expedited = {"42"} if expedited else set()

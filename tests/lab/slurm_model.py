@@ -30,7 +30,7 @@ class ModelCommands(Commands):
         super().__init__(None, 15)
         self.nodes = {name: ModelNode() for name in nodes}
         self.reservations = {}
-        self.calls, self.requeued, self.comments = [], [], {}
+        self.calls, self.requeued, self.comments, self.notices = [], [], {}, {}
         self.expedited, self.interactive = set(), set()
         self.started = int(time.time()) - 86400
         self.config = {
@@ -111,6 +111,9 @@ class ModelCommands(Commands):
         if job in self.interactive:
             raise SlurmError(f"scontrol: Only batch jobs are accepted or processed for job {job}")
         self.requeued.append(job)
+
+    def _notify(self, job, text):
+        self.notices[job] = text
 
     def _update(self, *words):
         given = dict(word.split("=", 1) for word in words)

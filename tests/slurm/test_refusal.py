@@ -43,12 +43,14 @@ def test_a_batch_job_never_starts_beside_a_bad_second_node_and_runs_elsewhere(la
     assert {key: row[key] for key in expected} == expected
 
 
-def test_srun_fails_cleanly(lab):
+@pytest.mark.parametrize("command", ["srun", "salloc"])
+def test_an_interactive_job_fails_cleanly_and_its_owner_reads_why(lab, command):
     faults.port_down(lab.tree("n2"), RAIL)
-    done = lab.run("srun", "--nodes=2", "--nodelist=n1,n2", "echo", "started", user=USER, check=False)
+    done = lab.run(command, "--nodes=2", "--nodelist=n1,n2", "echo", "started", user=USER, check=False)
 
     assert done.returncode != 0
     assert done.stdout == ""
+    assert f"{command}: slurm-gate: node n2 failed link.state before the job started" in done.stderr
     wait_for(lambda: not lab.run("squeue", "-h").stdout, "the queue to empty")
     assert decode(lab.node("n2").reason)["check"] == "link.state"
     assert list(lab.drained()) == ["n2"]
