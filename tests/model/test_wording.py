@@ -69,7 +69,7 @@ CODES = [
     *(("device.missing", code) for code in devices.UNTIL_BOOTED),
     *(("gpu.recovery", code) for code in gpu._ACTIONS.values()),
     *(("gpu.driver", code) for code in {**gpu.DRIVER_ERRORS, **gpu._GPU_ERRORS}.values()),
-    *(("gpu.slowdown", code) for code in gpu._SLOWDOWNS.values()),
+    *(("gpu.slowdown", code) for code in ("thermal", "power-brake", "hardware")),
     *((cause.check, code) for code, cause in CAUSES.items() if cause.check),
 ]
 
