@@ -82,7 +82,9 @@ class Drain:
         if cap_for(self.settings.max_drained, size).has_room(ahead, check):
             return None
         same = sum(other == check for other in ahead.values())
-        return Outcome("capped", f"the gate holds {same} of {size} nodes for {check}, {len(ahead)} in all")
+        return Outcome(
+            "capped", f"the gate has drained {same} of {size} nodes for {check}, {len(ahead)} in all"
+        )
 
     def obstacle(self, check: str | None) -> Outcome | None:
         state = self.nodes.get(self.node)

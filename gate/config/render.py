@@ -18,7 +18,7 @@ version = {version}
 # "observe" records what it finds and changes nothing. "enforce" drains nodes and requeues jobs.
 mode = "{mode}"
 
-# For each check, the gate holds at most this many of a profile's nodes: a count, or a share.
+# For each check, the gate drains at most this many of a profile's nodes: a count, or a share.
 # max_drained = "20%"
 
 # A check can be "fail" (drain, and refuse the job), "drain" (but let the job run), "warn" or "off".

@@ -91,4 +91,6 @@ def _drain(
         return Conclusion(node, "drained", why)
     if outcome.action == "capped" and context.config.on_event:
         context.testbed.history.remark(node, CAPPED, check)
-    return Conclusion(node, "suspect", f"{why}; not drained: {outcome.why or 'the gate holds it already'}")
+    return Conclusion(
+        node, "suspect", f"{why}; not drained: {outcome.why or 'the gate has drained it already'}"
+    )

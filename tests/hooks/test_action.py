@@ -183,7 +183,7 @@ def test_the_cap_counts_the_nodes_that_can_run(tmp_path, monkeypatch, base, flag
         faults.narrow(fleet[number], RAIL)
         fleet[number].healthcheck()
     assert [fleet[number].last["action"] for number in range(1, 5)] == ["drained"] * 2 + ["capped"] * 2
-    assert fleet[4].last["why"].startswith("the gate holds 2 of 4 nodes")
+    assert fleet[4].last["why"].startswith("the gate has drained 2 of 4 nodes")
 
 
 @pytest.mark.parametrize("flag", ["reboot_requested", "power_down"])

@@ -33,7 +33,7 @@ def test_the_cap_holds():
     patrol = swept(40, slow_nodes("n2", "n17", "n33"), settings='mode = "enforce"\nmax_drained = 2')
     (spared,) = patrol.with_result("suspect")
     assert len(patrol.slurm.drained()) == 2
-    assert "not drained: the gate holds 2 of 40" in patrol.concluded[spared].why
+    assert "not drained: the gate has drained 2 of 40" in patrol.concluded[spared].why
 
 
 @pytest.mark.parametrize("settings", ["", 'mode = "enforce"\nlevels = { "link.bandwidth" = "warn" }'])

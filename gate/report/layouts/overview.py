@@ -66,7 +66,7 @@ def _mixed(mixed: MixedVersions, everything: bool) -> str:
 def notices(document: Overview, everything: bool = False) -> Iterator[Block]:
     for cap in document["caps"]:
         checks = cap["check"] or f"all checks ({', '.join(cap['checks'])})"
-        share = f"the gate holds {cap['held']} of {cap['size']} nodes of profile {cap['profile']}"
+        share = f"the gate has drained {cap['held']} of {cap['size']} nodes of profile {cap['profile']}"
         yield Words(f"CAP REACHED for {checks}: {share}. Further nodes that fail stay in service.", "bad")
     if stuck := document.get("on_event"):
         yield Words(f"{stuck}.", "bad")
