@@ -58,12 +58,17 @@ class Sweeper:
             truth.needs_reset = False
         return SimpleNamespace(wait=lambda: Outcome(0, ""))
 
-    def start(self):
-        """Kills any earlier sweep, and fences the nodes that the plan picks."""
+    def kill(self, lose_database=False):
         self.locks.close()
+        for path in self.path.parent.glob("fleet.db*") if lose_database else ():
+            path.unlink()
         self.history, self.locks = History(str(self.path), "drained"), Locks(str(self.path))
         for truth in self.world.truths.values():
             truth.lease = None
+
+    def start(self):
+        """Kills any earlier sweep, and fences the nodes that the plan picks."""
+        self.kill()
         with suppress(GateError):
             nodes = SharedReading(self.slurm.nodes)
             _, problems = fence.recover(self.slurm, nodes, self.history, self.locks)
@@ -112,8 +117,8 @@ class Sweeper:
             candidate.trials.append(proof.Trial(BANDWIDTH, truth.name, "n5", "ok", why, rail))
 
         def proven():
-            assert not (truth.standing or truth.bad_cable), "promise 5: resumed without proof"
-            assert not truth.needs_reset, "promise 5: resumed without a reset"
+            self.world.require(not (truth.standing or truth.bad_cable), "promise 5: resumed without proof")
+            self.world.require(not truth.needs_reset, "promise 5: resumed without a reset")
             truth.held = truth.relabelled = truth.remembers_a_refusal = False
             truth.owed, truth.unsettled, truth.drained_for = set(), set(), set()
             self.world.seen["resumed"] += 1

@@ -9,6 +9,7 @@ import os
 import shutil
 import time
 from collections import Counter
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 from hypothesis import HealthCheck, Phase, seed, settings
@@ -21,6 +22,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from gate.hooks import runner
 from gate.policy import markers
 from gate.testbed import fence
 from tests.lab import faults
@@ -46,10 +48,15 @@ max_reboots = {MAX_REBOOTS}
 "pcie.width" = [["/bin/true"], "reboot"]"""
 
 
+def configure(fleet, mode):
+    fleet.configure(f"[sweep]\nhold_drains = 9999\n{REMEDIES}", mode=mode, max_drained=PER_CHECK, cap_retry=0)
+
+
 class Cluster(RuleBasedStateMachine):
     def __init__(self, fleet, clock, seen):
         super().__init__()
-        self.world = World(fleet, clock, seen)
+        self.fleet, self.world = fleet, World(fleet, clock, seen)
+        fleet.hear = self.world.hear
         self.sweeper = Sweeper(self.world, fleet)
         self.truths, self.model, self.seen = self.world.truths, self.world.model, seen
         self.steps = 0  # since all was repaired
@@ -256,6 +263,40 @@ class Cluster(RuleBasedStateMachine):
         self.world.paused = False
         self.world.slurm.delete_reservation(name)
 
+    @contextmanager
+    def observing(self):
+        configure(self.fleet, "observe")
+        self.world.observing, self.sweeper.config = True, self.fleet[1].setup.load()
+        try:
+            yield
+        finally:
+            configure(self.fleet, "enforce")
+            self.world.observing, self.sweeper.config = False, self.fleet[1].setup.load()
+
+    @rule(number=NODES)
+    def the_sweep_runs_in_observe_mode(self, number):
+        with self.observing():
+            self.a_sweep_starts(number, None)
+            self.the_sweep_concludes(number, None)
+
+    @rule(number=NODES)
+    def a_job_runs_in_observe_mode(self, number):
+        """No event is waiting, since one that is only observed is not kept."""
+        truth, run = self.truths[number], job()
+        if self.world.in_service(truth) and not truth.unsettled and not truth.jobs:
+            with self.observing():
+                for hook in (lambda: truth.node.prolog(run), lambda: truth.node.epilog(run), truth.node.healthcheck):
+                    assert not self.world.run("hook", truth, None, hook), "promise 3: a hook fails in observe mode"
+            self.seen["observed"] += 1
+
+    @rule()
+    def the_database_is_lost(self):
+        self.sweeper.kill(lose_database=True)
+        for truth in self.truths.values():
+            truth.steps.clear()
+            truth.unclaimable |= truth.relabelled
+        self.seen["lost databases"] += 1
+
     # By chance alone, the steps of the next four rules would seldom come in their order.
 
     @rule(number=NODES, code=XIDS, boot=BOOTS, first=MISHAPS, second=MISHAPS)
@@ -338,7 +379,8 @@ class Cluster(RuleBasedStateMachine):
 def prepare(folder, monkeypatch, seen):
     """Returns what makes a new machine."""
     fleet, clock, now = HookedFleet(folder, monkeypatch, SIZE), [0], time.time
-    fleet.configure(f"[sweep]\nhold_drains = 9999\n{REMEDIES}", max_drained=PER_CHECK, cap_retry=0)
+    configure(fleet, "enforce")
+    monkeypatch.setattr(runner, "complain", lambda problem: fleet.hear(problem))
     for number in range(1, 5):
         fleet[number].record_facts("nvml", {GPU: {}, OTHER_GPU: {}})
     monkeypatch.setattr(time, "time", lambda: now() + clock[0])

@@ -67,11 +67,21 @@ class World:
             shutil.rmtree(truth.node.state, ignore_errors=True)
             faults.reboot(truth.node)
         self.mishap, self.calls, self.in_flight, self.actor, self.subject = None, 0, [], None, None
-        self.disturbed = self.crashing = self.paused = False
+        self.disturbed = self.crashing = self.paused = self.observing = False
+        self.broken = []
+
+    def require(self, condition, message):
+        """For a check inside the gate's code, which catches exceptions. `run` fails once that code has ended."""
+        if not condition:
+            self.broken.append(message)
+
+    def hear(self, complaint):
+        self.require("internal error" not in complaint, complaint)
 
     def intercept(self, words, carry_out):
         kind, at = self.mishap or (None, 99)
         self.calls += 1
+        self.require(not (self.observing and self.actor == "hook"), "promise 3: a hook acts in observe mode")
         if "state=drain" in words or "state=undrain" in words:
             carry_out = self.watched(words, carry_out)
         if words[:2] == ("scontrol", "reboot"):
@@ -111,29 +121,32 @@ class World:
                 truth.relabelled = truth.unclaimable = True
             self.seen[words[3]] += 1
 
-        assert not truth.admins, "promise 2: a person's drain was written over"
+        self.require(not truth.admins, "promise 2: a person's drain was written over")
         # A hook also puts back a drain that Slurm has lifted for a slow reboot.
         if self.actor == "hook" and not (truth.held and words[-1].endswith(" : reboot timed out")):
             check = decode(words[-1].removeprefix("reason=")).check
-            assert check in truth.standing or check in truth.unsettled, f"promise 1: drained for no {check}"
+            self.require(check in {*truth.standing, *truth.unsettled}, f"promise 1: drained for no {check}")
         return write
 
     def take_step(self, truth, kind):
         """No run of the machine lasts a day."""
         step = (self.drain_id(truth), kind)
-        assert step[0] and self.drained(truth) and not truth.admins, f"promise 2: a {kind} on a person's node"
-        assert not self.paused, f"a {kind} in a pause"
-        assert step not in truth.steps and len(truth.steps) < STEPS_A_DAY, (
-            f"a loop: {truth.steps}, and a {kind}"
-        )
+        ours = step[0] and self.drained(truth) and not truth.admins
+        self.require(ours, f"promise 2: a {kind} on a person's node")
+        self.require(not (truth.jobs or truth.placed), f"promise 3: a {kind} on a node with a job")
+        self.require(not (self.paused or self.observing), f"a {kind} in a pause, or in observe mode")
+        is_new = step not in truth.steps and len(truth.steps) < STEPS_A_DAY
+        self.require(is_new, f"a loop: {truth.steps}, and a {kind}")
         truth.steps.append(step)
         self.seen[kind] += 1
 
     def check_reboot(self, words):
-        (name,) = words[2:]  # any further word can lift the drain, or replace its reason
+        name = words[-1]
+        self.require(len(words) == 3, "promise 4: a further word can lift the drain, or replace its reason")
+        self.require(" : reboot issued" not in self.model.nodes[name].reason, "a loop: a second reboot")
         self.take_step(self.truths[int(name[1:])], "reboot")
         others = [each for each in self.model.nodes.values() if "reboot_requested" in each.flags]
-        assert len(others) < MAX_REBOOTS, "promise 3: too many nodes reboot at once"
+        self.require(len(others) < MAX_REBOOTS, "promise 3: too many nodes reboot at once")
 
     def save_last(self, _):
         self.model.save()
@@ -162,6 +175,7 @@ class World:
             self.mishap = None
             if self.crashing:
                 self.crash()
+            assert not self.broken
 
     def pass_time(self, seconds, uptime=True):
         self.land()
