@@ -12,6 +12,7 @@ from gate.model.remedy import REBOOT
 from gate.policy import markers
 from gate.policy.ownership import is_rebooting, lost_its_flag, our_reason
 from gate.remedy.outlook import FleetRemedies
+from gate.remedy.reboot import is_away
 from gate.scheduler.slurm import Slurm, connect
 from gate.store.fleet import Database, attempts, holds, open_database, outcomes
 from gate.store.fleet.damage import DamagedDatabase
@@ -47,7 +48,7 @@ def remedy_is_due(database: Database, config: Config, slurm: Slurm, now: float) 
     reboots = [each for each in attempts.under_way(database) if each.step == REBOOT]
     for attempt in reboots:
         state = states.get(attempt.node)
-        away = state and (is_rebooting(state) or state.base == "down") and not lost_its_flag(state)
+        away = state and is_away(state) and not lost_its_flag(state)
         called_off = state and "reboot_requested" in state.flags and not our_reason(state)
         if not away or called_off or now - attempt.time > fleet.rules.reboot_time:
             return True

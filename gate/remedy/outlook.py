@@ -16,7 +16,7 @@ from gate.model.text import iso_time, name_order
 from gate.policy import markers, remedy
 from gate.policy.ownership import is_rebooting, our_reason, shows_a_reboot
 from gate.policy.remedy import Next, Situation
-from gate.store.fleet import Database, attempts, holds, nodes
+from gate.store.fleet import Database, attempts, holds, nodes, outages
 
 
 class Outlook(NamedTuple):
@@ -63,6 +63,10 @@ class FleetRemedies:
             return "it is in observe mode"
         if until := self._paused.get(state.name):
             return f"it is paused until {iso_time(until)}"
+        for link in outages.down_links(database, state.name):
+            outage = outages.behind_last_loss(database, *link)
+            if outage and self.now - (outage.ended or self.now) <= self.config.defaults.link_grace:
+                return f"it has lost rail {link.rail} in an outage of switch {outage.name}"
         return "it is held" if holds.why_held(database, state, reason, self.rules, self.now) else None
 
     def situation(self, database: Database, state: NodeState, reason: Reason) -> Situation:

@@ -11,7 +11,7 @@ from gate.model.cluster import NodeState
 from gate.model.reason import decode, without_additions
 from gate.model.remedy import PERSON, REBOOT, Attempt, AttemptResult, Step
 from gate.policy import markers
-from gate.policy.ownership import hands_off, is_rebooting, our_reason, shows_a_reboot
+from gate.policy.ownership import hands_off, is_rebooting, our_reason, reason_replaced, shows_a_reboot
 from gate.policy.remedy import Next, Situation
 from gate.scheduler import jobs
 from gate.scheduler.commands import SlurmError
@@ -74,6 +74,11 @@ def _keep_drain(testbed: Testbed, guard: markers.Claim, state: NodeState) -> Non
         slurm.drain(state.name, f"{reason} : reboot issued : reboot timed out")
 
 
+def is_away(state: NodeState) -> bool:
+    """Also true of a node that Slurm has not taken back, as when it has booted with a GPU too few."""
+    return is_rebooting(state) or state.base == "down" or "invalid_reg" in state.flags
+
+
 def _end_of_reboot(testbed: Testbed, attempt: Attempt, state: NodeState) -> tuple[AttemptResult, str] | None:
     """None while it lasts."""
     seconds, reason = time.time() - attempt.time, decode(state.reason)
@@ -83,7 +88,7 @@ def _end_of_reboot(testbed: Testbed, attempt: Attempt, state: NodeState) -> tupl
         testbed.slurm.cancel_reboot(state.name)
         why = f"it is still {state.state}" if ours else "someone else has changed the drain"
         return "failed", f"the reboot was called off: {why}"
-    if is_rebooting(state) or state.base == "down":
+    if is_away(state):
         return ("failed", f"it is not back {seconds:.0f} s after its reboot") if overdue else None
     if ours and not shows_a_reboot(state):
         return "failed", "no reboot: Slurm has not had the request, or has lost it"
@@ -98,7 +103,7 @@ def _follow(testbed: Testbed, attempt: Attempt, state: NodeState | None) -> None
         with testbed.history.database() as database:
             attempts.finish(database, attempt, *end, time.time())
             # No test can follow, which would hand it over.
-            if end[0] == "failed" and hands_off(state) and our_reason(state):
+            if end[0] == "failed" and hands_off(state) and (our_reason(state) or reason_replaced(state)):
                 situation = Situation(testbed.rules, attempt.drain, time.time())
                 person = Next(attempt.check, Step(PERSON), why="its reboot has failed")
                 attempts.add(database, person.attempt(state.name, situation))

@@ -289,13 +289,19 @@ class Cluster(RuleBasedStateMachine):
                     assert not self.world.run("hook", truth, None, hook), "promise 3: a hook fails in observe mode"
             self.seen["observed"] += 1
 
-    @rule()
-    def the_database_is_lost(self):
+    @precondition(lambda self: self.steps % 4 == 3)
+    @rule(number=NODES, mishap=MISHAPS)
+    def the_database_is_lost(self, number, mishap):
+        """Not under a fence, which the next sweep would shut with a drain that may need a person."""
+        self.world.land()
+        if any(map(self.world.fenced, self.truths.values())):
+            return
         self.sweeper.kill(lose_database=True)
         for truth in self.truths.values():
             truth.steps.clear()
             truth.unclaimable |= truth.relabelled
         self.seen["lost databases"] += 1
+        self.a_sweep_starts(number, mishap)
 
     # By chance alone, the steps of the next four rules would seldom come in their order.
 

@@ -175,7 +175,7 @@ class World:
             self.mishap = None
             if self.crashing:
                 self.crash()
-            assert not self.broken
+            assert not self.broken, self.broken
 
     def pass_time(self, seconds, uptime=True):
         self.land()

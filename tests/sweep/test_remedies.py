@@ -7,14 +7,17 @@ from functools import partial
 
 import pytest
 
+from gate.fabric.outages import LostLink
 from gate.policy import markers
 from gate.policy.cap import held_nodes
 from gate.remedy import due, steps
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
+from gate.store.fleet import open_database, outages
+from gate.store.fleet.rows import insert
 from gate.testbed.remote import AgentLost
 from tests.lab import faults, testbed
-from tests.lab.hooked import GPU, OTHER_GPU, RAIL
+from tests.lab.hooked import GPU, OTHER_GPU, RAIL, job
 from tests.lab.rebooting import IN_USE, SHIPPED_REMEDIES, attempts, install_nvidia_smi
 from tests.lab.testbed import FakeTestbed
 
@@ -196,6 +199,34 @@ def test_a_node_that_does_not_return_stays_drained_and_goes_to_a_person(lab, rel
     sweep(lab)
     assert attempts(lab, "n1") == [("reboot", "failed"), ("person", "done")]
     assert (lab.drained()["n1"].startswith(reason), leftovers(lab), is_due(lab)) == (True, [], False)
+
+
+def test_a_node_that_boots_with_a_gpu_too_few_goes_to_a_person(lab):
+    xid(lab, 79)
+    sweep(lab)
+    come_back(lab)
+    lab.drain("n1", "gres/gpu count reported lower than configured (1 < 2)")
+    lab.model.nodes["n1"].flags.add("invalid_reg")
+    lab.sweep("drained")
+    assert not is_due(lab)
+    lab.wait(1800)
+    lab.sweep("drained")
+    assert attempts(lab, "n1") == [("reboot", "failed"), ("person", "done")]
+
+
+def test_no_node_is_rebooted_for_its_switch(lab):
+    lab.configure('[sweep.remedies]\n"link.state" = ["reboot"]')
+    faults.port_down(lab.tree("n1"), RAIL)
+    assert lab.tree("n1").prolog(job(multi_node=True))
+    now = time.time()
+    with open_database(str(lab.database), write=True) as database, database:
+        for node in lab.nodes:
+            insert(database, "link_losses", switch="leaf", **LostLink(node, "0", now, now, now)._asdict())
+        outages.judge(database, 3, 60)
+    assert ("in an outage of switch" in sweep(lab)[1], reboots(lab)) == (True, [])
+    lab.query("UPDATE outages SET ended = ?", now)
+    lab.wait(601)
+    assert sweep(lab)[1].endswith(REBOOTING)
 
 
 def test_a_drain_that_slurm_lifts_for_a_slow_reboot_is_put_back(lab):
