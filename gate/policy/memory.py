@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from gate.checks.devices import NO_RDMA_PORT
-from gate.model.catalogue import SWITCH, describe, needs_reset
+from gate.model.catalogue import OFF_THE_BUS, SWITCH, describe, needs_reset
 from gate.model.facts import Facts, LogEvent
 from gate.model.finding import DRAINING, Finding
 from gate.model.ledger import EVENT, Fault, Ledger
@@ -81,7 +81,10 @@ def update_faults(ledger: Ledger, seen: list[Fault], looked_at: Collection[str])
         if earlier and fault.origin != EVENT:
             fault = fault._replace(since=earlier.since, acted=earlier.acted)
         elif earlier and not earlier.acted and not earlier.only_if_held:
-            fault = earlier
+            # No reset cures this Xid, so a milder one that still waits for its drain must not hide it.
+            fault = (
+                earlier._replace(finding=fault.finding) if fault.finding.observed == OFF_THE_BUS else earlier
+            )
         elif earlier and earlier.acted and fault.only_if_held:  # its drain may yet turn out to be lost
             fault = fault._replace(acted=True, only_if_held=False)
         faults[fault.identity] = fault

@@ -285,16 +285,22 @@ class Cluster(RuleBasedStateMachine):
         truth, run = self.truths[number], job()
         if self.world.in_service(truth) and not truth.unsettled and not truth.jobs:
             with self.observing():
-                for hook in (lambda: truth.node.prolog(run), lambda: truth.node.epilog(run), truth.node.healthcheck):
-                    assert not self.world.run("hook", truth, None, hook), "promise 3: a hook fails in observe mode"
+                for hook in (
+                    lambda: truth.node.prolog(run),
+                    lambda: truth.node.epilog(run),
+                    truth.node.healthcheck,
+                ):
+                    assert not self.world.run("hook", truth, None, hook), (
+                        "promise 3: a hook fails in observe mode"
+                    )
             self.seen["observed"] += 1
 
     @precondition(lambda self: self.steps % 4 == 3)
     @rule(number=NODES, mishap=MISHAPS)
     def the_database_is_lost(self, number, mishap):
-        """Not under a fence, which the next sweep would shut with a drain that may need a person."""
+        """Not while it alone has the reason for a fence, or knows Slurm's words to hide a person's drain."""
         self.world.land()
-        if any(map(self.world.fenced, self.truths.values())):
+        if any(self.world.fenced(each) or (each.admins and each.relabelled) for each in self.truths.values()):
             return
         self.sweeper.kill(lose_database=True)
         for truth in self.truths.values():

@@ -111,6 +111,13 @@ def test_an_xid_79_behind_a_milder_one_is_not_reset(lab):
     assert (sweep(lab)[1].endswith(REBOOTING), lab.resets()) == (True, [])
 
 
+def test_an_xid_79_behind_one_that_waits_for_its_drain_is_not_reset(lab):
+    lab.drain("n1", "fan 3")
+    xid(lab, 119)
+    lab.resume("n1")
+    assert "Xid79" in xid(lab, 79)
+
+
 def test_an_xid_that_comes_again_after_the_reset_leads_to_the_reboot(lab):
     line = "4,99,9000000000,-;NVRM: Xid (PCI:0000:13:00): 119, pid=1, name=a, Timeout"
     install_nvidia_smi(lab, f"echo '{line}' >>{lab.tree('n1').root}/dev/kmsg")
