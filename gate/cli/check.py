@@ -50,7 +50,7 @@ def _drain_lines(drain: WouldDrain) -> Iterator[str]:
     limit = f"the cap of {cap['per_check']} for each check and {cap['in_all']} in all"
     yield f"  That is beyond {limit}: {over} would stay in service." if over else f"  That is within {limit}."
     if drain["observing"]:
-        yield f"  In observe mode, and so not drained before it enforces: {drain['observing']}"
+        yield f"  Only observed until the mode is enforce: {drain['observing']}"
 
 
 def _preview_lines(document: Preview) -> Iterator[str]:

@@ -24,5 +24,5 @@ def run(arguments: argparse.Namespace, setup: Setup) -> int:
     nodes = parse_nodes(arguments.nodes)
     until = None if arguments.cancel else time.time() + parse_duration(arguments.length)
     set_pause(connect(setup.load().defaults), nodes, until)
-    print(f"{nodes}: observe mode until {iso_time(until)}" if until else f"{nodes}: as the config says")
+    print(f"{nodes}: observe mode until {iso_time(until)}" if until else f"{nodes}: not paused")
     return 0

@@ -16,6 +16,7 @@ from gate.config.flags import add_places, new_parser, setup_from
 from gate.config.values import parse_duration, parse_nodes
 from gate.model.nodeset import fold
 from gate.model.path import path_lines
+from gate.model.reason import decode
 from gate.model.sweep import NodeJson, PlanJson, SweepJson
 from gate.remedy.due import sweep_is_due
 from gate.store.fleet.outcomes import Conclusion
@@ -137,7 +138,8 @@ def plan_lines(document: PlanJson) -> Iterator[str]:
         yield f"clear     what a killed sweep has left: {', '.join(document['leftovers'])}"
     for part in document["profiles"]:
         for row in part["drained"]:
-            yield f"{'verify' if row['owner'] == 'gate' else 'test':<9} {row['node']}: {row['reason']}"
+            why = reason.finding().line() if (reason := decode(row["reason"])) else row["reason"]
+            yield f"{'verify' if row['owner'] == 'gate' else 'test':<9} {row['node']}: {why}"
         if part["first"]:
             yield f"{'test' if document['kind'] == NODES else 'suspect':<9} {fold(part['first'])}"
         if part["patrol"]:

@@ -41,7 +41,7 @@ def test_a_config_that_would_drain_beyond_the_cap(fleet):
     assert run.out.endswith(
         "Would drain 3 of the 3 nodes of profile gpu2: n[1-3]\n"
         "  That is beyond the cap of 2 for each check and 2 in all: 1 would stay in service.\n"
-        "  In observe mode, and so not drained before it enforces: n[1-3]\n"
+        "  Only observed until the mode is enforce: n[1-3]\n"
     )
     assert not os.path.exists(fleet.folder / "state")
 

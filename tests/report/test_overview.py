@@ -188,6 +188,16 @@ def test_a_long_node_set_is_whole_and_fits(sample):
     assert f"gpu[{','.join(node[3:] for node in sample.nodes[::2])}]" in "".join(map(str.strip, lines))
 
 
+@pytest.mark.parametrize(
+    ("result", "ago", "shown"),
+    [("passed", 20, "-"), ("resumed", 20, "-"), ("drained", 20, "drained"), ("passed", -20, "passed")],
+)
+def test_a_pass_from_just_before_a_drain_is_not_shown_beside_it(sample, result, ago, shown):
+    sample.drain("gpu01", HOUR, NARROW)
+    sample.add("outcomes", "gpu01", 1, sample.now - HOUR - ago, result, None)
+    assert re.search(r"^gpu01 .* (\S+)$", sample.save().report().out, re.M)[1] == shown
+
+
 def test_a_suspect_stays_until_a_sweep_passes_it(sample):
     for node in ("gpu01", "gpu02", "gpu03"):
         sample.record(node, 2 * HOUR, "epilog", DOUBT)

@@ -20,7 +20,8 @@ def test_a_repaired_node_is_resumed_and_runs_the_job_that_waited(lab):
     waiting = lab.submit("true", "--nodelist=n2", user=USER)
     faults.bump(lab.tree("n2"), RAIL, "link_downed", 3)  # the cable is changed
 
-    assert "verify    n2: gate:link.errors" in lab.run_sweep("--drained", "--dry-run").stdout
+    fault = f"link.errors mlx5_0 {RAIL} rail 0: symbol_error rose by 5000; the limit is 100"
+    assert f"verify    n2: {fault}\n" in lab.run_sweep("--drained", "--dry-run").stdout
     assert (lab.writes(), lab.database.exists()) == ([], False)
 
     assert lab.sweep("--drained")["n2"][0] == "resumed"

@@ -49,7 +49,8 @@ def _standing(entry: Entry) -> Iterator[Block]:
 def _finding_row(finding: NodeFinding, checked: bool) -> list[Cell]:
     level = "suspect" if finding["suspect"] else finding["severity"]
     job = f" in job {finding['job']}" if finding["job"] else ""
-    seen = f"Found by the {finding['by'] or 'hooks'}{job}, {minute(finding['since'])} UTC"
+    by = "last check" if finding["by"] == "check" else finding["by"] or "hooks"
+    seen = f"Found by the {by}{job}, {minute(finding['since'])} UTC"
     if finding["present"] and finding["by"] != "check" and checked:
         seen += "; the last check showed it too"
     row: list[Cell] = [

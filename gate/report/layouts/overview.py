@@ -8,7 +8,7 @@ from typing import Callable, Optional, TypeVar, cast
 from gate.model.catalogue import REBOOT_COMMAND, reboot_command
 from gate.model.nodeset import fold
 from gate.model.wording import in_words
-from gate.report.documents import Entry, Event, Fault, MixedVersions, Overview
+from gate.report.documents import Entry, Event, Fault, Latest, MixedVersions, Overview
 from gate.report.layouts import fabric
 from gate.report.layouts.parts import far_end, figure, slow_fabric
 from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, counted, minute, span
@@ -191,11 +191,18 @@ def _next(group: list[Entry], events: Events) -> Iterator[str]:
     yield f"Next: {_for_any_node(group[0]).replace(REBOOT_COMMAND, reboot)}"
 
 
+def _sweep_of_drain(entry: Entry) -> Latest | None:
+    """A result from before the drain says nothing about it, unless it led to the drain a moment later."""
+    if not (last := entry["last_sweep"]):
+        return None
+    moment = 0 if last["result"] in ("passed", "resumed") else 60
+    return last if last["age"] <= (entry["age"] or 0) + moment else None
+
+
 def _drained_row(group: list[Entry], events: Events) -> list[Cell]:
     first, (nodes, notes) = group[0], _named(group)
     hours = [entry["gpu_hours"] for entry in group if entry["gpu_hours"] is not None]
-    # A pass from before the drain says nothing about it.
-    sweeps = [last for e in group if (last := e["last_sweep"]) and last["age"] <= (e["age"] or 0) + 60]
+    sweeps = [last for entry in group if (last := _sweep_of_drain(entry))]
     results = _distinct(sweeps, lambda sweep: sweep["result"])
     if first["owner"] == "gate":
         fault = Words(_fault(group), "bad")
