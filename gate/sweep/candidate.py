@@ -18,6 +18,7 @@ from gate.testbed.protocol import MOST_PARTNERS, Lease
 _SPARE_PARTNERS = 2
 # After so many of its own rails have not answered, the fabric is taken not to route between rails.
 _MOST_UNREACHED = 2
+_UNREACHED = "its own rails gave no answer: the fabric may not route between rails"
 
 
 class NodeUnderTest:
@@ -81,6 +82,11 @@ class NodeUnderTest:
         others = [rail for rail in every if rail not in open_rails and (joint_failed or rail not in tested)]
         return open_rails + others
 
+    def meet(self, node: str) -> None:
+        """With a real partner, it no longer matters that its own rails were of no use."""
+        self.met.add(node)
+        self.remarks = [remark for remark in self.remarks if remark != _UNREACHED]
+
     def lacks(self, step: str, rail: str) -> bool:
         """Whether this step has yet to pass on this rail with any partner."""
         results = by_partner(self.node, self.trials)
@@ -104,7 +110,7 @@ class NodeUnderTest:
                     self.trials = before
                     return
                 elif (unreached := unreached + 1) == min(_MOST_UNREACHED, len(self.lease.reading.rails) - 1):
-                    self.remarks.append("its rails do not reach each other")
+                    self.remarks.append(_UNREACHED)
                     return
 
 

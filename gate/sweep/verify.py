@@ -158,7 +158,7 @@ class Verifier:
             if not node or not isinstance(error, Unavailable):
                 candidate.remarks.append(f"{node or 'no healthy partner'}: {error}")
             return None
-        candidate.met.add(lease.node)
+        candidate.meet(lease.node)
         if failing := lease.reading.passive.failing:
             candidate.remarks.append(f"{lease.node} is no partner: {failing[0].line()}")
             self.testbed.give_back(lease)

@@ -3,12 +3,14 @@
 import json
 import shutil
 import time
+from functools import partial
 
 import pytest
 
 from gate.store.fleet import cables, maps, outages
 from tests.lab.cabled import Cabled, guid_of, rail_cables
 from tests.lab.fleet import BIN
+from tests.lab.ibsim import until
 from tests.lab.sshd import Sshd
 from tests.lab.subject import gate
 
@@ -251,6 +253,9 @@ def test_waiting_is_followed_to_another_jobs_node_and_a_short_leaf_is_named(lab,
         count(subnet, switch, port, PortXmitWait=4_000_000_000)
     count(subnet, "leaf-a0", 1, PortXmitWait=5)
     tell(subnet, 'Unlink "leaf-b0"[12]')
+    for node, name in (adapter.split("-") for adapter in subnet.adapters):
+        ask = partial(subnet.runner(node), ["ibqueryerrors", "-C", name, "--switch", "--skip-sl"])
+        until(lambda ask=ask: ask().count("port ALL") == 3, "opensm has routed round the lost link")
     end = read_until_now(lab)
 
     path = lab.path(["n1", "n5"], None, start, end)

@@ -90,7 +90,7 @@ def test_it_can_stand_first_in_a_batch_script(lab):
     assert lab.wait_job(job) == "FAILED"
     clean, finding, fix, _ = lab.output(job).splitlines()
     assert clean.startswith("n1: pass (GPUs: 2 of 4,")
-    assert "job.memlock: this process may lock 64 KiB" in finding and "LimitMEMLOCK" in fix
+    assert "job.memlock: this process may lock only 64 KiB" in finding and "LimitMEMLOCK" in fix
 
 
 @pytest.mark.skipif(len(CPUS) < 2, reason="two NUMA nodes take two CPUs")

@@ -124,12 +124,12 @@ def test_what_only_the_controller_knows_is_asked_before_the_fence(lab):
     lab.configure(QUICK + 'job_options = ["--constraint=absent"]')
     lab.drain_by_fault("n1")
     result, why = lab.sweep("--drained")["n1"]
-    assert (result, "Invalid feature" in why, lab.changes()) == ("untested", True, [])
-    assert "Invalid feature" in lab.doctor()["sweep.refused"]
+    assert (result, "invalid feature" in why, lab.changes()) == ("untested", True, [])
+    assert "invalid feature" in lab.doctor()["sweep.refused"]
 
     keep_only(lab, "n1")  # srun --test-only can tell nothing without a node in service
     result, why = lab.sweep("--drained")["n1"]
-    assert (result, "Invalid feature" in why, lab.leftovers()) == ("untested", True, [])
+    assert (result, "invalid feature" in why, lab.leftovers()) == ("untested", True, [])
 
 
 def test_a_patrol_with_nccl_changes_no_reservation_and_closes_what_the_cap_put_off(lab):

@@ -74,6 +74,7 @@ class Site(Cluster):
 
 
 @pytest.mark.slurm
+@pytest.mark.system  # the doctor looks for the real perftest
 def test_from_nothing_to_enforcing():
     with Site(nodes=2) as site:
         site.follow("1. Name the nodes")

@@ -42,7 +42,7 @@ def test_an_idle_partner_comes_first(alone):
 def test_rails_that_are_kept_apart_cost_two_small_tests_and_are_no_failure(alone):
     alone.behave("n1", routed=False)
     result, why = alone.sweep("drained")["n1"]
-    assert (result, "its rails do not reach each other" in why) == ("untested", True)
+    assert (result, "its own rails gave no answer" in why) == ("untested", True)
     assert runs(alone) == [("latency", "mlx5_0", "mlx5_1"), ("latency", "mlx5_0", "mlx5_2")]
 
 
