@@ -76,18 +76,21 @@ def update_faults(ledger: Ledger, seen: list[Fault], looked_at: Collection[str])
     """Merges what a hook has just seen, and returns the faults that it has to act on."""
     known = {fault.identity: fault for fault in ledger.faults}
     faults = {key: fault for key, fault in known.items() if fault.acted or fault.origin not in looked_at}
+    # Only a reboot cures this Xid, so no milder one of the same GPU and boot may hide it.
+    off_the_bus = {
+        fault.identity: fault.finding
+        for fault in (*ledger.faults, *seen)
+        if fault.finding.observed == OFF_THE_BUS and fault.occurrence not in ledger.before_boot
+    }
     for fault in seen:
         earlier = known.get(fault.identity)
         if earlier and fault.origin != EVENT:
             fault = fault._replace(since=earlier.since, acted=earlier.acted)
         elif earlier and not earlier.acted and not earlier.only_if_held:
-            # No reset cures this Xid, so a milder one that still waits for its drain must not hide it.
-            fault = (
-                earlier._replace(finding=fault.finding) if fault.finding.observed == OFF_THE_BUS else earlier
-            )
+            fault = earlier
         elif earlier and earlier.acted and fault.only_if_held:  # its drain may yet turn out to be lost
             fault = fault._replace(acted=True, only_if_held=False)
-        faults[fault.identity] = fault
+        faults[fault.identity] = fault._replace(finding=off_the_bus.get(fault.identity, fault.finding))
     ledger.faults = list(faults.values())
     standing = {fault.identity for fault in seen if fault.origin != EVENT}
     return [f for f in ledger.faults if f.identity in standing or (f.origin == EVENT and not f.acted)]
