@@ -21,6 +21,7 @@ from gate.sweep.context import ProfileContext
 from gate.testbed import ladder
 from gate.testbed.fence import Overruled
 from gate.testbed.protocol import Lease, Refused, Unavailable
+from gate.testbed.remote import AgentError
 
 _GAPS_SHOWN = 4
 
@@ -36,11 +37,13 @@ class Resumer:
         self.context, self.testbed, self.rules = context, context.testbed, context.testbed.rules
 
     def mishap(self, node: str, error: GateError) -> Conclusion:
-        """Concludes from an error: failed, which makes the timer back off, only if it would come again."""
-        if isinstance(error, Refused):
+        """Concludes from an error: failed, which backs off and calls for a remedy, only if the node may be at fault."""
+        if isinstance(error, (Refused, AgentError)):
             self.testbed.history.remark(node, OBSTACLE, str(error))
-        passing = isinstance(error, (Unavailable, Overruled, SlurmError)) or self.testbed.stopping.is_set()
-        return Conclusion(node, "untested" if passing else "failed", str(error))
+        blameless = isinstance(error, (Unavailable, Overruled, SlurmError, AgentError))
+        return Conclusion(
+            node, "untested" if blameless or self.testbed.stopping.is_set() else "failed", str(error)
+        )
 
     def _hold(self, candidate: NodeUnderTest) -> str | None:
         with self.testbed.history.database() as database:

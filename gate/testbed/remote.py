@@ -45,7 +45,7 @@ class AgentLost(GateError):
 
 
 class AgentError(GateError):
-    """The agent did not know a request, or failed at it."""
+    """The agent could not start, did not know a request, or failed at it. That says nothing against the node."""
 
     def __init__(self, node: str, words: object) -> None:
         super().__init__(f"the agent on {node}: {words}")

@@ -26,7 +26,7 @@ from gate.testbed.job_watcher import JobWatcher
 from gate.testbed.leftovers import new_name
 from gate.testbed.locks import Locks
 from gate.testbed.protocol import MOST_PARTNERS, Lease, Refused, SharedJob, Testbed, Unavailable, Window
-from gate.testbed.remote import KEEPER, TAKES_ERRORS, Agent, AgentLost, Explain
+from gate.testbed.remote import KEEPER, TAKES_ERRORS, Agent, AgentError, AgentLost, Explain
 from gate.testbed.terms import Obstacle
 from gate.testbed.threads import SharedReading, wait_until
 
@@ -118,7 +118,9 @@ class SlurmTestbed(Testbed):
         try:
             agent.arrive(_PROLOG_SECONDS, self._addresses)
         except AgentLost as lost:
-            raise keeper.explain(keeper.job) or lost from None
+            # An agent that ends while its job lives on has met a fault of the installation, such as a bad config.
+            ours = agent.lost and not keeper.lost and not self.stopping.is_set()
+            raise keeper.explain(keeper.job) or (AgentError(node, agent.remarks) if ours else lost) from None
         return agent
 
     def reserve(self, stack: ExitStack, nodes: Sequence[str], seconds: float = 0) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -10,7 +11,7 @@ from tests.lab import faults
 from tests.lab.gated import GPU
 from tests.lab.rebooting import IN_USE, SHIPPED_REMEDIES, RemediedCluster, attempts, install_nvidia_smi
 from tests.lab.slurm import USER
-from tests.lab.swept import cluster_fixture
+from tests.lab.swept import HEAD, cluster_fixture
 
 pytestmark = pytest.mark.slurm
 
@@ -53,3 +54,18 @@ def test_a_failed_reset_leads_to_a_reboot_that_keeps_the_drain_and_then_to_a_job
     assert tick(lab) == ("resumed", "gpu.xid proven gone")
     lab.wait_job(job, ["COMPLETED"])
     assert (attempts(lab, "n1"), lab.leftovers()) == ([("reset", "failed"), ("reboot", "done")], [])
+
+
+def test_a_node_that_refuses_its_config_is_not_rebooted(lab):
+    python, typo = lab.work / "python", lab.work / "typo.toml"
+    typo.write_text("max_draind = 1\n")
+    python.write_text(f'#!/bin/sh\nGATE_CONFIG={typo} exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    lab.configure(f'[sweep]\npython = "{python}"\n{SHIPPED_REMEDIES}')
+    lab.record_nvml("n1")
+    lab.healthcheck("n1")
+    faults.xid(lab.tree("n1"), GPU, 119)
+    lab.healthcheck("n1")
+    result, why = lab.sweep("--drained")["n1"]
+    assert (result, "max_draind" in why, attempts(lab, "n1")) == ("untested", True, [])
+    assert "max_draind" in lab.command("gate-report", "n1", node=HEAD).stdout

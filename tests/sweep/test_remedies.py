@@ -15,11 +15,11 @@ from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
 from gate.store.fleet import open_database, outages
 from gate.store.fleet.rows import insert
-from gate.testbed.remote import AgentLost
+from gate.testbed.remote import AgentError, AgentLost
 from tests.lab import faults, testbed
 from tests.lab.hooked import GPU, OTHER_GPU, RAIL, job
 from tests.lab.rebooting import IN_USE, SHIPPED_REMEDIES, attempts, install_nvidia_smi
-from tests.lab.testbed import FakeTestbed
+from tests.lab.testbed import FakeAgent, FakeTestbed
 
 REBOOTING = "it is rebooting, and a later sweep tests it"
 
@@ -118,6 +118,19 @@ def test_an_xid_79_behind_one_that_waits_for_its_drain_is_not_reset(lab):
     assert "Xid79" in xid(lab, 79)
 
 
+def test_a_milder_xid_on_a_drained_node_does_not_hide_an_xid_79(lab):
+    for code in (119, 79, 119):
+        xid(lab, code)
+    assert (sweep(lab)[1].endswith(REBOOTING), lab.resets()) == (True, [])
+
+
+def test_an_xid_79_of_an_earlier_boot_does_not_hide_a_milder_one(lab):
+    xid(lab, 79)
+    faults.reboot(lab.tree("n1"))
+    xid(lab, 119)
+    assert (sweep(lab)[0], len(lab.resets()), reboots(lab)) == ("resumed", 1, [])
+
+
 def test_an_xid_that_comes_again_after_the_reset_leads_to_the_reboot(lab):
     line = "4,99,9000000000,-;NVRM: Xid (PCI:0000:13:00): 119, pid=1, name=a, Timeout"
     install_nvidia_smi(lab, f"echo '{line}' >>{lab.tree('n1').root}/dev/kmsg")
@@ -189,6 +202,15 @@ def test_a_node_on_which_the_job_breaks_down_is_rebooted(lab, monkeypatch):
     xid(lab, 119)
     monkeypatch.setattr(FakeTestbed, "take_drained", lambda *_: (_ for _ in ()).throw(AgentLost("no answer")))
     assert (sweep(lab), lab.resets()) == (("failed", f"no answer; {REBOOTING}"), [])
+
+
+def test_a_crash_of_the_agent_costs_the_node_no_step(lab):
+    xid(lab, 119)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(FakeAgent, "call", lambda *_: (_ for _ in ()).throw(AgentError("n1", "look failed")))
+        assert sweep(lab) == ("untested", "the agent on n1: look failed")
+    assert (attempts(lab, "n1"), is_due(lab)) == ([], False)
+    assert (sweep(lab)[0], attempts(lab, "n1")) == ("resumed", [("reset", "done")])
 
 
 @pytest.mark.parametrize("release", ["22.05.8", "24.11.5"])
