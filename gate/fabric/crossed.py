@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from gate.fabric.design import Design
 from gate.fabric.finding import FabricFinding
-from gate.fabric.groups import ON_PURPOSE, Group
+from gate.fabric.groups import Group
 from gate.fabric.hosts import device_name
+from gate.fabric.kinds import ON_PURPOSE
 from gate.fabric.map import End, HostLink
 from gate.fabric.wording import listed
 from gate.model.finding import Unknown

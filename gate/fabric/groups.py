@@ -1,7 +1,7 @@
 """Which hosts are compute nodes, which of them share leaves, and which leaf is each rail's.
 
-A host's kind is the set of its rails' names. Hosts of one kind on the same leaves start a group, and a host that
-differs a little from a group joins it: that difference is what the checks then report.
+Hosts of one kind on the same leaves start a group, and a host that differs a little from a group joins it: that
+difference is what the checks then report.
 """
 
 from __future__ import annotations
@@ -11,15 +11,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gate.fabric.hosts import Cables, Hosts, name_pattern
+from gate.fabric.kinds import ON_PURPOSE, Alike, Kind, Kinds, is_whole
 from gate.fabric.vote import winner
 from gate.model.text import name_order
 
-Kind = frozenset[str]
-
-ON_PURPOSE = 3  # so many hosts that differ in the same way were built that way
-_KINDS_COMPARED = 32
 _GROUPS_COMPARED = 32  # on one leaf
-_FEWEST_RAILS = 3  # of a compute node that is not of the main kind; storage hosts have one or two
 _IN_ORDER = 0.75  # the share of a kind's cables that are on their rail's leaf, if it is cabled by rail at all
 _MAYBE_IN_ORDER = 0.5
 
@@ -41,24 +37,15 @@ class Grouping(NamedTuple):
     smaller: frozenset[str]  # hosts that may be smaller machines, or nodes that have lost rails
 
 
-class _Alike(NamedTuple):
-    """Hosts with the same rails on the same set of leaves."""
-
-    rails: Kind
-    leaves: frozenset[str]
-    fuller: Kind | None  # the kind that they are built like, and have at most half of
-    hosts: list[str]
-
-
 class _Forming(NamedTuple):
     kind: Kind
-    first: _Alike
+    first: Alike
     hosts: list[str]
 
 
 def find_groups(hosts: Hosts, former: Mapping[str, Cables]) -> Grouping:
     """former has, by host, where the cables that have changed of late were before."""
-    kinds = _Kinds(hosts)
+    kinds = Kinds(hosts)
     forming = [each for each in _form(hosts, kinds) if kinds.computes(each.kind)]
     nodes, renamed = {}, set()
     homes = [{**_vote(each, hosts, kinds), **_kept(each, hosts, former)} for each in forming]
@@ -92,90 +79,12 @@ def _sorted(rails: Kind) -> tuple[str, ...]:
     return tuple(sorted(rails, key=name_order))
 
 
-def _is_whole(rails: Kind) -> bool:
-    """Machines are built with 1, 2, 4, 8 or 16 rails."""
-    return len(rails) & (len(rails) - 1) == 0
-
-
 def _is_spread(cables: Cables, kind: Kind) -> bool:
     """Whether no leaf has most of the host's rails."""
     return 2 * max(Counter(link.end.switch for link in cables.values()).values()) <= len(kind)
 
 
-def _build(name: str, cables: Cables) -> set[tuple[str, str | None]]:
-    return {(name_pattern(name), link.adapter.model) for link in cables.values()}
-
-
-class _Kinds:
-    """How many hosts have each set of rails, and which set they are meant to have."""
-
-    def __init__(self, hosts: Hosts) -> None:
-        self.guessed = hosts.guessed
-        self.count = Counter(frozenset(cables) for cables in hosts.cables.values())
-        self._builds: dict[Kind, set[tuple[str, str | None]]] = defaultdict(set)
-        self._leaves: dict[Kind, Counter[frozenset[str]]] = defaultdict(Counter)
-        for name, cables in hosts.cables.items():
-            kind = frozenset(cables)
-            self._builds[kind].update(_build(name, cables))
-            self._leaves[kind][frozenset(link.end.switch for link in cables.values())] += 1
-        ranked = sorted(self.count, key=lambda kind: (-self.count[kind], -len(kind), sorted(kind)))
-        self._common = [kind for kind in ranked[:_KINDS_COMPARED] if self.count[kind] > 1]
-        self._intended: dict[Kind, Kind] = {}
-        most = max(self._common or ranked, key=lambda kind: self.count[kind] * len(kind), default=frozenset())
-        self.main = self.intended(most)
-        self.fuller = self._fuller_kinds(hosts) if hosts.guessed else {}
-        self.short = Counter((frozenset(hosts.cables[host]), kind) for host, kind in self.fuller.items())
-
-    def _fuller_kinds(self, hosts: Hosts) -> dict[str, Kind]:
-        """By host, the kind of compute nodes whose names and adapters it has, but only some of their rails."""
-        full = [kind for kind in self._common if self.intended(kind) == kind and self.computes(kind)]
-        return {
-            name: kind
-            for kind in reversed(full)
-            for name, cables in hosts.cables.items()
-            if cables.keys() < kind and _build(name, cables) <= self._builds[kind]
-        }
-
-    def intended(self, rails: Kind) -> Kind:
-        """The kind that a host with these rails falls short of, or exceeds; else its own."""
-        if rails not in self._intended:
-            self._intended[rails] = next(
-                (kind for kind in self._common if self._is_meant(rails, kind)), rails
-            )
-        return self._intended[rails]
-
-    def _is_meant(self, rails: Kind, kind: Kind) -> bool:
-        commoner = self.count[kind] >= self.count[rails]
-        if not rails < kind:
-            extra = kind < rails and 2 * len(kind) > len(rails) and _is_whole(kind)
-            return extra and commoner and self.guessed
-        built_alike = self._builds[rails] <= self._builds[kind]
-        enough = built_alike and _is_whole(kind) and self.count[kind] >= ON_PURPOSE
-        return not _is_whole(rails) and 2 * len(rails) > len(kind) and (commoner or enough)
-
-    def is_rack(self, alike: _Alike) -> bool:
-        """Whether these are like a rack of the fuller kind of which only some leaves are left."""
-        if not alike.fuller or len(alike.hosts) < ON_PURPOSE:
-            return False
-        theirs = self._leaves[alike.fuller]
-        usual = len(theirs.most_common(1)[0][0])
-        return usual >= 2 * len(alike.leaves) and not any(alike.leaves <= leaves for leaves in theirs)
-
-    def meant_for(self, alike: _Alike, racks: int) -> Kind:
-        """A whole number of rails may be a smaller machine's, unless just one of the racks has just half."""
-        if alike.fuller and self.is_rack(alike):
-            halved = 2 * len(alike.rails) == len(alike.fuller) and racks == 1
-            if not _is_whole(alike.rails) or (halved and len(alike.hosts) <= self.count[alike.fuller]):
-                return alike.fuller
-        return self.intended(alike.rails)
-
-    def computes(self, kind: Kind) -> bool:
-        if not self.guessed or kind == self.main or len(kind) == len(self.main) == 1:
-            return True
-        return len(kind) >= _FEWEST_RAILS and self.count[kind] > 1
-
-
-def _form(hosts: Hosts, kinds: _Kinds) -> list[_Forming]:
+def _form(hosts: Hosts, kinds: Kinds) -> list[_Forming]:
     same: dict[tuple[Kind, frozenset[str], Kind | None], list[str]] = defaultdict(list)
     for name in sorted(hosts.cables):
         cables, fuller = hosts.cables[name], kinds.fuller.get(name)
@@ -183,10 +92,10 @@ def _form(hosts: Hosts, kinds: _Kinds) -> list[_Forming]:
         same[frozenset(cables), leaves, fuller if fuller and 2 * len(cables) <= len(fuller) else None].append(
             name
         )
-    alikes = [_Alike(*key, names) for key, names in same.items()]
+    alikes = [Alike(*key, names) for key, names in same.items()]
     racks = Counter(alike.rails for alike in alikes if kinds.is_rack(alike))
 
-    def precedence(alike: _Alike) -> tuple[int, ...]:
+    def precedence(alike: Alike) -> tuple[int, ...]:
         kind = kinds.meant_for(alike, racks[alike.rails])
         return (
             kinds.count[kind] < 2,
@@ -210,7 +119,7 @@ def _form(hosts: Hosts, kinds: _Kinds) -> list[_Forming]:
     return groups
 
 
-def _fits(alike: _Alike, group: _Forming, kinds: _Kinds) -> bool:
+def _fits(alike: Alike, group: _Forming, kinds: Kinds) -> bool:
     rails, first = alike.rails, group.first
     within = alike.leaves <= first.leaves
     outnumbered = len(alike.hosts) < ON_PURPOSE and 2 * len(alike.hosts) <= len(first.hosts)
@@ -229,12 +138,12 @@ def _fits(alike: _Alike, group: _Forming, kinds: _Kinds) -> bool:
     if kinds.intended(rails) == group.kind:
         return within or outnumbered or (alike.leaves > first.leaves and rails > first.rails)
     if rails < group.kind:
-        return within and (outnumbered or not _is_whole(rails))
-    enough = len(rails) >= len(group.kind) or not _is_whole(rails)
+        return within and (outnumbered or not is_whole(rails))
+    enough = len(rails) >= len(group.kind) or not is_whole(rails)
     return kinds.guessed and enough and len(alike.hosts) < ON_PURPOSE and (within or outnumbered)
 
 
-def _likeness(alike: _Alike, first: _Alike, hosts: Hosts) -> tuple[int, int]:
+def _likeness(alike: Alike, first: Alike, hosts: Hosts) -> tuple[int, int]:
     ours, theirs = hosts.cables[alike.hosts[0]], hosts.cables[first.hosts[0]]
     agreeing = sum(
         rail in theirs and theirs[rail].end.switch == link.end.switch for rail, link in ours.items()
@@ -242,7 +151,7 @@ def _likeness(alike: _Alike, first: _Alike, hosts: Hosts) -> tuple[int, int]:
     return len(alike.leaves & first.leaves), agreeing
 
 
-def _vote(group: _Forming, hosts: Hosts, kinds: _Kinds) -> dict[str, str]:
+def _vote(group: _Forming, hosts: Hosts, kinds: Kinds) -> dict[str, str]:
     """Each rail's leaf. Hosts with fewer rails than the main kind may be storage, and need a clearer vote."""
     lead = 4 if len(group.kind) < len(kinds.main) and hosts.guessed else 1
     members = [hosts.cables[host] for host in group.hosts]

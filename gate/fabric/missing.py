@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from gate.fabric.design import Design
 from gate.fabric.finding import FabricFinding, Place
-from gate.fabric.groups import ON_PURPOSE, Group
+from gate.fabric.groups import Group
+from gate.fabric.kinds import ON_PURPOSE
 from gate.fabric.map import End, Port
 from gate.fabric.vote import winner
 from gate.fabric.wording import counted, listed

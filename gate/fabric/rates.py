@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from gate.fabric.design import Design
 from gate.fabric.finding import FabricFinding
-from gate.fabric.groups import ON_PURPOSE
 from gate.fabric.hosts import device_name, host_name, name_pattern, rail_name
+from gate.fabric.kinds import ON_PURPOSE
 from gate.fabric.map import End, HostLink, SwitchLink, lane_speed
 from gate.fabric.vote import winner
 
