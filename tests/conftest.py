@@ -55,6 +55,7 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.freeze()  # what has been collected stays to the end
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

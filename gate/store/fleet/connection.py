@@ -21,10 +21,15 @@ BUSY_SECONDS = 60
 def _migrate(database: Database, write: bool) -> None:
     """Adds the tables that the file lacks. A reader gets empty ones in memory."""
     present = column(database, "SELECT name FROM sqlite_master")
-    for table, columns in MIGRATIONS.items():
-        if table not in present:
-            database.execute("PRAGMA temp_store = MEMORY")
-            database.execute(f"CREATE {'' if write else 'TEMP'} TABLE IF NOT EXISTS {table} ({columns})")
+    if not (lacking := [table for table in MIGRATIONS if table not in present]):
+        return
+    database.execute("PRAGMA temp_store = MEMORY")
+    with database:
+        database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        for table in lacking:
+            database.execute(
+                f"CREATE {'' if write else 'TEMP'} TABLE IF NOT EXISTS {table} ({MIGRATIONS[table]})"
+            )
 
 
 def _prepare(database: Database, path: str, write: bool) -> None:
