@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gate.blame import Measurement
+from gate.fabric.textfile import parse_bytes
 from gate.model.errors import GateError
 
 MAX_BYTES = 64 * 2**20
@@ -31,18 +32,12 @@ class _Row(NamedTuple):
 
 def read_figures(path: str) -> list[Measurement]:
     """The file's rows in order, or a GateError that names the file and the line."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise GateError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise GateError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB: split it by rail")
-    try:
+
+    def parse(data: bytes) -> list[Measurement]:
         # A note in a spreadsheet's own code page does no harm in a column that is not read.
         return parse_figures(data.decode("utf-8-sig", "surrogateescape"))
-    except GateError as error:
-        raise GateError(f"{path}: {error}") from error
+
+    return parse_bytes(path, parse, MAX_BYTES, ": split it by rail")
 
 
 def parse_figures(text: str) -> list[Measurement]:

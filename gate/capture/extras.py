@@ -8,13 +8,12 @@ from collections.abc import Iterator
 
 from gate.config.roles import gpus_of
 from gate.model.facts import Facts
-from gate.node.pci import DEVICES
+from gate.node.guest import DMI
+from gate.node.pci import DEVICES, NVIDIA_GPUS
 from gate.node.rdma import INFINIBAND
 from gate.node.source import Source, recorded
 
-DMI = "sys/class/dmi/id"
 SLOTS = "sys/bus/pci/slots"
-NVIDIA_GPUS = "proc/driver/nvidia/gpus"
 NVIDIA_PARAMETERS = "proc/driver/nvidia/params"
 COMMAND_LINE = "proc/cmdline"
 SERIALS = ("product_serial", "board_serial", "chassis_serial")

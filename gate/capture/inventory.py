@@ -19,8 +19,9 @@ from gate.model.errors import GateError
 from gate.model.facts import IPV4_MAPPED, NO_ACS, Facts, Function, Port
 from gate.model.health import UNLIMITED, GpuHealth
 from gate.model.topology import distance, path_class, real_links
+from gate.node.guest import DMI
 from gate.node.nvml import read_gpus
-from gate.node.pci import DEVICES
+from gate.node.pci import DEVICES, NVIDIA_GPUS
 from gate.node.rdma import INFINIBAND
 from gate.node.reader import Request, read_node
 from gate.node.source import Source
@@ -160,7 +161,7 @@ class _PartReader:
         return "hung" if adapter in self.survey.hung else PRESENT
 
     def gpu(self, gpu: Function) -> Part:
-        told = extras.labelled(self.source.text(f"{extras.NVIDIA_GPUS}/{gpu.address}/information"))
+        told = extras.labelled(self.source.text(f"{NVIDIA_GPUS}/{gpu.address}/information"))
         health = self.health.get(gpu.address, GpuHealth())
         properties = [
             Property("devices", "PCI id", gpu.id),
@@ -187,7 +188,7 @@ class _PartReader:
         return Part(port.name, port.address, port.number, self.state(adapter), properties, identity)
 
     def host(self, node: str | None) -> Part:
-        serials = (self.source.text(f"{extras.DMI}/{name}") for name in extras.SERIALS)
+        serials = (self.source.text(f"{DMI}/{name}") for name in extras.SERIALS)
         model = self.source.text(extras.FIRMWARE["model"])
         identity = {"model": model, "serial": next(filter(None, serials), None), "id": None, "slot": None}
         return Part(None, None, None, PRESENT, list(_host(self.source, node)), identity)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gate.node.source import Source
 
-_DMI = "sys/class/dmi/id"
+DMI = "sys/class/dmi/id"
 _VENDORS = (
     "QEMU",
     "VMware, Inc.",
@@ -35,7 +35,7 @@ def is_guest(source: Source) -> bool:
     processor = (source.text("proc/cpuinfo") or "").split()
     if "hypervisor" in processor:
         return True
-    vendor, product = source.text(f"{_DMI}/sys_vendor") or "", source.text(f"{_DMI}/product_name") or ""
+    vendor, product = source.text(f"{DMI}/sys_vendor") or "", source.text(f"{DMI}/product_name") or ""
     if vendor == _EC2:  # the product is the instance type, such as g5g.xlarge or c8g.metal-24xl
         return "metal" not in product
     if vendor.startswith(_VENDORS) or product.startswith(_PRODUCTS):

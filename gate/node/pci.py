@@ -15,7 +15,7 @@ _ALL_ONES_WIDTH = 63
 _HEX = "0123456789abcdef"
 _NUMA_NODES = range(-1, 1024)
 _NETWORK_CLASS, _OLD_INFINIBAND_CLASS = 0x02, 0x0C06
-_NVIDIA_GPUS = "proc/driver/nvidia/gpus"
+NVIDIA_GPUS = "proc/driver/nvidia/gpus"
 _AT_WORK_PERCENT = 25
 _DISPLAY_AND_ACCELERATOR_CLASSES = (0x03, 0x12)
 AER_TOTALS = {
@@ -114,7 +114,7 @@ def settle_drivers(source: Source, drivers: dict[str, str | None], wanted: set[s
     """A second opinion on the functions that show no driver. wanted names the drivers that they may be waiting for."""
     unbound = [address for address, driver in drivers.items() if driver == ""]
     if not any(drivers.values()):  # a copy of sysfs may lack all such links
-        listed = source.names(_NVIDIA_GPUS) or []
+        listed = source.names(NVIDIA_GPUS) or []
         drivers = {**drivers, **{address: "nvidia" for address in unbound if address in listed}}
     for module in sorted(filter(None, {*wanted, *drivers.values()})) if "" in drivers.values() else ():
         if source.text(f"sys/module/{module}/initstate") in ("coming", "going"):

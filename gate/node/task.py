@@ -15,11 +15,11 @@ from gate.model.task import DENIED, MISSING, OPEN, GpuAccess, Placement, Task
 from gate.model.topology import AMD, NVIDIA
 from gate.node.nccl_settings import read_settings
 from gate.node.nccl_topology import find_topology_file, read_topology_file
-from gate.node.pci import DEVICES
+from gate.node.pci import DEVICES, NVIDIA_GPUS
 from gate.node.rdma import INFINIBAND, folder_of
 from gate.node.source import Source
 
-_NVIDIA_GPUS, _VERBS, _VERBS_FILES = "proc/driver/nvidia/gpus", "sys/class/infiniband_verbs", "dev/infiniband"
+_VERBS, _VERBS_FILES = "sys/class/infiniband_verbs", "dev/infiniband"
 # nvidia-uvm is not among them: CUDA makes it at its first use.
 _COMMON_FILES = {NVIDIA: "dev/nvidiactl", AMD: "dev/kfd"}
 _CAP_IPC_LOCK = 1 << 14
@@ -48,12 +48,12 @@ def _gpus(source: Source, functions: list[Function]) -> tuple[list[GpuAccess], l
     known = _shows_devices(source) or any(name.startswith(("nvidia", "kfd")) for name in names)
     gpus = []
     for gpu in functions:
-        told = source.text(f"{_NVIDIA_GPUS}/{gpu.address}/information") or ""
+        told = source.text(f"{NVIDIA_GPUS}/{gpu.address}/information") or ""
         uuid, minor = (re.search(rf"^{key}:\s*(\S+)", told, re.M) for key in ("GPU UUID", "Device Minor"))
         render = (name for name in source.names(f"{DEVICES}/{gpu.address}/drm") or [] if "render" in name)
         if (gpu.id or "").startswith(NVIDIA):
             # A container's runtime lists only the GPUs that it passes in.
-            unlisted = not told and (source.names(_NVIDIA_GPUS) or "nvidiactl" not in names)
+            unlisted = not told and (source.names(NVIDIA_GPUS) or "nvidiactl" not in names)
             file = _access(source, f"dev/nvidia{minor[1]}") if minor else MISSING if unlisted else None
         else:
             file = next((_access(source, f"dev/dri/{name}") for name in render), None)
@@ -79,7 +79,7 @@ def _hidden(source: Source, survey: Facts) -> Iterator[str]:
         yield "/sys"
         return
     if not source.names(DEVICES):
-        if source.names(_NVIDIA_GPUS) or any(port.address for port in survey.ports.values()):
+        if source.names(NVIDIA_GPUS) or any(port.address for port in survey.ports.values()):
             yield f"/{DEVICES}"
     elif all(source.absent(f"{DEVICES}/{name}/class") for name in source.names(DEVICES) or []):
         yield "/sys/devices"
