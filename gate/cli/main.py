@@ -13,7 +13,7 @@ from gate.config.flags import add_places, new_parser, setup_from
 
 COMMANDS = {
     "init": "print a config with this node's profile",
-    "check": "run the prolog's checks, and change nothing",
+    "check": "check this node's GPUs, ports and PCIe links, and change nothing",
     "job": "inside a job: judge its NCCL settings, limits, devices and CPUs",
     "topo": "show GPUs, rails and how far apart they are",
     "fabric": "name crossed rails, absent leaves, and missing or slow links between switches",

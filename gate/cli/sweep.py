@@ -71,7 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--json", action="store_true", help="print JSON")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary, operand, meaning in (
-        ("release", "let go of a node that is held for a person", "NODE", "a node, or a node set"),
+        ("release", "let go of nodes that are held for a person", "NODESET", "a node, or a node set"),
         (
             "blame",
             "name the slow nodes in a table of pairwise figures",

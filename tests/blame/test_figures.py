@@ -1,7 +1,10 @@
 """CSV files as scripts write them and spreadsheets save them."""
 
+import ast
 import csv
 import io
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -150,3 +153,9 @@ def test_a_damaged_file_gives_sound_rows_or_a_refusal(data, start, length, patch
         assert "line " in str(refusal) and str(refusal).isprintable()
     else:
         assert rows and all(a and b and 0 <= (value or 0) < 1e300 for a, b, _, value in rows)
+
+
+def test_a_dash_is_the_standard_input():
+    program = "from gate.blame.figures import read_figures; print(list(map(tuple, read_figures('-'))))"
+    done = subprocess.run([sys.executable, "-c", program], input=CLEAN, capture_output=True, check=True)
+    assert ast.literal_eval(done.stdout.decode()) == ROWS
