@@ -17,7 +17,7 @@ from gate.report.sources import Sources
 
 IDLE, LIGHT_RAIL, LIGHT_NODE = "idle", "light-rail", "light-node"
 UNEVEN = (IDLE, LIGHT_RAIL, LIGHT_NODE)
-_WHAT = "the rails' byte counts"
+_WHAT, _LIGHTER = "the rails' byte counts", "the lighter traffic"
 # A job may end, or still be loading, before it has sent anything.
 _SHORT_SECONDS, _STARTING_SECONDS = 60, 600
 # A port counts the subnet manager's packets too.
@@ -25,6 +25,10 @@ _NOISE_BYTES, _NOISE_PER_SECOND = 10**6, 1000
 # Where NCCL's channels do not divide evenly among the rails, some carry half as much as the others.
 _RAIL_SHARE = 0.4
 _NODE_SHARE, _OPPOSITE_SHARE = 0.65, 0.85
+# A node that takes part in the collectives carries more than this share; with less it has another task.
+_MEMBER_SHARE = 0.25
+# At less than 1 Gb/s a node, the network holds no job back.
+_LOADED_BYTES_PER_SECOND = 10**9 / 8
 _UNUSED_SHARE = 0.01
 _LIKE_SECONDS = 0.9
 
@@ -39,15 +43,36 @@ def _bytes(amount: float) -> str:
     return f"{compact(amount)}B"
 
 
-def _silent(run: JobRun, rails: Rails) -> Iterator[Evidence]:
+def _gpus_worked(run: JobRun, node: str) -> bool | None:
+    """Whether a health check found one of the node's GPUs at work. None if none has read them."""
+    gpus = run.windows.get(node, {}).get("gpus")
+    return any(gpu["busy"] for gpu in gpus) if gpus else None
+
+
+def _without_gpus(sources: Sources, run: JobRun) -> set[str]:
+    """The nodes that have no GPU, and those whose GPUs were idle at every health check."""
+    profiles = {node: sources.config.profile_for(node) for node in run.nodes}
+    return {
+        node
+        for node, profile in profiles.items()
+        if (profile and not profile.gpus) or _gpus_worked(run, node) is False
+    }
+
+
+def _silent(run: JobRun, rails: Rails, without_gpus: set[str]) -> Iterator[Evidence]:
     seconds = max(run.windows[node]["seconds"] or 0 for node in rails)
     if seconds < _SHORT_SECONDS:
         yield NotSeen(_WHAT, f"nothing moved, but {span(seconds)} is too short to tell why")
         return
+    # NCCL needs the network only between two nodes that use GPUs.
+    if without_gpus and len(run.nodes) - len(without_gpus) < 2:
+        yield NotSeen(_WHAT, f"nothing moved, but no GPU was at work on {named(without_gpus)}")
+        return
+    doubt = "" if any(_gpus_worked(run, node) for node in rails) else "If the job used GPUs, "
     text = f"No traffic on the rails: {named(rails)} moved no data over RDMA on any rail in {span(seconds)}."
     action = (
-        "NCCL has probably fallen back to TCP, unless the job's nodes have no need to talk, or do so over "
-        "NVLink. Run gate job inside the job, or give its log to --nccl-log."
+        f"{doubt}NCCL has probably fallen back to TCP, unless the job's nodes have no need to talk, or do so "
+        "over NVLink. Run gate job inside the job, or give its log to --nccl-log."
     )
     others = [cell for cell in run.cells if not cell["rail"] and cell["node"] in rails and cell["sent"]]
     if sum(cell["sent"] or 0 for cell in others) > _NOISE_BYTES * seconds * len(rails):
@@ -103,30 +128,46 @@ def _is_symmetric(light: Sequence[str], shares: Mapping[str, float], nodes: Sequ
     return all(opposite[node] != node and shares.get(opposite[node], 1) < _OPPOSITE_SHARE for node in light)
 
 
-def _light_nodes(run: JobRun, rails: Rails, settings: Settings) -> Iterator[Evidence]:
+def _light_node(light: Rails, usual: int, seconds: float) -> LikelyCause:
+    amount = ("as little as " if len(light) > 1 else "") + _bytes(min(map(_total, light.values())))
+    text = f"A light node: {named(light)} carried {amount}, and the other nodes {_bytes(usual)} each."
+    action = (
+        "Check that it ran as many ranks as the others. If it had another part of the job, such as a "
+        "pipeline's first or last stage, this is normal."
+    )
+    is_member = max(map(_total, light.values())) >= usual * _MEMBER_SHARE
+    weight = Weight.LIKELY if is_member and usual >= _LOADED_BYTES_PER_SECOND * seconds else Weight.POSSIBLE
+    cells = [cell for own in light.values() for cell in own]
+    return LikelyCause(LIGHT_NODE, weight, list(light), text, COUNTERS, action, at=cells)
+
+
+def _light_nodes(run: JobRun, rails: Rails, without_gpus: set[str], settings: Settings) -> Iterator[Evidence]:
     """The nodes are of one profile. Of two, each receives what the other sends."""
     seconds = {node: run.windows[node]["seconds"] or 0 for node in rails}
     usual_seconds = median(seconds.values())
     totals = {node: _total(rails[node]) for node in rails if seconds[node] >= usual_seconds * _LIKE_SECONDS}
-    usual = median_high(totals.values())
+    helpers = set() if without_gpus.issuperset(totals) else set(without_gpus)
+    workers = [node for node in totals if node not in helpers]
+    usual = median_high(totals[node] for node in workers)
     if len(totals) < 3 or usual < settings.idle_min_bytes:
         return
     # A node whose busiest rail is as busy as the others' has a light rail, and is not light itself.
     busiest = {node: max(cell["traffic"] or 0 for cell in rails[node]) for node in totals}
-    mark = median_high(busiest.values()) * _NODE_SHARE
-    light = [node for node, total in totals.items() if total < usual * _NODE_SHARE and busiest[node] < mark]
-    if light and _is_symmetric(light, {node: total / usual for node, total in totals.items()}, run.nodes):
-        why = "it is alike from both ends of the job, as in the stages of a pipeline"
-        yield NotSeen("the lighter traffic", why, light)
-    elif light:
-        amount = ("as little as " if len(light) > 1 else "") + _bytes(min(totals[node] for node in light))
-        text = f"A light node: {named(light)} carried {amount}, and the other nodes {_bytes(usual)} each."
-        action = (
-            "Check that it ran as many ranks as the others. If it had another part of the job, such as a "
-            "pipeline's first or last stage, this is normal."
+    mark = median_high(busiest[node] for node in workers) * _NODE_SHARE
+    shares = {node: total / usual for node, total in totals.items()}
+    light = [node for node, share in shares.items() if share < _NODE_SHARE and busiest[node] < mark]
+    first = run.nodes[0]  # it runs the batch script
+    if shares.get(first, 1) < _MEMBER_SHARE and not _gpus_worked(run, first):
+        helpers.add(first)
+    if helping := [node for node in light if node in helpers]:
+        yield NotSeen(_LIGHTER, "no GPU was seen at work there, as on a head node", helping)
+    light = [node for node in light if node not in helpers]
+    if light and _is_symmetric(light, shares, [node for node in run.nodes if node not in helpers]):
+        yield NotSeen(
+            _LIGHTER, "it is alike from both ends of the job, as in the stages of a pipeline", light
         )
-        cells = [cell for node in light for cell in rails[node]]
-        yield LikelyCause(LIGHT_NODE, Weight.LIKELY, light, text, COUNTERS, action, at=cells)
+    elif light:
+        yield _light_node({node: rails[node] for node in light}, usual, usual_seconds)
 
 
 def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
@@ -148,15 +189,18 @@ def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
         seconds = run.windows[cell["node"]]["seconds"] or 0
         return (cell["traffic"] or 0) <= _NOISE_BYTES + _NOISE_PER_SECOND * seconds
 
+    without_gpus = _without_gpus(sources, run)
     if all(is_noise(cell) for cells in rails.values() for cell in cells):
-        yield from _silent(run, counted)
+        yield from _silent(run, counted, without_gpus)
         return
     yield LookedAt(_WHAT, counted)
     settings = sources.config.defaults
     # Beside a node on which the job has fewer GPUs, the others' rails are rightly unlike each other.
     if all(run.windows[node].get("shared") for node in part):
-        yield from _mostly_idle(counted, settings)
-        yield from _light_rails(counted, settings)
+        # It is NCCL that spreads a job over all rails. MPI or a file system may well use one.
+        with_gpus = {node: cells for node, cells in counted.items() if node not in without_gpus}
+        yield from _mostly_idle(with_gpus, settings)
+        yield from _light_rails(with_gpus, settings)
     for nodes in run.by_profile():
         if alike := {node: counted[node] for node in nodes if node in counted}:
-            yield from _light_nodes(run, alike, settings)
+            yield from _light_nodes(run, alike, without_gpus, settings)
