@@ -42,6 +42,7 @@ class Message(NamedTuple):
     time: float | None = None  # of a warning, by the clock of whoever wrote the line
     from_pytorch: bool = False
     rank: int | None = None  # by PyTorch's label
+    fatal: bool = False  # PyTorch has ended the rank with it, and does not blame a peer
 
 
 def finder(starts: Iterable[str]) -> re.Pattern[str]:
@@ -93,17 +94,18 @@ def _from_pytorch(text: str, found: re.Match[str]) -> Iterator[Message]:
     head = before.rpartition("\n")[2]
     rest, *following = text[after : at + _LONGEST].split("\n")
     if found.re is _TIMEOUT:
-        body = found[0] + rest
+        body, fatal = found[0] + rest, False
     elif results := _RESULT.findall(before):
         # The quotation is the next line with the same label. Other ranks' lines may come between.
         labelled = (line[len(head) :] for line in following if line.startswith(head.rstrip()))
         body = rest.strip() or next(labelled, following[0] if following else "")
         if not body.strip() or "Exception raised from" in body[:80]:
             body = f"{results[-1]}NCCL gave no reason"
+        fatal = not results[-1].startswith("ncclRemoteError")
     else:
         return
     rank = _GLOBAL_RANK.search(head)
-    yield Message("", 0, -1, body.strip(), True, _time(head), True, int(rank[1]) if rank else None)
+    yield Message("", 0, -1, body.strip(), True, _time(head), True, int(rank[1]) if rank else None, fatal)
 
 
 @lru_cache(4096)

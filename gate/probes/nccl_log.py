@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gate.model.errors import GateError
 from gate.model.text import name_order
 from gate.probes.nccl_lines import Message, messages
-from gate.probes.nccl_process import LIBFABRIC, VERSION, WANTED, Gpu, Hca, Process, family
+from gate.probes.nccl_process import LIBFABRIC, STARTED, VERSION, WANTED, Gpu, Hca, Process, family
 from gate.probes.nccl_warnings import LONGEST_TEXT, OTHERS, Kind, classify
 from gate.probes.records import MAX_NCCL_LOG, refuse_oversize
 
@@ -86,6 +86,8 @@ class Log:
         self.processes: dict[ProcessId, Process] = {}
         self.warnings: dict[Kind, Folded] = {}
         self._from_pytorch: dict[Kind, Folded] = {}
+        self.fatal: set[tuple[Kind, int | None]] = set()  # what PyTorch has ended a rank with, and that rank
+        self.last_start: dict[ProcessId, First] = {}  # where each process last completed a communicator
         self.connections: dict[str, tuple[End, ...]] = {}
         self.versions: set[str] = set()  # from the lines that name no host, as older releases write them
         self.silent_files: list[str] = []
@@ -118,6 +120,8 @@ class Log:
                     versions.add(message.text.split()[-1])
             elif connection := process.note(message.device, message.text):
                 self._connect(connection.name, End(id, connection.sends, connection.device_index))
+            if message.host and message.text.endswith(STARTED):
+                self.last_start[id] = First(self._files, self._order, None)
             if self._order > self._next_count:
                 self._refuse_too_many_facts()
         self.versions |= versions
@@ -158,6 +162,8 @@ class Log:
             self.places_dropped = True
             return
         self._places += 1
+        if message.fatal:
+            self.fatal.add((kind, message.rank))
         folded.places[place] = First(self._files, self._order, message.time)
 
     def close(self) -> Log:

@@ -13,6 +13,7 @@ from gate.probes.nccl_lines import finder
 LIBFABRIC = "Libfabric"
 VERSION = "NCCL version"
 NO_PLUGIN = "none"
+STARTED = "Init COMPLETE"
 _MAX_SETTINGS = 256
 
 _COMMUNICATOR = re.compile(
@@ -125,7 +126,7 @@ class Process:
             gpu = self.gpu(int(found[3]))
             gpu.address = _pci_address(int(found[4], 16))
             gpu.join(int(found[1]), int(found[2]))
-            self.started = self.started or message.endswith("Init COMPLETE")
+            self.started = self.started or message.endswith(STARTED)
         elif message.startswith(("NET/IB : Using", "Bootstrap")):
             self.offered.update(_offers(message.partition("; OOB")[0]))
             self.addresses.update(_ADDRESS.findall(message))

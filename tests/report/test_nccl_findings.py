@@ -10,6 +10,7 @@ from tests.lab.sample_fleet import HOUR, window
 
 JOB = JobLog()
 SECOND_NODE = range(8, 16)
+STRANGE = "Something that no release has said"
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def test_a_clean_log_says_what_it_looked_at(story, saved):
         assert words in said(run)
 
 
-@pytest.mark.parametrize("text", [RETRIES, MEMLOCK, "Something that no release has said"])
+@pytest.mark.parametrize("text", [RETRIES, MEMLOCK, STRANGE])
 def test_a_log_with_any_warning_is_not_clean(story, saved, text):
     run = story.report("--nccl-log", saved(JOB.text() + JOB.warn(9, text)), "--exit-code")
     assert run.code == 1 and "Nothing wrong" not in run.out
@@ -114,6 +115,31 @@ FAILURES = {
     ),
     "two lost each other": ([(2, RETRIES, 1), (10, RETRIES, 0)], ("unclear", "", "")),
     "the job outlived a port": ([(10, PORT_DOWN)], None),
+    "an unknown warning, and then its node is lost": (
+        [(0, CLOSED, 1), (11, STRANGE), (12, CLOSED, 1)],
+        ("own", "11", "gpu02"),
+    ),
+    "an unknown warning before a known failure": (
+        [(11, STRANGE, 0, "02:00:00"), (0, CLOSED, 1, "02:00:01"), (20, NO_MEMORY, 0, "02:00:02")],
+        ("own", "11", "gpu02"),
+    ),
+    "an unknown warning on a node that nobody lost": (
+        [(20, STRANGE), (0, CLOSED, 1)],
+        ("silent", "8-15", "gpu02"),
+    ),
+    "an unknown warning long before the loss": (
+        [(11, STRANGE, 0, "01:40:00"), (0, CLOSED, 1, "02:00:00")],
+        ("silent", "8-15", "gpu02"),
+    ),
+    "an unknown warning that a witness outlived": (
+        [(0, STRANGE), (11, STRANGE), (0, CLOSED, 1)],
+        ("silent", "8-15", "gpu02"),
+    ),
+    "an unknown warning about a peer": (
+        [(11, STRANGE + " to {peer}<4>", 2), (0, CLOSED, 1)],
+        ("silent", "8-15", "gpu02"),
+    ),
+    "an unknown warning alone": ([(11, STRANGE)], None),
 }
 
 
@@ -229,6 +255,35 @@ def test_a_warning_that_only_pytorch_quotes(follow):
     ]
     assert follow(failure)["first_failure"]["text"].startswith("Failed first: rank 11. ")
     assert follow(quoted("", ""))["warnings"][0]["example"] == "ncclSystemError: NCCL gave no reason"
+
+
+@pytest.mark.parametrize("logged", ["", JOB.warn(11, STRANGE)], ids=["only quoted", "logged too"])
+def test_an_unknown_warning_with_which_pytorch_ends_a_rank(follow, logged):
+    failure = JOB.text() + JOB.warn(3, STRANGE) * bool(logged) + logged + quoted("[rank11]: ", STRANGE)
+    assert follow(failure)["first_failure"]["text"] == f"Failed first: rank 11 on gpu02. {STRANGE}."
+
+
+def test_a_remote_error_is_not_the_ranks_own(follow):
+    failure = quoted("[rank11]: ", STRANGE).replace("ncclSystemError", "ncclRemoteError")
+    assert follow(JOB.text() + failure)["first_failure"] is None
+
+
+def test_an_unknown_warning_before_a_completed_start_was_not_fatal(follow):
+    assert (
+        follow(JOB.warn(11, STRANGE) + JOB.text() + JOB.warn(0, CLOSED, 1))["first_failure"]["how"]
+        == "silent"
+    )
+
+
+def test_an_unknown_warning_before_the_others_time_out(follow):
+    timeout = "[rank0]: 2026-03-10 02:10:00 Watchdog caught collective operation timeout: Work\n"
+    first = follow(JOB.text() + JOB.warn(11, STRANGE, at="02:00:00") + timeout)["first_failure"]
+    assert (first["how"], first["ranks"]) == ("own", "11") and "taken for fatal" in first["text"]
+
+
+@pytest.mark.parametrize(("at", "how"), [("02:00:00", "own"), (None, "silent")])
+def test_where_peers_are_only_addresses_an_unknown_warning_needs_its_time(follow, at, how):
+    assert follow(JOB.warn(11, STRANGE, at=at) + JOB.warn(0, CLOSED, 1, at))["first_failure"]["how"] == how
 
 
 def test_a_warning_counts_once_and_not_every_last_error_is_nccls(follow):

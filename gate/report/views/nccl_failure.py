@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gate.model.nodeset import fold, fold_numbers
-from gate.probes.nccl_log import Log
-from gate.probes.nccl_warnings import TIMEOUT
+from gate.probes.nccl_log import First, Log
+from gate.probes.nccl_warnings import OTHERS, TIMEOUT
 from gate.report.nccl_documents import FirstFailure
 from gate.report.page import counted
 from gate.report.views.nccl_warnings import Given, Nodes, nodes_of, ranks_of, who
@@ -16,6 +16,8 @@ from gate.report.views.nccl_warnings import Given, Nodes, nodes_of, ranks_of, wh
 _SKEW_SECONDS = 5
 # A port that went down longer before the first lost peer has not caused that.
 _PORT_SECONDS = 1800
+# How long the others may take to miss a rank: until RDMA has used up its retries, or PyTorch its patience.
+_NOTICED_SECONDS, _WATCHDOG_SECONDS = 300, 1800 + _SKEW_SECONDS
 _NAMED_PEERS = 4
 
 
@@ -54,6 +56,44 @@ def _witnesses(lost: Sequence[Given]) -> str:
     return counted(len(set(map(_process, lost))), "rank")
 
 
+def _pointing(lost: Sequence[Given]) -> list[Given]:
+    """Those whose peer has itself lost no other node."""
+    witnesses = {each.by["node"] for each in lost if each.by["peer"] not in (None, each.by["node"])}
+    return [each for each in lost if each.by["peer"] and each.by["peer"] not in witnesses]
+
+
+def _is_quoted(log: Log, each: Given) -> bool:
+    return (each.kind, each.by["rank"]) in log.fatal or (each.kind, None) in log.fatal
+
+
+def _last_words(log: Log, nodes: Nodes, unknown: Sequence[Given], lost: Sequence[Given]) -> Iterator[Given]:
+    """The unknown warnings after which a rank went silent, and the others missed it."""
+    began, witnesses = _earliest(lost)[0], set(map(_process, lost))
+    outlived = {each.kind for each in unknown if _process(each) in witnesses}
+    starts: dict[object, First] = {
+        (nodes[log.whole(id)[0]], id[1]): start for id, start in log.last_start.items()
+    }
+    peers = {each.by["peer"] for each in _pointing(lost)}
+    # A timeout names no peer, and without NCCL_DEBUG=INFO a peer is only an address. Then the times must do.
+    unnamed = began.kind == TIMEOUT or not any(process.addresses for process in log.processes.values())
+    longest = _WATCHDOG_SECONDS if began.kind == TIMEOUT else _NOTICED_SECONDS
+    for each in (each for each in unknown if each.kind not in outlived and _gap(each, began) <= longest):
+        start = starts.get(_process(each))
+        if start and start.file == each.first.file and start.order > each.first.order:
+            continue
+        if each.by["node"] in peers or (unnamed and each.first.time and began.first.time):
+            yield each
+
+
+def _fatal_unknown(log: Log, nodes: Nodes, warnings: Sequence[Given]) -> set[First]:
+    """The warnings of unknown kinds that have ended their rank. Many are harmless, so that takes evidence."""
+    unknown = [each for each in warnings if each.kind.role == "unknown" and each.kind != OTHERS]
+    unknown = [each for each in unknown if not each.by["peer"]]  # such a one may only have lost that peer
+    lost = [each for each in warnings if each.kind.role == "lost"]
+    fatal = {each.first for each in unknown if _is_quoted(log, each)}
+    return fatal.union(each.first for each in _last_words(log, nodes, unknown, lost)) if lost else fatal
+
+
 def _by_itself(log: Log, failed: Sequence[Given], lost: Sequence[Given]) -> FirstFailure:
     first = _earliest(failed)
     ranks, nodes = ranks_of(each.by for each in first), nodes_of(each.by for each in first)
@@ -64,9 +104,16 @@ def _by_itself(log: Log, failed: Sequence[Given], lost: Sequence[Given]) -> Firs
     else:
         what = "; ".join(list(dict.fromkeys(_what(log, each) for each in first))[:3])
         text = f"Failed by themselves, in an order that the logs do not show: {who(ranks, nodes)}. {what}."
+    if any(each.kind.role == "unknown" and not _is_quoted(log, each) for each in first):
+        text += " A warning of an unknown kind is taken for fatal, since its rank then went silent."
     if lost:
         text += f" {_witnesses(lost)} only lost a peer."
-    return {"how": first[0].kind.role, "ranks": ranks, "nodes": nodes, "text": text}
+    return {
+        "how": "port" if first[0].kind.role == "port" else "own",
+        "ranks": ranks,
+        "nodes": nodes,
+        "text": text,
+    }
 
 
 def _silent(log: Log, nodes: Nodes, peers: Sequence[str], lost: Sequence[Given]) -> FirstFailure:
@@ -111,12 +158,11 @@ def _by_witnesses(log: Log, nodes: Nodes, lost: Sequence[Given]) -> FirstFailure
     first = _earliest(lost)[0]
     if first.kind == TIMEOUT:  # it was waiting, so those that lose it next do not point at the cause
         return _waited(log, [each for each in lost if each.kind == TIMEOUT], lost)
-    links = {(each.by["node"], each.by["peer"]) for each in lost if each.by["peer"]}
-    witnesses = {node for node, peer in links if node != peer}
-    if pointing := [each for each in lost if each.by["peer"] and each.by["peer"] not in witnesses]:
+    if pointing := _pointing(lost):
         began = _earliest(pointing)[0]
         together = (each for each in pointing if _gap(began, each) <= _SKEW_SECONDS)
         return _silent(log, nodes, list(dict.fromkeys(str(each.by["peer"]) for each in together)), lost)
+    links = {(each.by["node"], each.by["peer"]) for each in lost if each.by["peer"]}
     pairs = {frozenset(link) for link in links if link[0] != link[1]}
     common = [
         str(node) for node, count in Counter(n for pair in pairs for n in pair).items() if count == len(pairs)
@@ -133,12 +179,13 @@ def _by_witnesses(log: Log, nodes: Nodes, lost: Sequence[Given]) -> FirstFailure
 
 def first_failure(log: Log, nodes: Nodes, warnings: Sequence[Given]) -> FirstFailure | None:
     """None if no warning ends a rank."""
+    fatal = _fatal_unknown(log, nodes, warnings)
     # Whatever a process says after its first failure is a consequence.
     firsts: dict[object, Given] = {}
-    for each in (each for each in warnings if each.kind.role in ("own", "lost")):
+    for each in (each for each in warnings if each.kind.role in ("own", "lost") or each.first in fatal):
         firsts.setdefault(_process(each), each)
     lost = [each for each in firsts.values() if each.kind.role == "lost"]
-    failed = [each for each in firsts.values() if each.kind.role == "own"]
+    failed = [each for each in firsts.values() if each.kind.role != "lost"]
     if lost:
         began = _earliest(lost)[0]
         ports = {
