@@ -100,6 +100,8 @@ NAMES: dict[str, str] = {
     "gate.fleet.ssh.keep_patterns": "keep_patterns",
     "gate.fleet.shapes.conform": "gate.config.foreign:conform",
     "gate.report.page.fold": "gate.model.nodeset:fold",
+    "gate.report.page.counted": "gate.fabric.wording:counted",
+    "gate.report.views.nodes.in_full": "in_full",
     "gate.report.page.natural": "natural",
     "gate.admin.doctor.controller.reach": "doctor_reach",
     "gate.admin.doctor.controller.flags": "doctor_flags",
@@ -321,6 +323,12 @@ def note_job_start(ledger: Any, now: float) -> None:
 
 def keep_patterns(arguments: Any) -> None:
     """Changes nothing: a Setup carries its paths as they were given."""
+
+
+def in_full(sources: Any, context: Any, nodes: list[str], everything: bool = False) -> list[Any]:
+    from gate.report.views.nodes import FullEntries
+
+    return list(FullEntries(sources, context, nodes, everything))
 
 
 def natural(name: str) -> list[str | int]:

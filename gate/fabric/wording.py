@@ -1,4 +1,4 @@
-"""Lists and counts, as the findings say them."""
+"""Lists and counts, as findings and reports say them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,6 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
-def counted(number: int, thing: str) -> str:
-    """As in 1 leaf, 2 leaves and 1,200 switches."""
-    return f"{number:,} {plural(thing, number)}"
+def counted(count: int, noun: str) -> str:
+    """As in 1 leaf, 2 leaves and 1200 switches."""
+    return f"{count} {plural(noun, count)}"

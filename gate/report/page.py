@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Union
 
 from gate.model.counters import RECEIVED, SENT
-from gate.model.text import plural
 
 Row = Mapping[str, object]
 
@@ -56,10 +55,6 @@ def span(seconds: float | None) -> str:
         if seconds >= length * least:
             return f"{int(seconds // length)}{unit}"
     return f"{max(seconds, 0):.0f}s"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {plural(noun, count)}"
 
 
 def compact(amount: float | None) -> str:

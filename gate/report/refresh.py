@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import cast
 
+from gate.fabric.wording import counted
 from gate.model.errors import GateError
 from gate.model.nodeset import fold, unfold
 from gate.policy.ownership import in_slurms_words, our_reason
 from gate.report.documents import Entry, FarEnd
-from gate.report.page import counted, span
+from gate.report.page import span
 from gate.report.sources import Sources
 from gate.store.fleet import open_database, outages
 from gate.store.fleet.connection import may_write, wait_at_most

@@ -13,6 +13,7 @@ from gate.blame.failing_jobs import EndedJob
 from gate.config.values import parse_nodes
 from gate.model.errors import GateError
 from gate.scheduler.commands import Commands, SlurmError
+from gate.scheduler.lookup import sacct
 
 MOST_JOBS = 1_000_000
 _DAY = 86400
@@ -20,7 +21,7 @@ _MARGIN = 60  # sacct's "now" moves on between two questions
 # A job that was cancelled, preempted or out of memory says nothing about its nodes.
 _FAILED = {"COMPLETED": False, "TIMEOUT": False, "FAILED": True, "NODE_FAIL": True}
 # No name or comment: a job's owner could put a line of their own into those.
-_FIELDS = "jobid,end,state,user,partition,nodelist,submit"
+_FIELDS = ("jobid", "end", "state", "user", "partition", "nodelist", "submit")
 _ROW = re.compile(
     r"^((\d{1,10})[\d_+]*)\|(\d{1,12})\|(\w+)\|([^|\n]*)\|([^|\n]*)\|([^|\s]+)(?:\|(\d{1,12}))?$", re.M
 )
@@ -52,8 +53,9 @@ def parse(listing: str) -> Iterator[EndedJob]:
 def _between(commands: Commands, start: float, end: float) -> Iterator[EndedJob]:
     now = time.time()
     span = (f"now-{max(int(now - when), 0)}" for when in (start - _MARGIN, end + _MARGIN))
-    options = ("-n", "-P", "-X", "-a", "-D", f"--state={','.join(_FAILED)}", "-o", _FIELDS)
-    listing = commands.call("sacct", *options, "-S", next(span), "-E", next(span))
+    listing = sacct(
+        commands, _FIELDS, "-D", f"--state={','.join(_FAILED)}", "-S", next(span), "-E", next(span)
+    )
     return (job for job in parse(listing) if start <= job.end < end)
 
 

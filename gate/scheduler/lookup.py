@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gate.model.cluster import NodeState
@@ -17,6 +18,11 @@ from gate.scheduler.slurm import NODE_FIELDS, Slurm, parse_nodes
 RUNNING = ("RUNNING", "SUSPENDED", "STOPPED", "COMPLETING")
 _NO_SUCH_JOB = ("Invalid job id", "accounting storage is disabled")
 _NO_NODES = ("None assigned", "n/a", "(null)")
+# squeue's codes for sacct's fields.
+_IN_SQUEUE = {
+    **{"jobid": "%i", "jobidraw": "%A", "state": "%T", "nodelist": "%N"},
+    **{"user": "%u", "jobname": "%j", "start": "%S", "end": "%e"},
+}
 _JOB_FIELDS = ("jobid", "state", "starttime", "restartcnt", "numnodes", "reservation", "reason")
 
 
@@ -46,40 +52,42 @@ class JobState(NamedTuple):
     name: str
 
 
-def _job_rows(slurm: Slurm, questions: dict[str, tuple[str, ...]], fields: int) -> Iterator[list[str]]:
-    """Each command is run only once the rows of the one before are used up."""
-    for command, arguments in questions.items():
+def sacct(commands: Commands, fields: Sequence[str], *options: str) -> str:
+    """A line for each of any user's jobs, with | between the fields."""
+    return commands.call("sacct", "-n", "-P", "-X", "-a", *options, "-o", ",".join(fields))
+
+
+def _job_rows(slurm: Slurm, id: str, *fields: str) -> Iterator[list[str]]:
+    """The controller's, and once those are used up, the accounting's. Only the last field may have a |."""
+    layout = "|".join(_IN_SQUEUE[field] for field in fields)
+    for ask in (
+        partial(slurm.commands.call, "squeue", "-h", "-a", "-r", "-t", "all", "-j", id, "-o", layout),
+        partial(sacct, slurm.commands, fields, "-j", id),
+    ):
         try:
-            lines = slurm.commands.call(command, *arguments).split("\n")
+            rows = [line.split("|", len(fields) - 1) for line in ask().split("\n")]
         except SlurmError as error:
             if not any(words in str(error) for words in _NO_SUCH_JOB):
                 raise
             continue
-        yield from (row for line in lines if len(row := line.split("|", fields - 1)) == fields)
+        yield from (row for row in rows if len(row) == len(fields))
 
 
 def job(slurm: Slurm, id: str) -> JobState | None:
     """id may be that of a task, as in 41_7. The controller forgets a job minutes after its end."""
-    questions = {
-        "squeue": ("-h", "-a", "-r", "-t", "all", "-j", id, "-o", "%i|%A|%T|%N|%u|%j"),
-        "sacct": ("-n", "-P", "-X", "-a", "-j", id, "-o", "jobid,jobidraw,state,nodelist,user,jobname"),
-    }
-    for row in _job_rows(slurm, questions, 6):
-        if id in row[:2]:
-            return JobState(row[1], row[2], "" if row[3] in _NO_NODES else row[3], row[4], row[5])
+    fields = ("jobid", "jobidraw", "state", "nodelist", "user", "jobname")
+    for shown, raw, state, nodes, user, name in _job_rows(slurm, id, *fields):
+        if id in (shown, raw):
+            return JobState(raw, state, "" if nodes in _NO_NODES else nodes, user, name)
     return None
 
 
 def job_times(slurm: Slurm, id: str) -> tuple[float, float | None] | None:
     """When the job's last run started, and when it ended if it has. id is the one that the hooks know."""
-    questions = {
-        "squeue": ("-h", "-a", "-r", "-t", "all", "-j", id, "-o", "%A|%T|%S|%e"),
-        "sacct": ("-n", "-P", "-X", "-a", "-j", id, "-o", "jobidraw,state,start,end"),
-    }
-    for row in _job_rows(slurm, questions, 4):
+    for raw, state, start, end in _job_rows(slurm, id, "jobidraw", "state", "start", "end"):
         # For a job that waits or runs, squeue gives the times that it expects.
-        if row[0] == id and row[1] != "PENDING" and row[2].isdecimal():
-            return float(row[2]), float(row[3]) if row[3].isdecimal() and row[1] not in RUNNING else None
+        if raw == id and state != "PENDING" and start.isdecimal():
+            return float(start), float(end) if end.isdecimal() and state not in RUNNING else None
     return None
 
 

@@ -283,7 +283,7 @@ def test_against_a_good_run_the_trouble_follows_a_node(fleet):
         4.444,
         -0.5,
     )  # 2 TB sent in 2 h and 1 h
-    assert "0 2.2 4.4 -50%" in words(fleet.report("--against", 6))
+    assert "0 2.22 4.44 -50%" in words(fleet.report("--against", 6))
     rows = list(csv.DictReader(fleet.report("--against", 6, "--csv").out.splitlines()))
     assert [(row["rail"], row["follows"]) for row in rows] == [(rail, "hardware") for rail in "0123"]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gate.fabric.wording import counted
 from gate.report.causes import versions
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, NotSeen, Weight
 from gate.report.job_documents import VersionChange
-from gate.report.page import counted
 from gate.report.sources import Sources
 
 PLACEMENT = "placement"

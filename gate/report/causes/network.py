@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from gate.fabric.wording import counted
 from gate.model import counters
 from gate.model.catalogue import BANDWIDTH, DATA_PATH, describe
 from gate.model.causes import CAUSES
@@ -15,7 +16,7 @@ from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, 
 from gate.report.documents import NodeFinding
 from gate.report.job_documents import Conclusion, PortCell
 from gate.report.layouts.parts import far_end
-from gate.report.page import compact, counted
+from gate.report.page import compact
 from gate.report.sources import Sources
 
 Logged = Sequence[tuple[str, LoggedJson]]  # the windows' kernel messages, each with its node

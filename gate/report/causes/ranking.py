@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
+from gate.fabric.wording import counted
 from gate.model.nodeset import fold
 from gate.model.text import name_order
 from gate.report.causes.records import Evidence, LikelyCause, LookedAt, NotSeen
 from gate.report.job_documents import Conclusion, PortCell
-from gate.report.page import counted
 
 SILENT = "silent"
 _MOST_UNFOLDED = 2
@@ -84,11 +85,12 @@ def weigh(evidence: Sequence[Evidence]) -> Weighed:
         elif isinstance(each, NotSeen):
             missed.setdefault((each.what, each.why), set()).update(each.nodes)
 
-    def on(nodes: set[str]) -> str:
+    @cache  # most lines have the same nodes, and folding them is slow
+    def on(nodes: frozenset[str]) -> str:
         return f" on {named(nodes)}" if nodes else ""
 
     return Weighed(
         ranked(each for each in evidence if isinstance(each, LikelyCause)),
-        [what + on(nodes) for what, nodes in looked.items()],
-        [f"{what}{on(nodes)}: {why}" for (what, why), nodes in missed.items()],
+        [what + on(frozenset(nodes)) for what, nodes in looked.items()],
+        [f"{what}{on(frozenset(nodes))}: {why}" for (what, why), nodes in missed.items()],
     )

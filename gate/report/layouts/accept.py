@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
 from gate.blame.batch import LEAST_BATCH
+from gate.fabric.wording import counted
 from gate.model.acceptance import AT_SIZE, AcceptedJson, AcceptJson, AgainstJson, FigureChangeJson, FigureJson
 from gate.model.nodeset import fold
 from gate.model.scale import ScaleJson
-from gate.report.page import Block, Cell, Heading, Table, Words, counted, minute, span
+from gate.report.layouts.parts import precise
+from gate.report.page import Block, Cell, Heading, Table, Words, minute, span
 
 _TONES = {"passed": "good", "failed": "bad", "untested": "warn"}
 # A step's heading in the table, and the label and unit of the figure that stands for it.
@@ -28,10 +30,6 @@ _NOTABLE = 0.05
 _NOTES_SHOWN = 6
 
 Section = tuple[str, list[Block]]
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _test(figure: FigureJson | FigureChangeJson) -> str:
@@ -56,7 +54,7 @@ def _worst(row: AcceptedJson, column: tuple[str, str, str]) -> Cell:
         figures, key=lambda f: (f["verdict"] != "bad", -f["value"] if f["lower_is_better"] else f["value"])
     )
     bad = worst["verdict"] == "bad"
-    return Words("*" * bad + _number(worst["value"]), "bad" * bad)
+    return Words("*" * bad + precise(worst["value"]), "bad" * bad)
 
 
 def _remarks(row: AcceptedJson) -> list[Words]:
@@ -115,7 +113,7 @@ def _scale(scale: ScaleJson, earlier: Sequence[ScaleJson]) -> Iterator[Block]:
         [
             size["nodes"],
             size["groups"],
-            *map(_number, (size["busbw"], size["slowest"], then.get(size["nodes"]))),
+            *map(precise, (size["busbw"], size["slowest"], then.get(size["nodes"]))),
         ]
         for size in scale["sizes"]
     ]
@@ -167,7 +165,7 @@ def _comparison(against: AgainstJson, everything: bool) -> Iterator[Block]:
         apart = sorted((c for c in changes if abs(c["gain"] - usual) >= _NOTABLE), key=lambda c: c["gain"])
         notes = [
             Words(
-                f"{c['node']} {c['place']}: {_number(c['before'])} to {_number(c['after'])}, {_gain(c['gain']).text}"
+                f"{c['node']} {c['place']}: {precise(c['before'])} to {precise(c['after'])}, {_gain(c['gain']).text}"
             )
             for c in apart[:_NOTES_SHOWN]
         ]
@@ -175,7 +173,7 @@ def _comparison(against: AgainstJson, everything: bool) -> Iterator[Block]:
             notes.append(Words(f"and {len(apart) - len(notes)} more", "faint"))
         before, after = median(c["before"] for c in changes), median(c["after"] for c in changes)
         if everything or notes or abs(usual) >= _NOTABLE or AT_SIZE not in test:
-            rows.append([test, _number(before), _number(after), unit, _gain(usual), *notes])
+            rows.append([test, precise(before), precise(after), unit, _gain(usual), *notes])
     if rows:
         yield Table(("TEST", ">BEFORE", ">NOW", "UNIT", "CHANGE"), rows)
         yield Words(
@@ -261,7 +259,7 @@ def one_node(run: AcceptJson, row: AcceptedJson) -> Iterator[Block]:
     before = {(_test(c), c["place"], c["unit"]): c["before"] for c in changes if c["node"] == row["node"]}
     rows: list[list[Cell]] = []
     for f in row["figures"]:
-        value = Words(_number(f["value"]), "bad" if f["verdict"] == "bad" else "strong")
+        value = Words(precise(f["value"]), "bad" if f["verdict"] == "bad" else "strong")
         others = [
             f["mark"],
             f["batch"],
@@ -269,7 +267,7 @@ def one_node(run: AcceptJson, row: AcceptedJson) -> Iterator[Block]:
             f["under_load"],
             before.get((_test(f), f["place"], f["unit"])),
         ]
-        rows.append([_test(f), f["place"], value, f["unit"], *map(_number, others), f["verdict"]])
+        rows.append([_test(f), f["place"], value, f["unit"], *map(precise, others), f["verdict"]])
     if rows:
         yield Heading("Figures")
         held_against = (">MARK", ">BATCH", ">FLEET", ">WORST UNDER LOAD", ">BEFORE")

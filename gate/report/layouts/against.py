@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gate.model.nodeset import unfold
+from gate.model.text import first_few
 from gate.report.causes import versions
 from gate.report.causes.ranking import named
 from gate.report.job_documents import Comparison, RailRates
+from gate.report.layouts.parts import precise
 from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, minute, span
 
 _COLUMNS = ("rail", "gbps", "against_gbps", "change", "slowest", "slowest_gbps", "follows")
@@ -15,15 +17,17 @@ _MOST_LEAVES = 8
 _NOTABLE_DROP = -0.2
 
 
-def _rate(gbps: float | None) -> str:
-    return "?" if gbps is None else f"{gbps:.{0 if gbps >= 100 else 1 if gbps >= 1 else 2}f}"
-
-
 def _row(rail: RailRates) -> list[Cell]:
     change = rail["change"]
     shown = None if change is None else Words(f"{change:+.0%}", "bad" if change <= _NOTABLE_DROP else "")
-    slowest = rail["slowest"] and f"{rail['slowest']} at {_rate(rail['slowest_gbps'])}"
-    return [rail["rail"], _rate(rail["gbps"]), _rate(rail["against_gbps"]), shown, slowest]
+    slowest = rail["slowest"] and f"{rail['slowest']} at {precise(rail['slowest_gbps'])}"
+    return [
+        rail["rail"],
+        precise(rail["gbps"]),
+        precise(rail["against_gbps"]),
+        shown,
+        slowest,
+    ]
 
 
 def _differences(compared: Comparison, everything: bool) -> Iterator[list[Cell]]:
@@ -31,10 +35,7 @@ def _differences(compared: Comparison, everything: bool) -> Iterator[list[Cell]]
         return (folded if everything else named(unfold(folded))) or "none"
 
     def leaves(names: list[str]) -> str:
-        shown = names if everything else names[:_MOST_LEAVES]
-        return (", ".join(shown) or "none") + (
-            f" and {len(names) - len(shown)} more" if shown != names else ""
-        )
+        return ", ".join(names if everything else first_few(names, _MOST_LEAVES)) or "none"
 
     yield ["own nodes", nodes(compared["nodes"]["job"]), nodes(compared["nodes"]["against"])]
     if all((spread := compared["leaves_a_rail"]).values()):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from gate.fabric.wording import counted
 from gate.model.record import GpuJson
 from gate.report.causes.gpus import nvlink_errors, throttled_share
-from gate.report.page import Block, Cell, Table, Words, compact, counted
+from gate.report.page import Block, Cell, Table, Words, compact
 
 _COLUMNS = ("*NODE", "GPU", ">CHECKS", ">MHZ", ">DEGREES", ">LIMIT W", ">POWER", ">HEAT", ">NVLINK")
 

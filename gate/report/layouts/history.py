@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 
+from gate.fabric.wording import counted
 from gate.model.nodeset import fold
 from gate.report.history_documents import HistoryView, Unreached, Week
 from gate.report.layouts.parts import figure
-from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, counted, minute, span
+from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, minute, more_with_all, span
 
 _ROWS = 10
 _BAR = 40
@@ -43,8 +44,7 @@ def _section(
 ) -> Iterator[Block]:
     if rows:
         yield from (Heading(title), Table(columns, rows[:most]))
-    if len(rows) > most:
-        yield Words(f"And {len(rows) - most} more; --all lists them.", "faint")
+    yield from more_with_all(len(rows) - most)
 
 
 def caveats(view: HistoryView) -> Iterator[str]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from gate.fabric.wording import counted
 from gate.model.nodeset import unfold
 from gate.model.text import name_order
 from gate.report.causes.ranking import named
 from gate.report.job_documents import Conclusion, JobView, Measure, PortCell
 from gate.report.layouts import against, conclusion, fabric, gpus, nccl
 from gate.report.layouts.parts import MOST_NODES, by_eight
-from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, compact, counted, minute, span
+from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, compact, minute, span
 from gate.report.views.diagnosis import MEASURES
 
 _NODES_A_CAUSE = 2

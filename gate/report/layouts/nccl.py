@@ -5,10 +5,11 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Collection, Iterator
 
+from gate.fabric.wording import counted
 from gate.report.job_documents import NcclLog, RankRow
 from gate.report.layouts.parts import MOST_NODES
 from gate.report.nccl_documents import Warner, WarningRow
-from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, counted
+from gate.report.page import Block, Cell, Heading, Sheet, Table, Words
 from gate.report.views.nccl_warnings import who
 
 _RANK_COLUMNS = ("rank", "node", "gpu", "network", "hcas", "rails", "near", "gpudirect", "problems")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gate.fabric.wording import counted
 from gate.model.catalogue import describe
 from gate.model.facts import ACS_REDIRECT
 from gate.model.finding import DRAINING, Finding
@@ -11,9 +12,9 @@ from gate.model.nodeset import fold
 from gate.model.text import size
 from gate.report.documents import Entry, NodeFinding, Overview, SweepResult, Window
 from gate.report.layouts import fabric
-from gate.report.layouts.overview import notices
+from gate.report.layouts.notices import notices
 from gate.report.layouts.parts import far_end, figure
-from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, counted, minute, span
+from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, minute, span
 from gate.store.fleet.nodes import Hop
 
 _COLUMNS = ("node", "kind", "time", "result", "check", "device", "hop", "rail", "job", "detail")

@@ -21,6 +21,11 @@ def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.0f}" if value >= 10 else f"{value:.1f}"
 
 
+def precise(value: float | None) -> str:
+    """Three digits, for figures that are compared with each other."""
+    return f"{value:.3g}" if value is not None and value < 100 else figure(value)
+
+
 def by_eight(rails: Sequence[str]) -> list[Sequence[str]]:
     """Splits the rails into groups that fit into 80 columns."""
     return [rails[start : start + _RAILS_A_TABLE] for start in range(0, len(rails), _RAILS_A_TABLE)]

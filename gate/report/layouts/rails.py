@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gate.fabric.wording import counted
 from gate.model.text import name_order
 from gate.report.documents import RailCell, RailsView
 from gate.report.layouts.parts import MOST_NODES, by_eight, far_end, figure, slow_fabric
-from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, counted, minute
+from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, minute
 
 _NIGHTS_SHOWN = 10
 

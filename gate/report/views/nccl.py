@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gate.fabric.wording import counted
 from gate.model.nodeset import fold
 from gate.model.text import name_order
 from gate.probes import nccl_log
 from gate.probes.nccl_log import Hca, Log, Rank
 from gate.report.job_documents import Conclusion, NcclLog, PortCell, RankRow
-from gate.report.page import counted
 from gate.report.sources import Sources
 from gate.report.views import nccl_failure, nccl_rings, nccl_setup, nccl_warnings
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gate.fabric.wording import counted
 from gate.model.nodeset import fold, fold_numbers
 from gate.probes.nccl_log import First, Log
 from gate.probes.nccl_warnings import OTHERS, TIMEOUT
 from gate.report.nccl_documents import FirstFailure
-from gate.report.page import counted
 from gate.report.views.nccl_warnings import Given, Nodes, nodes_of, ranks_of, who
 
 # The nodes' clocks and the launcher's buffers differ by less than this.

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import NamedTuple, get_args
 
+from gate.fabric.wording import counted
 from gate.model.nodeset import fold, fold_numbers, unfold
 from gate.model.text import iso_time
 from gate.probes.nccl_log import First, Hca, Log, Place
@@ -14,7 +15,6 @@ from gate.probes.nccl_warnings import Kind, Role
 from gate.report.causes.ranking import named
 from gate.report.job_documents import Conclusion
 from gate.report.nccl_documents import Warner, WarningRow
-from gate.report.page import counted
 
 Nodes = Mapping[str, str]  # by the log's name for the host
 Rails = Mapping[str, Mapping[Hca, str]]  # by node

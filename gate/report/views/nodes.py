@@ -211,10 +211,6 @@ class FullEntries:
         self._unseen[:] = self._sources.all_unseen()  # the database may have failed on the way
 
 
-def in_full(sources: Sources, context: Overview, nodes: list[str], everything: bool = False) -> list[Entry]:
-    return list(FullEntries(sources, context, nodes, everything))
-
-
 def named_nodes(sources: Sources, selection: Selection, everything: bool) -> tuple[Overview, FullEntries]:
     """The view with its entries in brief, and the same entries in full."""
     context = overview(sources, selection)
