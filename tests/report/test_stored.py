@@ -39,7 +39,7 @@ def test_the_docs_show_the_stored_output(view):
         (STORED / f"{view}.txt").read_text(),
         re.compile(f"(?s)(?<={re.escape(command)}).*?(?=```)"),
     )
-    page = DOCS.with_name("slow-jobs.md") if view == "job" else DOCS
+    page = DOCS.with_name({"job": "slow-jobs.md", "nccl": "nccl-logs.md"}.get(view, DOCS.name))
     if os.environ.get("UPDATE_STORED"):
         page.write_text(block.sub(lambda _: stored, page.read_text(), 1))
     assert block.search(page.read_text())[0] == stored
