@@ -71,12 +71,14 @@ def path_beyond(
     start: float,
     end: float,
     trace_seconds: float = 0,
+    fabric: FabricMap | None = None,
 ) -> Path | None:
     """What the switches between these nodes showed in that time, on these rails or on all. None without a map.
 
     It writes nothing. With trace_seconds it asks a node for the routes, unless links have changed since the start.
+    fabric is the map at the start, if the caller has it.
     """
-    fabric, wanted = maps.stored_map(database, start), set(nodes)
+    fabric, wanted = fabric or maps.stored_map(database, start), set(nodes)
     links = [
         link
         for link in (fabric.host_links if fabric else ())

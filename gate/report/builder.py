@@ -101,7 +101,9 @@ class ReportBuilder:
         if good and good.id == id and arguments.restart is None:
             raise GateError("--against names the job itself; for an earlier run of it, add --restart")
         trace_seconds = sources.options["refresh_deadline"] if refreshed else 0
-        return job_view(sources, id, state, arguments.restart, trace_seconds, follow_log, good)
+        view = job_view(sources, id, state, arguments.restart, trace_seconds, follow_log, good)
+        sources.forget_map()
+        return view
 
     def _job(self) -> Report:
         from gate.probes import nccl_log

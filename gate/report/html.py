@@ -105,6 +105,7 @@ def _jobs(sources: Sources, faults: list[Fault], asked: JobView | None) -> list[
         is_shown = asked and id == asked["job"]
         if id and not is_shown and len(found) < _MOST_JOBS and sources.ask(job_has_news, id):
             found.append(job_view(sources, id, None))
+    sources.forget_map()
     return found
 
 

@@ -21,12 +21,24 @@ from gate.report.documents import Cable, Dated, Latest
 from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.library import connect
-from gate.store.fleet import Database, DatabaseError, cables, failure, horizon, nodes, open_database, records
+from gate.store.fleet import (
+    Database,
+    DatabaseError,
+    cables,
+    failure,
+    horizon,
+    maps,
+    nodes,
+    open_database,
+    records,
+)
 from gate.store.fleet.nodes import NodeStatus
 from gate.store.fleet.rows import ALL
 
 if TYPE_CHECKING:
     from typing_extensions import Concatenate, ParamSpec
+
+    from gate.fabric.map import FabricMap
 
     P = ParamSpec("P")
 
@@ -56,6 +68,7 @@ class Sources:
         self.database_path = self.config.database(setup.state_dir)
         self.database: Database | None = None
         self._no_database = "journals and sweeps"
+        self._maps: dict[float | None, FabricMap | None] = {}  # at most one, by its last change
 
     def ask_slurm(self, needed: bool) -> None:
         with ThreadPoolExecutor(1) as pool:  # on a large cluster each command takes most of a second
@@ -118,6 +131,16 @@ class Sources:
             return None
         (guid, name, _, port), seen = found
         return {"switch": name or guid, "port": port, "guid": guid, "seen": iso_time(seen)}
+
+    def fabric_map(self, at: float) -> FabricMap | None:
+        """The switches and links of that time. They are slow to load, so they stay until forget_map."""
+        if (change := self.ask(maps.last_change, at)) not in self._maps:
+            self.forget_map()  # first, since a map is large
+            self._maps[change] = self.ask(maps.stored_map, at)
+        return self._maps[change]
+
+    def forget_map(self) -> None:
+        self._maps.clear()
 
     def age(self, when: float) -> int:
         return max(round(self.now - when), 0)

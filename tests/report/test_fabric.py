@@ -6,9 +6,10 @@ import tarfile
 
 import pytest
 
+from gate.store.fleet import maps
 from tests.lab.cabling import fat_tree
 from tests.lab.sample_fabric import faulty_tree, store_reading
-from tests.lab.sample_fleet import DAY, HOUR, port, window
+from tests.lab.sample_fleet import DAY, HOUR, on_rail, port, window
 
 
 @pytest.fixture
@@ -104,3 +105,27 @@ def test_a_few_errors_and_a_short_leaf_are_shown_and_conclude_nothing(sample):
         ("finding", "fabric.uplinks"),
     ]
     assert [each["kind"] for each in document["conclusions"]] == ["nothing"]
+
+
+def test_the_pages_jobs_share_a_map_until_a_cable_changes(sample, monkeypatch):
+    doubt = on_rail("link.retries", 1, "+900", "under-100", "warn", suspect=True)
+    for days in range(1, 5):
+        for node in (f"gpu0{days}", f"gpu1{days}"):
+            seen = window(sample.now - days * DAY)
+            sample.record(node, days * DAY, "epilog", [doubt], job=str(days), window=seen)
+    fabric = fat_tree(16, 8)
+    sample.save()
+    for days in (3.5, 2.5, 1.5):  # the oldest job ran before the first reading
+        store_reading(sample, fabric, ago=days * DAY)
+        if days == 3.5:
+            fabric.pull((fabric.named("leaf-u1-r3"), 34))
+    loaded, load = [], maps.stored_map
+
+    def counting(*arguments):
+        found = load(*arguments)
+        loaded.append(len(found.switch_links))
+        return found
+
+    monkeypatch.setattr(maps, "stored_map", counting)
+    assert sample.report("--html", sample.folder / "page.html").code == 0
+    assert loaded == [63, 63, 64]  # for the leaves, the two latest jobs, and the two before

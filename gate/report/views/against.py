@@ -13,7 +13,7 @@ from gate.report.causes.ranking import SILENT, named
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, Weight
 from gate.report.job_documents import Comparison, RailRates, TroubleFollows
 from gate.report.sources import Sources
-from gate.store.fleet import cables, maps
+from gate.store.fleet import cables
 
 _HARDWARE = ("link", "node", "gpu", "kernel", "switch", pcie.KIND, sweeps.KIND)
 _BETWEEN_LEAVES = ("path", "congestion", fabric.KIND)
@@ -25,7 +25,7 @@ _SOFTWARE = (versions.KIND, SILENT, *(f"nccl-{kind}" for kind in _OF_NCCL))
 
 def with_leaves(sources: Sources, run: JobRun) -> JobRun:
     """From the map of the job's time, else from where the sweeps last saw the cables."""
-    found, nodes = sources.ask(maps.stored_map, run.start or sources.now), set(run.nodes)
+    found, nodes = sources.fabric_map(run.start or sources.now), set(run.nodes)
     leaves: dict[str, dict[str, str]] = {}
     if found:
         labels = Labels(found)

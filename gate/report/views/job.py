@@ -23,7 +23,7 @@ from gate.report.views import against, diagnosis
 from gate.report.views.entry import FAULT_KEYS
 from gate.scheduler import lookup
 from gate.scheduler.commands import SlurmError
-from gate.store.fleet import maps, outages
+from gate.store.fleet import outages
 from gate.store.fleet.records import nodes_of_job, of_job
 
 # Slurm uses a job's number again. The windows of one run overlap, but for the nodes' clocks.
@@ -127,12 +127,14 @@ def _node_finding(node: str, finding: FindingJson) -> NodeFinding:
 
 def _path(sources: Sources, run: JobRun, trace_seconds: float) -> PathJson | None:
     """None for one node, and without a map."""
-    if len(run.nodes) < 2 or not run.start or not sources.ask(maps.last_reading):
+    if len(run.nodes) < 2 or not run.start or not (fabric := sources.fabric_map(run.start)):
         return None
     from gate.fleet.paths import path_beyond
 
     span = run.start, run.end or sources.now
-    path = sources.ask(path_beyond, sources.config, sources.setup, run.nodes, None, *span, trace_seconds)
+    path = sources.ask(
+        path_beyond, sources.config, sources.setup, run.nodes, None, *span, trace_seconds, fabric
+    )
     return path.as_json() if path else None
 
 

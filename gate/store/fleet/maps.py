@@ -141,6 +141,15 @@ def stored_map(database: Database, at: float = math.inf) -> FabricMap | None:
     return fabric._replace(gaps=body["gaps"], unread=frozenset(map(tuple, body["unread"])))
 
 
+def last_change(database: Database, at: float) -> float | None:
+    """When the map of that time came to be. Times with the same answer have the same switches and links."""
+    at = max(at, value(database, "SELECT min(time) FROM fabric_readings") or 0)
+    query = """SELECT max(CASE WHEN until <= ?1 THEN until ELSE since END) FROM fabric_parts
+        WHERE kind != 'finding' AND since <= ?1"""
+    changed: float | None = value(database, query, at)
+    return changed
+
+
 def findings_between(database: Database, start: float, end: float) -> list[FabricFinding]:
     """Those that held at some time in the span. What arose in it shows only at the next reading."""
     after = value(database, "SELECT min(time) FROM fabric_readings WHERE time >= ?", end)
