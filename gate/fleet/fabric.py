@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gate.config.cluster import Config
@@ -20,6 +20,7 @@ from gate.fabric.map import FabricMap
 from gate.fabric.plan_file import PlannedCable, read_plans
 from gate.fabric.planes import join_planes
 from gate.fabric.reports import Reports, ports_on
+from gate.fabric.wording import listed
 from gate.fleet import losses, ufm
 from gate.fleet.diags import Discovery, Failure
 from gate.fleet.ports import ask_ports
@@ -174,6 +175,15 @@ class _Reader:
         )
 
 
+def _in_one_line(obstacles: Iterable[Obstacle]) -> list[str]:
+    """Several ways often fail for one reason. Empty without an obstacle."""
+    ways: dict[str, list[str]] = {}
+    for each in obstacles:
+        ways.setdefault(each.why, []).append(each.way)
+    reasons = "; nor ".join(f"through {listed(own)}: {why}" for why, own in ways.items())
+    return [f"the fabric cannot be read {reasons}"] if ways else []
+
+
 def _identity(finding: FabricFinding) -> object:
     return finding.check, finding.node, finding.place and (finding.place.switch_id, finding.place.port)
 
@@ -211,11 +221,11 @@ def read_fabric(
     reader.ask(again[:_MOST_ASKED_AGAIN], _ASKED_AGAIN)
 
     obstacles = reader.note_obstacles(barred)
-    news = [str(each) for each in obstacles if by_hand or each.way not in reader.obstacles]
+    news = _in_one_line(each for each in obstacles if by_hand or each.way not in reader.obstacles)
     fabric, seen, unknown = assemble(subnets, reader.reports, reader.earlier, now)
     if not seen.switches:
         return Outcome(news)
-    unknown += [Unknown("fabric.rail", None, str(each)) for each in obstacles]
+    unknown += [Unknown("fabric.rail", None, line) for line in _in_one_line(obstacles)]
     if reader.reports and (silent := nodes - reader.reports.keys()):
         unknown.append(Unknown("fabric.rail", None, f"{fold(silent)}: no report of the ports"))
     latest = maps.keep_map(database, fabric, now)

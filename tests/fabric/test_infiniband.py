@@ -172,7 +172,8 @@ def test_shut_out_is_said_once_and_not_tried_again_by_the_timers(lab, subnet):
 def test_a_guest_is_said_once(lab, subnet):
     for adapter in subnet.adapters:
         subnet.attach(adapter, "barred")
-    assert "as in a guest" in lab.read().news[0]
+    (line,) = lab.read().news
+    assert line.count("cannot be read") == 1 and "other ports" in line and "as in a guest" in line
     assert lab.read().news == []
 
 

@@ -34,9 +34,6 @@ class Obstacle(NamedTuple):
     since: float
     retry: float  # the timers do not try it before this time
 
-    def __str__(self) -> str:
-        return f"the fabric cannot be read through {self.way}: {self.why}"
-
 
 def _finding(row: list[Any]) -> FabricFinding:
     finding = FabricFinding(*row)
