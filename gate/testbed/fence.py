@@ -14,14 +14,13 @@ from gate.model.cluster import NodeState
 from gate.model.errors import GateError
 from gate.model.job import FENCE_PREFIX
 from gate.model.nodeset import fold
-from gate.model.reason import SLURMS_ADDITIONS, VERSION, Reason, encode, without_additions
+from gate.model.reason import SLURMS_ADDITIONS, VERSION, Reason, decode, encode, without_additions
 from gate.policy import markers
 from gate.policy.ownership import failed_hook, hands_off
 from gate.scheduler import jobs
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
-from gate.store.fleet import fences
-from gate.store.fleet.drains import last_seen
+from gate.store.fleet import drains, fences
 from gate.store.fleet.outcomes import resumes
 from gate.store.fleet.sweeps import History
 from gate.store.journal import new_id
@@ -173,7 +172,8 @@ def _abandoned(
     """Call it with the node's lock, since its sweep may have ended well in the meantime."""
     with history.database() as database:
         row = fences.saved(database, node)
-        resumed, reason = max(resumes(database, node), default=0), last_seen(database, node)
+        resumed, reason = max(resumes(database, node), default=0), drains.last_seen(database, node)
+        listed = drains.of_node(database, node)[:1]
     if row:
         fence = Fence(slurm, nodes, history, node, row.reservation, row.reason)
         fence.is_open, fence.proven, fence.since = row.is_open, row.proven, row.since
@@ -181,8 +181,10 @@ def _abandoned(
     if not seen or all(each.name != seen.name for each in slurm.reservations()):
         return None
     # The database is lost, or a controller that has crashed has the reservation again.
-    if not reason and "." in seen.check:
-        reason = forgotten_reason(seen.check)
+    if "." in seen.check and not decode(reason):
+        # It fenced the gate's drain. A person may have lifted their later one, and no sweep could lift it again.
+        own = (drain.reason for drain in listed if drain.check == seen.check)
+        reason = without_additions(next(own, None)) or forgotten_reason(seen.check)
     fence = Fence(slurm, nodes, history, node, seen.name, reason or _LOST_REASON)
     fence.proven = resumed >= seen.made
     fence.is_open = not fence.proven

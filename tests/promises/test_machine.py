@@ -464,3 +464,19 @@ def test_a_window_across_a_lost_drain_does_not_replace_its_fault(tmp_path, monke
     cluster.model.crash()
     node.epilog(second)
     assert node.reason.check == "link.errors"
+
+
+def test_a_fence_that_a_crash_brings_back_does_not_revive_a_persons_drain(tmp_path, monkeypatch):
+    cluster = prepare(tmp_path, monkeypatch, Counter())()
+    truth = cluster.truths[1]
+    cluster.something_breaks(1, "pcie.width")
+    cluster.the_health_check_runs(1, None)
+    cluster.the_admin_repairs(1)
+    cluster.a_sweep_starts(1, None)
+    cluster.the_admin_drains(1)
+    cluster.a_sweep_starts(1, ("crash", 0))
+    assert cluster.world.fenced(truth)
+    cluster.the_admin_resumes(1)
+    cluster.a_sweep_starts(1, None)
+    cluster.the_sweep_concludes(1, None)
+    assert cluster.world.in_service(truth)
