@@ -65,7 +65,7 @@ _TRAFFIC = {
 _GPU = {
     "device": str,
     "model": _TEXT,
-    **dict.fromkeys(("readings", "busy", "slowed", "clocks"), _count),
+    **dict.fromkeys(("readings", "busy", "idle", "slowed", "clocks"), _count),
     **dict.fromkeys(("clock", "temperature", "power_limit"), _FIGURE),
     "seconds": number(-1),
     "throttled": {Optional(str): number(-1)},

@@ -13,6 +13,7 @@ class GpuReading(TypedDict, total=False):
 
     model: str
     busy: bool
+    idle: bool
     clock: int  # MHz, of the SMs
     temperature: int  # degrees Celsius
     power_limit: int  # watts
@@ -33,6 +34,7 @@ def _first(address: str) -> GpuJson:
         "model": None,
         "readings": 0,
         "busy": 0,
+        "idle": 0,
         "slowed": 0,
         "clock": None,
         "clocks": 0,
@@ -50,6 +52,7 @@ def _with_levels(gpu: GpuJson, reading: GpuReading) -> GpuJson:
     gpu["temperature"] = max(filter(None, (gpu["temperature"], reading.get("temperature"))), default=None)
     gpu["power_limit"] = min(filter(None, (gpu["power_limit"], reading.get("power_limit"))), default=None)
     gpu["busy"] += bool(reading.get("busy"))
+    gpu["idle"] += bool(reading.get("idle"))
     if reading.get("busy") and "clock" in reading:  # an idle GPU lowers its clock
         mean, gpu["clocks"] = gpu["clock"] or 0, gpu["clocks"] + 1
         gpu["clock"] = round(mean + (reading["clock"] - mean) / gpu["clocks"], 2)

@@ -77,6 +77,7 @@ class GpuJson(TypedDict):
     model: str | None
     readings: int
     busy: int  # the readings that found it at work
+    idle: int  # those that found no load at all
     slowed: int  # those that found its clock halved by the hardware
     clock: float | None  # MHz: the mean while at work
     clocks: int  # the readings in that mean

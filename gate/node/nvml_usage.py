@@ -43,10 +43,11 @@ def _counters(gpu: Gpu) -> dict[str, int]:
 
 
 def _reading(gpu: Gpu) -> GpuReading:
-    model, limit = gpu.get("Name"), gpu.get("EnforcedPowerLimit")
+    model, limit, load = gpu.get("Name"), gpu.get("EnforcedPowerLimit"), gpu.get("UtilizationRates")
     found: dict[str, Any] = {
         "model": model.decode() if isinstance(model, bytes) else model,
         "busy": gpu.busy(),
+        "idle": None if load is None else load.gpu == 0,  # NVML gives no load under MIG
         "clock": gpu.get("ClockInfo", _SM_CLOCK),
         "temperature": gpu.get("Temperature", _GPU_SENSOR) or gpu.get("TemperatureV", _GPU_SENSOR),
         "power_limit": limit and round(limit / 1000),

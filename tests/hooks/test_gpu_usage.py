@@ -33,10 +33,10 @@ def test_the_window_has_the_differences_and_nothing_from_before(node):
     with node.running():
         check(node, power=5100, thermal=900, replay=100)
         check(node, power=5300, thermal=960, replay=107, clock=1500, temperature=88, throttle=0x40)
-        check(node, power=5400, thermal=960, replay=107, clock=345, busy=False)
+        check(node, power=5400, thermal=960, replay=107, clock=345, busy=False, idle=True)
     assert node.last["window"]["gpus"] == [
         {
-            **{"device": GPU, "model": "H100", "readings": 3, "busy": 2, "slowed": 1},
+            **{"device": GPU, "model": "H100", "readings": 3, "busy": 2, "idle": 1, "slowed": 1},
             **{"clock": 1740, "clocks": 2, "temperature": 88, "power_limit": 700, "seconds": 600},
             **{"throttled": {"power": 300, "thermal": 60}, "nvlink_errors": {"replay": 7}},
         }

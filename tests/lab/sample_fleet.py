@@ -65,7 +65,8 @@ def port(rail, sent=1.2e12, blind=(), **deltas):
 def gpu_usage(number, power=5400, thermal=0, errors=(), **more):
     """Under load: at its power cap for most of two hours, each at a clock and temperature of its own."""
     return {
-        **{"device": f"0000:{number + 1}3:00.0", "model": "H100", "readings": 25, "busy": 24, "slowed": 0},
+        **{"device": f"0000:{number + 1}3:00.0", "model": "H100", "readings": 25, "busy": 24, "idle": 0},
+        "slowed": 0,
         **{"clock": 1800 + 10 * number, "clocks": 24, "temperature": 62 + 2 * number, "power_limit": 700},
         **{"seconds": 7200, "throttled": {"power": power, "thermal": thermal}},
         **{"nvlink_errors": {"replay": number, "recovery": 0, **dict(errors)}, **more},

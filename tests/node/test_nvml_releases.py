@@ -158,10 +158,26 @@ def test_one_failed_query_is_unknown_and_no_fault(read, settings, check):
     ids=str,
 )
 def test_a_gpus_usage_on_each_generation(read, settings, errors):
-    levels = {"model": "NVIDIA H100", "busy": True, "clock": 1980, "temperature": 61, "power_limit": 700}
+    levels = {
+        "model": "NVIDIA H100",
+        "busy": True,
+        "idle": False,
+        "clock": 1980,
+        "temperature": 61,
+        "power_limit": 700,
+    }
     counters = {"power": 90 * 10**9, "thermal": 5 * 10**9, **errors}
     found = read(reader=read_usage, usage=90, **settings)
     assert found == {GPU.address: {**levels, "throttle": 1, "counters": counters}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "idle"),
+    [({"usage": 0}, True), ({"usage": 5}, False), ({"UtilizationRates": 3}, None)],
+    ids=str,
+)
+def test_a_gpu_is_idle_only_if_nvml_says_so(read, settings, idle):
+    assert read(reader=read_usage, **settings)[GPU.address].get("idle") is idle
 
 
 @pytest.mark.parametrize("settings", [{"Init": 9}, {"Handle": 15}], ids=str)

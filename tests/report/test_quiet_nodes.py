@@ -8,7 +8,7 @@ from tests.lab.sample_fleet import HOUR, RAILS, gpu_usage, port, window
 
 CLEAR = [("nothing", None, None)]
 # What the health checks saw of a node's GPUs.
-AT_WORK, IDLE, UNREAD = {}, {"busy": 0, "clock": None, "clocks": 0}, None
+AT_WORK, IDLE, UNREAD = {}, {"busy": 0, "idle": 25, "clock": None, "clocks": 0}, None
 FULL = 10**12
 
 
@@ -52,6 +52,7 @@ def test_nodes_without_gpus_have_no_nccl_to_fall_back(sample, monkeypatch):
     [
         (AT_WORK, "NCCL has probably"),
         ({"busy": 1}, "NCCL has probably"),
+        ({"busy": 0, "idle": 0}, "If the job used GPUs"),  # as under MIG, where NVML gives no load
         (UNREAD, "If the job used GPUs, NCCL has probably"),
     ],
 )

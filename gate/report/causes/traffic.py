@@ -44,9 +44,11 @@ def _bytes(amount: float) -> str:
 
 
 def _gpus_worked(run: JobRun, node: str) -> bool | None:
-    """Whether a health check found one of the node's GPUs at work. None if none has read them."""
-    gpus = run.windows.get(node, {}).get("gpus")
-    return any(gpu["busy"] for gpu in gpus) if gpus else None
+    """Whether a health check found one of the node's GPUs at work. False only if each found them all idle."""
+    gpus = run.windows.get(node, {}).get("gpus") or []
+    if gpus and all(gpu["idle"] == gpu["readings"] for gpu in gpus):
+        return False
+    return any(gpu["busy"] for gpu in gpus) or None
 
 
 def _without_gpus(sources: Sources, run: JobRun) -> set[str]:
