@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from tests.lab.gated import BIN
-from tests.lab.slurm import USER, wait_for
+from tests.lab.slurm import wait_for
 from tests.lab.swept import cluster_fixture, results
 
 pytestmark = pytest.mark.slurm
@@ -20,7 +20,7 @@ shared_lab = cluster_fixture(3)
 QUICK = '[sweep]\nskip = ["latency", "all-rails"]\n'
 
 
-def burn_in(lab, flags, user=USER):
+def burn_in(lab, flags, user="daemon"):  # Slurm 26.05 refuses the user "nobody" here
     where = ("reservationname=burn-in", "nodes=n[1-2]", f"users={user}", f"flags={flags}")
     lab.run("scontrol", "create", "reservation", *where, "starttime=now", "duration=60")
     wait_for(lambda: "reserved" in lab.node("n1").state, "the reservation to begin")
