@@ -64,9 +64,9 @@ def _end_earlier_drain(run: HookRun, judged: Judgement, drain: Drain, earlier: L
     return judged
 
 
-def _note_receipt(ledger: Ledger, run: HookRun, due: list[Fault], outcome: Outcome, drained: bool) -> None:
+def _note_receipt(ledger: Ledger, run: HookRun, due: list[Fault], outcome: Outcome, served: bool) -> None:
     # That of an earlier drain says nothing about a new one.
-    if outcome.action == "drained" or (drained and receipt.has_served(ledger.receipt)):
+    if outcome.action == "drained" or served:
         ledger.receipt = None
     acted = {fault.finding.key for fault in ledger.faults if fault.acted}
     # A prolog would see a fault of the data path again by itself.
@@ -76,7 +76,6 @@ def _note_receipt(ledger: Ledger, run: HookRun, due: list[Fault], outcome: Outco
 
 def _note(ledger: Ledger, run: HookRun, judged: Judgement, drain: Drain, outcome: Outcome) -> None:
     state, now, reason = drain.nodes.get(drain.node), time.time(), reason_of(run, judged, judged.due)
-    _note_receipt(ledger, run, judged.due, outcome, bool(state and state.drained))
     if state and state.drained and not in_slurms_words(state):
         ledger.reason = state.reason
     if outcome.ours and judged.due:
@@ -101,7 +100,13 @@ def _ask(run: HookRun, judged: Judgement, drain: Drain, earlier: Ledger) -> tupl
         outcome = drain.attempt(reason, record_first)
     except SlurmError as error:
         return judged, Outcome("pending", str(error))
-    run.ledger_file.change(lambda ledger: _note(ledger, run, judged, drain, outcome))
+    served = receipt.has_served(drain, earlier.receipt)
+
+    def note(ledger: Ledger) -> None:
+        _note_receipt(ledger, run, judged.due, outcome, served)
+        _note(ledger, run, judged, drain, outcome)
+
+    run.ledger_file.change(note)
     return judged, outcome
 
 

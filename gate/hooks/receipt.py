@@ -40,9 +40,17 @@ def drain_was_lost(drain: Drain, receipt: Receipt | None) -> bool:
     return drain.slurm.controller_started() >= int(receipt.written)
 
 
-def has_served(receipt: Receipt | None) -> bool:
-    """For a node that Slurm shows drained."""
-    return bool(receipt and abs(time.time() - receipt.written) > SAVED_SECONDS)
+def has_served(drain: Drain, receipt: Receipt | None) -> bool:
+    """Whether Slurm shows a drain that it has saved: an old one, or one that has outlasted a crash."""
+    state = drain.nodes.get(drain.node)
+    if not (receipt and state and state.drained):
+        return False
+    if abs(time.time() - receipt.written) > SAVED_SECONDS:
+        return True
+    with suppress(SlurmError):
+        is_missing = all(each.name != receipt.name for each in drain.reservations)
+        return bool(is_missing and state.since and drain.slurm.controller_started() > state.since)
+    return False
 
 
 def spent(drain: Drain, receipt: Receipt | None) -> list[str]:

@@ -480,3 +480,12 @@ def test_a_fence_that_a_crash_brings_back_does_not_revive_a_persons_drain(tmp_pa
     cluster.a_sweep_starts(1, None)
     cluster.the_sweep_concludes(1, None)
     assert cluster.world.in_service(truth)
+
+
+def test_a_resume_stands_after_a_hook_has_seen_that_a_crash_lost_only_the_receipt(tmp_path, monkeypatch):
+    cluster = prepare(tmp_path, monkeypatch, Counter())()
+    cluster.an_xid_comes_while_a_job_waits_for_its_prolog(1, ("crash", 6), 0)
+    assert cluster.world.drained(cluster.truths[1]) and not cluster.model.reservations
+    cluster.the_admin_resumes(1)
+    cluster.the_health_check_runs(1, None)
+    assert cluster.world.in_service(cluster.truths[1])
