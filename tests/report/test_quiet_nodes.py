@@ -71,7 +71,11 @@ WORKER = AT_WORK, FULL
 LIGHT_NODES = {
     "a head node": ([(IDLE, 0), WORKER, WORKER, WORKER], None),
     "a head node whose GPUs were not read": ([(UNREAD, FULL / 100), WORKER, WORKER], None),
-    "a node that only serves data": ([WORKER, WORKER, (IDLE, FULL / 2), WORKER], None),
+    "a head node on one rail": ([(UNREAD, [FULL, *[0] * 7]), WORKER, WORKER], None),
+    "a head node on most rails": ([(IDLE, [*[FULL / 10] * 6, 0, 0]), WORKER, WORKER], None),
+    "a node that only serves data": ([WORKER, WORKER, (IDLE, FULL / 2), WORKER], ("possible", "gpu03")),
+    "one that serves on one rail": ([WORKER, WORKER, (IDLE, [FULL, *[0] * 7])], ("possible", "gpu03")),
+    "a node whose ranks never started": ([WORKER, WORKER, (IDLE, 0), WORKER], ("possible", "gpu03")),
     "a head node before a pipeline": (
         [(IDLE, 0), (AT_WORK, FULL / 2), WORKER, WORKER, (AT_WORK, FULL / 2)],
         None,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from gate.fabric.wording import counted
 from gate.model import counters
@@ -13,6 +13,7 @@ from gate.model.path import OnPath, PathJson
 from gate.model.record import LoggedJson
 from gate.report.causes.ranking import named, ranked, without_cause
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
+from gate.report.causes.roles import without_nccl
 from gate.report.documents import NodeFinding
 from gate.report.job_documents import Conclusion, PortCell
 from gate.report.layouts.parts import far_end
@@ -147,8 +148,13 @@ def _symptom(kind: str, cells: Sequence[PortCell], text: str, lead: str, otherwi
 
 
 def _in_the_network(
-    cells: Sequence[PortCell], findings: Sequence[NodeFinding], logged: Logged, path: PathJson | None
+    cells: Sequence[PortCell],
+    findings: Sequence[NodeFinding],
+    logged: Logged,
+    path: PathJson | None,
+    uneven: Collection[str] = (),
 ) -> Iterator[LikelyCause]:
+    """uneven are the nodes on which an idle rail is no cause."""
     yield from _from_the_kernel(cells, logged)
     links, beyond = list(_links(cells, findings, logged)), path["found"] if path else []
     yield from links
@@ -170,7 +176,7 @@ def _in_the_network(
         text = f"Congestion downstream: {where(waited)} had to wait ({most}), over a clean cable."
         look = "Look at routing, at other jobs' traffic, or for a slow receiver."
         yield _symptom("congestion", waited, text, _lead(beyond, "waiting"), look)
-    if idle := [cell for cell in rest if "traffic" in cell["marks"]]:
+    if idle := [cell for cell in rest if "traffic" in cell["marks"] and cell["node"] not in uneven]:
         text = f"An idle rail: {where(idle)} carried far less than the other rails."
         yield _symptom("idle", idle, text, "", "Check NCCL_IB_HCA.")
 
@@ -210,7 +216,7 @@ def _coverage(run: JobRun) -> Iterator[LookedAt | NotSeen]:
 
 def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
     yield from _coverage(run)
-    for cause in _in_the_network(run.cells, run.findings, _logged(run), run.path):
+    for cause in _in_the_network(run.cells, run.findings, _logged(run), run.path, without_nccl(sources, run)):
         yield run.tempered(cause, in_network=cause.kind != "kernel" or bool(cause.at))
 
 

@@ -8,6 +8,7 @@ from statistics import median, median_high
 from gate.checks.window import idle_among
 from gate.model.settings import Settings
 from gate.model.text import name_order
+from gate.report.causes import roles
 from gate.report.causes.network import COUNTERS, where
 from gate.report.causes.ranking import SILENT, named
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
@@ -25,8 +26,6 @@ _NOISE_BYTES, _NOISE_PER_SECOND = 10**6, 1000
 # Where NCCL's channels do not divide evenly among the rails, some carry half as much as the others.
 _RAIL_SHARE = 0.4
 _NODE_SHARE, _OPPOSITE_SHARE = 0.65, 0.85
-# A node that takes part in the collectives carries more than this share; with less it has another task.
-_MEMBER_SHARE = 0.25
 # At less than 1 Gb/s a node, the network holds no job back.
 _LOADED_BYTES_PER_SECOND = 10**9 / 8
 _UNUSED_SHARE = 0.01
@@ -43,24 +42,6 @@ def _bytes(amount: float) -> str:
     return f"{compact(amount)}B"
 
 
-def _gpus_worked(run: JobRun, node: str) -> bool | None:
-    """Whether a health check found one of the node's GPUs at work. False only if each found them all idle."""
-    gpus = run.windows.get(node, {}).get("gpus") or []
-    if gpus and all(gpu["idle"] == gpu["readings"] for gpu in gpus):
-        return False
-    return any(gpu["busy"] for gpu in gpus) or None
-
-
-def _without_gpus(sources: Sources, run: JobRun) -> set[str]:
-    """The nodes that have no GPU, and those whose GPUs were idle at every health check."""
-    profiles = {node: sources.config.profile_for(node) for node in run.nodes}
-    return {
-        node
-        for node, profile in profiles.items()
-        if (profile and not profile.gpus) or _gpus_worked(run, node) is False
-    }
-
-
 def _silent(run: JobRun, rails: Rails, without_gpus: set[str]) -> Iterator[Evidence]:
     seconds = max(run.windows[node]["seconds"] or 0 for node in rails)
     if seconds < _SHORT_SECONDS:
@@ -70,7 +51,7 @@ def _silent(run: JobRun, rails: Rails, without_gpus: set[str]) -> Iterator[Evide
     if without_gpus and len(run.nodes) - len(without_gpus) < 2:
         yield NotSeen(_WHAT, f"nothing moved, but no GPU was at work on {named(without_gpus)}")
         return
-    doubt = "" if any(_gpus_worked(run, node) for node in rails) else "If the job used GPUs, "
+    doubt = "" if any(roles.gpus_worked(run, node) for node in rails) else "If the job used GPUs, "
     text = f"No traffic on the rails: {named(rails)} moved no data over RDMA on any rail in {span(seconds)}."
     action = (
         f"{doubt}NCCL has probably fallen back to TCP, unless the job's nodes have no need to talk, or do so "
@@ -137,7 +118,7 @@ def _light_node(light: Rails, usual: int, seconds: float) -> LikelyCause:
         "Check that it ran as many ranks as the others. If it had another part of the job, such as a "
         "pipeline's first or last stage, this is normal."
     )
-    is_member = max(map(_total, light.values())) >= usual * _MEMBER_SHARE
+    is_member = max(map(_total, light.values())) >= usual * roles.MEMBER_SHARE
     weight = Weight.LIKELY if is_member and usual >= _LOADED_BYTES_PER_SECOND * seconds else Weight.POSSIBLE
     cells = [cell for own in light.values() for cell in own]
     return LikelyCause(LIGHT_NODE, weight, list(light), text, COUNTERS, action, at=cells)
@@ -148,8 +129,8 @@ def _light_nodes(run: JobRun, rails: Rails, without_gpus: set[str], settings: Se
     seconds = {node: run.windows[node]["seconds"] or 0 for node in rails}
     usual_seconds = median(seconds.values())
     totals = {node: _total(rails[node]) for node in rails if seconds[node] >= usual_seconds * _LIKE_SECONDS}
-    helpers = set() if without_gpus.issuperset(totals) else set(without_gpus)
-    workers = [node for node in totals if node not in helpers]
+    idle = set() if without_gpus.issuperset(totals) else without_gpus
+    workers = [node for node in totals if node not in idle]
     usual = median_high(totals[node] for node in workers)
     if len(totals) < 3 or usual < settings.idle_min_bytes:
         return
@@ -158,13 +139,15 @@ def _light_nodes(run: JobRun, rails: Rails, without_gpus: set[str], settings: Se
     mark = median_high(busiest[node] for node in workers) * _NODE_SHARE
     shares = {node: total / usual for node, total in totals.items()}
     light = [node for node, share in shares.items() if share < _NODE_SHARE and busiest[node] < mark]
-    first = run.nodes[0]  # it runs the batch script
-    if shares.get(first, 1) < _MEMBER_SHARE and not _gpus_worked(run, first):
-        helpers.add(first)
-    if helping := [node for node in light if node in helpers]:
-        yield NotSeen(_LIGHTER, "no GPU was seen at work there, as on a head node", helping)
-    light = [node for node in light if node not in helpers]
-    if light and _is_symmetric(light, shares, [node for node in run.nodes if node not in helpers]):
+    if (head := roles.head_node(run)) and head in shares:
+        yield NotSeen(_LIGHTER, "no GPU was seen at work there, as on a head node", [head])
+    if resting := [node for node in shares if node in idle and node != head and shares[node] < _NODE_SHARE]:
+        text = f"A light node: {named(resting)} had idle GPUs, and carried less than the other nodes."
+        action = "Check that its ranks started. If it had another task, such as serving data, this is normal."
+        yield LikelyCause(LIGHT_NODE, Weight.POSSIBLE, resting, text, f"{COUNTERS} and NVML", action)
+    members = [node for node in run.nodes if node not in idle and node != head]
+    light = [node for node in light if node not in idle and node != head]
+    if light and _is_symmetric(light, shares, members):
         yield NotSeen(
             _LIGHTER, "it is alike from both ends of the job, as in the stages of a pipeline", light
         )
@@ -191,7 +174,7 @@ def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
         seconds = run.windows[cell["node"]]["seconds"] or 0
         return (cell["traffic"] or 0) <= _NOISE_BYTES + _NOISE_PER_SECOND * seconds
 
-    without_gpus = _without_gpus(sources, run)
+    without_gpus = roles.without_gpus(sources, run)
     if all(is_noise(cell) for cells in rails.values() for cell in cells):
         yield from _silent(run, counted, without_gpus)
         return
@@ -199,8 +182,8 @@ def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
     settings = sources.config.defaults
     # Beside a node on which the job has fewer GPUs, the others' rails are rightly unlike each other.
     if all(run.windows[node].get("shared") for node in part):
-        # It is NCCL that spreads a job over all rails. MPI or a file system may well use one.
-        with_gpus = {node: cells for node, cells in counted.items() if node not in without_gpus}
+        others = roles.without_nccl(sources, run)
+        with_gpus = {node: cells for node, cells in counted.items() if node not in others}
         yield from _mostly_idle(with_gpus, settings)
         yield from _light_rails(with_gpus, settings)
     for nodes in run.by_profile():

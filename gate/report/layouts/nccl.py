@@ -102,10 +102,8 @@ def _circumstances(log: NcclLog) -> Iterator[Block]:
 def blocks(log: NcclLog, everything: bool, told: Collection[str] = ()) -> Iterator[Block]:
     """told has the texts that the job's conclusion has shown already."""
     warnings, count = log["warnings"], sum(row["count"] for row in log["warnings"])
-    yield Heading(
-        f"NCCL log: {counted(len(log['ranks']), 'rank')}"
-        + (f", {counted(count, 'warning')}" if count else "")
-    )
+    contents = ((len(log["ranks"]), "rank"), (count, "warning"))
+    yield Heading(f"NCCL log: {', '.join(counted(*each) for each in contents if each[0]) or 'no rank'}")
     for problem in log["problems"]:
         if problem["kind"] != "warning" and problem["text"] not in told:
             yield Words(problem["text"], "bad")
