@@ -48,7 +48,7 @@ class AgentError(GateError):
     """The agent could not start, did not know a request, or failed at it. That says nothing against the node."""
 
     def __init__(self, node: str, words: object) -> None:
-        super().__init__(f"the agent on {node}: {words}")
+        super().__init__(f"slurm-gate on {node}: {words}")
         self.node, self.words = node, str(words)
 
 

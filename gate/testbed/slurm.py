@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from gate.model.cluster import NodeState
+from gate.model.errors import GateError
 from gate.model.nodeset import fold
 from gate.model.sweep import SweepSettings
 from gate.policy import markers
@@ -118,9 +119,12 @@ class SlurmTestbed(Testbed):
         try:
             agent.arrive(_PROLOG_SECONDS, self._addresses)
         except AgentLost as lost:
+            error: GateError = lost
             # An agent that ends while its job lives on has met a fault of the installation, such as a bad config.
-            ours = agent.lost and not keeper.lost and not self.stopping.is_set()
-            raise keeper.explain(keeper.job) or (AgentError(node, agent.remarks) if ours else lost) from None
+            if agent.lost and not keeper.lost and not self.stopping.is_set():
+                cure = f"mend that on the node, or set python under [sweep] if {argv[0]} is the wrong one"
+                error = AgentError(node, Obstacle(agent.remarks, cure))
+            raise keeper.explain(keeper.job) or error from None
         return agent
 
     def reserve(self, stack: ExitStack, nodes: Sequence[str], seconds: float = 0) -> str:

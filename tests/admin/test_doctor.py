@@ -286,6 +286,13 @@ def test_a_missing_tool(site, tool, mode, severity):
     assert (found, check) == (severity, "sweep.tools") and tool in fix
 
 
+@pytest.mark.parametrize("python", [sys.executable, "/nonexistent/python", "/bin/false"])
+def test_the_sweeps_python_must_have_the_gate(site, python):
+    site.profile += f'\n[sweep]\npython = "{python}"'
+    found = [each[:2] for each in site.findings()]
+    assert found == ([] if python == sys.executable else [("problem", "sweep.python")])
+
+
 def test_a_perftest_without_cuda_and_a_low_memlock(site):
     write_script(site.bin / "ib_write_bw", "echo '  --report_gbits'")
     site.memlock = 64 << 10

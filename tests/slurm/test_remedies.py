@@ -68,4 +68,5 @@ def test_a_node_that_refuses_its_config_is_not_rebooted(lab):
     lab.healthcheck("n1")
     result, why = lab.sweep("--drained")["n1"]
     assert (result, "max_draind" in why, attempts(lab, "n1")) == ("untested", True, [])
+    assert f"set python under [sweep] if {python} is" in why
     assert "max_draind" in lab.command("gate-report", "n1", node=HEAD).stdout

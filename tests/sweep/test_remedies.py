@@ -208,7 +208,7 @@ def test_a_crash_of_the_agent_costs_the_node_no_step(lab):
     xid(lab, 119)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(FakeAgent, "call", lambda *_: (_ for _ in ()).throw(AgentError("n1", "look failed")))
-        assert sweep(lab) == ("untested", "the agent on n1: look failed")
+        assert sweep(lab) == ("untested", "slurm-gate on n1: look failed")
     assert (attempts(lab, "n1"), is_due(lab)) == ([], False)
     assert (sweep(lab)[0], attempts(lab, "n1")) == ("resumed", [("reset", "done")])
 

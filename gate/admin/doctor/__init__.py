@@ -28,6 +28,7 @@ _CHECKS = (
     storage.check_state,
     admission.check_jobs,
     sweeping.check_tools,
+    sweeping.check_python,
     sweeping.check_memlock,
     remedies.check_remedies,
     sweeping.check_last_sweeps,

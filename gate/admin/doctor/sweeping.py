@@ -23,6 +23,7 @@ from gate.store.fleet.sweeps import last_ends
 
 # As in conf/alerts.yml.
 _SWEEP_HOURS, _PATROL_DAYS = 6, 8
+_START_SECONDS = 30
 _TIMERS = "systemctl enable --now slurm-gate-sweep.timer slurm-gate-sweep-drained.timer"
 
 
@@ -76,6 +77,18 @@ def check_tools(host: Host) -> Iterator[Advice]:
         what = f"{perftest} was built without CUDA, so the path from a GPU's memory to its rail goes untested"
         fix = "build perftest with: ./configure CUDA_H_PATH=/usr/local/cuda/include/cuda.h"
         yield Advice(WARN, "sweep.cuda", what, fix)
+
+
+def check_python(host: Host) -> Iterator[Advice]:
+    python = host.config.sweep_settings.python
+    if (
+        python
+        and host.is_compute_node
+        and run([python, "-c", "import gate.sweep.agent"], _START_SECONDS)[0] != 0
+    ):
+        what = f"{python} cannot run slurm-gate here, so the sweep tests and resumes no node"
+        fix = f"in {host.setup.config}, set python under [sweep] to the interpreter that has slurm-gate"
+        yield Advice(host.if_enforcing, "sweep.python", what, fix)
 
 
 def check_memlock(host: Host) -> Iterator[Advice]:
