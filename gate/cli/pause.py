@@ -13,7 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("nodes", metavar="NODESET", help="the nodes, as in gpu[001-032]")
     length = parser.add_mutually_exclusive_group(required=True)
     length.add_argument("--for", dest="length", metavar="TIME", help="how long, as in 30m, 2h or 1d")
-    length.add_argument("--cancel", action="store_true", help="end their pause now")
+    length.add_argument(
+        "--cancel",
+        action="store_true",
+        help="end their pause; a node with a fault can take cap_retry to notice",
+    )
 
 
 def run(arguments: argparse.Namespace, setup: Setup) -> int:

@@ -117,7 +117,7 @@ def _folded(rows: list[NodeJson], label: str | None = None) -> Iterator[str]:
 def result_lines(document: SweepJson) -> Iterator[str]:
     if document["cleared"]:
         yield f"cleared   what a killed sweep had left: {', '.join(document['cleared'])}"
-    yield from _folded(document["unreachable"], "no ssh")
+    yield from _folded(document["unreachable"], "not read")
     yield from _folded(document["nodes"])
     for group in document["groups"]:
         yield f"fabric    {fold(group['nodes'])} on rail {group['rail']}: {group['why']}"

@@ -54,8 +54,8 @@ def _shared_ids(comparison: Comparison, new: list[Downtime]) -> dict[Downtime, s
     return ids
 
 
-def _start_text(drain: Downtime, is_shared: bool) -> str:
-    found = _reason(drain).finding()
+def _start_text(comparison: Comparison, drain: Downtime, is_shared: bool) -> str:
+    found = comparison.config.defaults.with_steps(_reason(drain).finding())
     if is_shared:
         return f"drained together for {found.check} on rail {found.rail}. Check the switch before any node"
     return f"drained for {found.line()}. Next: {found.repair[0].rstrip('.').replace('NODE', drain.node)}"
@@ -139,7 +139,7 @@ class _Drains:
         if self._is_new(drain):
             began = self.comparison.now if self._is_told(drain) else drain.since
             entry = entry._replace(is_open=True, since=began, until=self.comparison.now)
-            yield entry, began, "drained", _start_text(drain, bool(shared))
+            yield entry, began, "drained", _start_text(self.comparison, drain, bool(shared))
         if entry.is_open:
             for step in sorted(_steps(self.comparison, drain)):
                 yield (entry, *step)

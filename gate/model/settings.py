@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gate.model.catalogue import describe, site_check_id
+from gate.model.finding import Finding
 from gate.model.profile import Profile
 from gate.typed import TYPE_CHECKING, Any, NamedTuple
 
@@ -64,6 +65,11 @@ class Settings(NamedTuple):
 
     def site_check(self, id: str) -> SiteCheck | None:
         return next((check for check in self.site_checks if site_check_id(check) == id), None)
+
+    def with_steps(self, finding: Finding) -> Finding:
+        """With the repair steps of the site's check, for which a reason has no room."""
+        check = self.site_check(finding.check)
+        return finding._replace(steps=tuple(check.get("repair", ()))) if check else finding
 
     def level(self, check: str) -> Level:
         return self.levels.get(check) or describe(check).level

@@ -84,7 +84,12 @@ class Resumer:
         checks = dict.fromkeys(fault.finding.check for fault in proof.open_faults(candidate.case))
         partners = dict.fromkeys(str(trial.partner(node)) for trial in candidate.paired)
         tested = f", tested with {', '.join(partners)}" if partners else ""
-        proven = f"{', '.join(checks)} proven gone{tested}"
+        warning = {f.key: f.check for f in lease.reading.passive.findings if f.severity == "warn"}
+        lowered = {warning.get(fault.finding.key) for fault in proof.open_faults(candidate.case)}
+        gone = [check for check in checks if check not in lowered]
+        said = [f"{', '.join(gone)} proven gone"] if gone else []
+        said += [f"{check} is still there, but only warns" for check in checks if check in lowered]
+        proven = "; ".join(said) + tested
         return Conclusion(node, "resumed", "; ".join([proven, *candidate.remarks, *self._caveats(candidate)]))
 
     def _caveats(self, candidate: NodeUnderTest) -> list[str]:

@@ -19,6 +19,7 @@ from gate.scheduler.slurm import Slurm
 from gate.store.fleet import attempts, maps, open_database
 from gate.store.fleet.sweeps import History
 from gate.sweep.blamed import drain_blamed
+from gate.sweep.run import release
 from tests.lab import faults
 from tests.lab.hooked import GPU, RAIL, job
 from tests.lab.listener import Listener
@@ -88,6 +89,15 @@ def test_a_drains_events_come_once_in_order_and_share_an_id(lab):
         and "release n1" in events[3]["text"]
     )
     assert {drain["id"] for drain in json.loads(lab.report("--since", "1d", "--json"))["drains"]} == set(ids)
+
+
+def test_a_released_node_needs_no_second_repair(lab):
+    lab.configure("hold_drains = 2")
+    lab.come_and_go("n1")
+    lab.drain_by_fault("n1")
+    assert "held n1" in lab.swept() and "has been released" not in lab.report("n1")
+    release(lab.setup, ["n1"])
+    assert "the node has passed, and has been released" in lab.report()
 
 
 def test_when_it_is_switched_on_it_hears_what_stands_and_no_history(lab):
@@ -295,3 +305,16 @@ def test_the_program_gets_nothing_of_the_sweeps_environment_but_its_proxy(lab, m
     lab.drain_as_gate("n1", "a")
     lab.publish()
     assert (tmp_path / "seen").read_text() == ",chat\n"
+
+
+def test_a_sites_check_is_told_with_its_own_step_and_is_not_called_gone_while_it_warns(lab):
+    check = '[[site_checks]]\nname = "scratch"\ncommand = "/bin/false"\ncritical = [1]'
+    check += '\nrepair = ["Remount it on NODE"]'
+    lab.configure(f'{check}\n[levels]\n"site.scratch" = "fail"')
+    lab.healthcheck("n1")
+    assert lab.swept() == ["drained n1"]
+    lab.configure(f'{check}\n[levels]\n"site.scratch" = "warn"')
+    assert lab.swept("nodes", "n1") == ["resumed n1"]
+    drained, resumed = (event["text"] for event in lab.listener.all())
+    assert drained.endswith("Next: Remount it on n1")
+    assert "site.scratch is still there, but only warns" in resumed and "proven gone" not in resumed

@@ -26,9 +26,8 @@ def fault_fields(sources: Sources, node: str, finding: Finding | None) -> Fault:
     fields = cast(Fault, {key: (finding and getattr(finding, key)) or None for key in FAULT_KEYS})
     if finding and finding.cause:
         fields["cause"] = finding.cause
-    site_check = sources.config.defaults.site_check(finding.check) if finding else None
-    if steps := site_check and site_check.get("repair"):  # a reason has no room for them
-        fields["steps"] = steps
+    if steps := finding and sources.config.defaults.with_steps(finding).steps:
+        fields["steps"] = list(steps)
     lost_rail = finding.rail if finding and describe(finding.check).lost_link else None
     if lost_rail and (outage := sources.ask(outages.behind_last_loss, node, lost_rail)):
         fields["outage"] = outage.name
@@ -101,6 +100,9 @@ def _next_step(entry: Entry, reason: Reason | None, outlook: Outlook | None) -> 
         return f"Let the sweep test it: {entry['obstacle']}"
     if reason and reason.is_repeat:
         return "Wait for the next sweep: the fault has ended, and Slurm has drained the node again for the same job"
+    last = entry["last_sweep"]
+    if last and last["result"] == "held" and not entry["held"] and last["age"] <= (entry["age"] or 0):
+        return "Wait for the next sweep: the node has passed, and has been released"
     own = remedy.untried(repair_steps(entry), bool(outlook and outlook.rebooted))[0]
     step = remedy.next_step(outlook) or own.replace("NODE", entry["node"])
     return f"{step}; then gate-sweep release {entry['node']}" if entry["held"] else step
