@@ -100,7 +100,7 @@ NAMES: dict[str, str] = {
     "gate.fleet.ssh.keep_patterns": "keep_patterns",
     "gate.fleet.shapes.conform": "gate.config.foreign:conform",
     "gate.report.page.fold": "gate.model.nodeset:fold",
-    "gate.report.page.counted": "gate.fabric.wording:counted",
+    "gate.report.page.counted": "gate.model.text:counted",
     "gate.report.views.nodes.in_full": "in_full",
     "gate.report.page.natural": "natural",
     "gate.admin.doctor.controller.reach": "doctor_reach",

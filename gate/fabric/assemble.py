@@ -11,10 +11,9 @@ from gate.fabric.labels import Labels
 from gate.fabric.map import End, FabricMap, HostLink
 from gate.fabric.reports import Reports, join, linked_rails, ports_on, unread_rails
 from gate.fabric.silence import fill, may_hide_switches
-from gate.fabric.wording import listed
 from gate.model.finding import Unknown
 from gate.model.nodeset import fold
-from gate.model.text import name_order
+from gate.model.text import listed, name_order
 
 NOTHING = FabricMap("ibnetdiscover", {}, [])
 _NAMED = 8

@@ -12,9 +12,9 @@ from gate.fabric.groups import Group
 from gate.fabric.hosts import device_name
 from gate.fabric.kinds import ON_PURPOSE
 from gate.fabric.map import End, HostLink
-from gate.fabric.wording import listed
 from gate.model.finding import Unknown
 from gate.model.nodeset import hostlist
+from gate.model.text import listed
 
 CHECK = "fabric.crossed"
 

@@ -13,10 +13,9 @@ from gate.fabric.groups import Group
 from gate.fabric.kinds import ON_PURPOSE
 from gate.fabric.map import End, Port
 from gate.fabric.vote import winner
-from gate.fabric.wording import counted, listed
 from gate.model.finding import Unknown
 from gate.model.nodeset import hostlist
-from gate.model.text import name_order
+from gate.model.text import counted, listed, name_order
 
 CHECK = "fabric.rail"
 _GROUPS_ASKED = 8

@@ -13,9 +13,9 @@ from gate.fabric.hosts import device_name, host_name, rail_name
 from gate.fabric.labels import blade, chassis, port_label
 from gate.fabric.map import Adapter, End, Port
 from gate.fabric.plan_file import PlannedCable, PlannedEnd
-from gate.fabric.wording import counted
 from gate.model.errors import GateError
 from gate.model.finding import Unknown
+from gate.model.text import counted
 
 CHECK = "fabric.plan"
 _BLADE = re.compile(r"blade (\d{1,3})_port (\d)/(\d{1,3})")

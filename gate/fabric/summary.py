@@ -10,7 +10,7 @@ from gate.fabric.design import Design
 from gate.fabric.finding import FabricFindingJson
 from gate.fabric.judge import Judgement
 from gate.fabric.map import Source
-from gate.fabric.wording import counted, listed
+from gate.model.text import counted, listed
 
 if TYPE_CHECKING:
     from gate.model.record import UnknownJson

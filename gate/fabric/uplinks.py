@@ -9,9 +9,8 @@ from gate.fabric.design import Design, Leaf
 from gate.fabric.finding import FabricFinding, Place
 from gate.fabric.map import End, Port
 from gate.fabric.vote import winner
-from gate.fabric.wording import counted, listed
 from gate.model.finding import Unknown
-from gate.model.text import name_order
+from gate.model.text import counted, listed, name_order
 
 CHECK = "fabric.uplinks"
 _SIBLINGS_ASKED = 256

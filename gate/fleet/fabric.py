@@ -20,13 +20,13 @@ from gate.fabric.map import FabricMap
 from gate.fabric.plan_file import PlannedCable, read_plans
 from gate.fabric.planes import join_planes
 from gate.fabric.reports import Reports, ports_on
-from gate.fabric.wording import listed
 from gate.fleet import losses, ufm
 from gate.fleet.diags import Discovery, Failure
 from gate.fleet.ports import ask_ports
 from gate.model.errors import GateError
 from gate.model.finding import Unknown
 from gate.model.nodeset import fold
+from gate.model.text import listed
 from gate.scheduler.commands import Commands
 from gate.scheduler.slurm import Slurm
 from gate.scheduler.topology import leaf_switches

@@ -36,6 +36,15 @@ def plural(noun: str, count: int) -> str:
     return noun if count == 1 else re.sub(r"f$", "ve", re.sub(r"ch$", "che", noun)) + "s"
 
 
+def counted(count: int, noun: str) -> str:
+    """As in 1 leaf, 2 leaves and 1200 switches."""
+    return f"{count} {plural(noun, count)}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
 def first_few(texts: Sequence[str], most: int) -> list[str]:
     """At most so many, and then one such as "and 3 more"."""
     return list(texts) if len(texts) <= most else [*texts[:most], f"and {len(texts) - most} more"]

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import cast
 
-from gate.fabric.wording import counted
 from gate.model.errors import GateError
 from gate.model.nodeset import fold, unfold
+from gate.model.text import counted
 from gate.policy.ownership import in_slurms_words, our_reason
 from gate.report.documents import Entry, FarEnd
 from gate.report.page import span

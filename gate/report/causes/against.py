@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gate.fabric.wording import counted
+from gate.model.text import counted
 from gate.report.causes import versions
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, NotSeen, Weight
 from gate.report.job_documents import VersionChange

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from gate.fabric.wording import counted
 from gate.model import counters
 from gate.model.catalogue import BANDWIDTH, DATA_PATH, describe
 from gate.model.causes import CAUSES
 from gate.model.finding import DRAINING, Finding
 from gate.model.path import OnPath, PathJson
 from gate.model.record import LoggedJson
+from gate.model.text import counted
 from gate.report.causes.ranking import named, ranked, without_cause
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
 from gate.report.causes.roles import without_nccl

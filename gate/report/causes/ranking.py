@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gate.fabric.wording import counted
 from gate.model.nodeset import fold
-from gate.model.text import name_order
+from gate.model.text import counted, name_order
 from gate.report.causes.records import Evidence, LikelyCause, LookedAt, NotSeen
 from gate.report.job_documents import Conclusion, PortCell
 

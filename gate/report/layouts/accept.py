@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
 from gate.blame.batch import LEAST_BATCH
-from gate.fabric.wording import counted
 from gate.model.acceptance import AT_SIZE, AcceptedJson, AcceptJson, AgainstJson, FigureChangeJson, FigureJson
 from gate.model.nodeset import fold
 from gate.model.scale import ScaleJson
+from gate.model.text import counted
 from gate.report.layouts.parts import precise
 from gate.report.page import Block, Cell, Heading, Table, Words, minute, span
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gate.fabric.wording import counted
 from gate.model.nodeset import fold
 from gate.model.path import PathJson, path_lines
 from gate.model.sweep import SlowPath
+from gate.model.text import counted
 from gate.report.documents import FabricFault, FabricReading
 from gate.report.page import Block, Cell, Heading, Table, Words, more_with_all, span
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from gate.fabric.wording import counted
 from gate.model.record import GpuJson
+from gate.model.text import counted
 from gate.report.causes.gpus import nvlink_errors, throttled_share
 from gate.report.page import Block, Cell, Table, Words, compact
 

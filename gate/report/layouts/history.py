@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 
-from gate.fabric.wording import counted
 from gate.model.nodeset import fold
+from gate.model.text import counted
 from gate.report.history_documents import HistoryView, Unreached, Week
 from gate.report.layouts.parts import figure
 from gate.report.page import Block, Cell, Heading, Row, Sheet, Table, Words, minute, more_with_all, span

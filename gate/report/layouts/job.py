@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gate.fabric.wording import counted
 from gate.model.nodeset import unfold
-from gate.model.text import name_order
+from gate.model.text import counted, name_order
 from gate.report.causes.ranking import named
 from gate.report.job_documents import Conclusion, JobView, Measure, PortCell
 from gate.report.layouts import against, conclusion, fabric, gpus, nccl

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Collection, Iterator
 
-from gate.fabric.wording import counted
+from gate.model.text import counted
 from gate.report.job_documents import NcclLog, RankRow
 from gate.report.layouts.parts import MOST_NODES
 from gate.report.nccl_documents import Warner, WarningRow

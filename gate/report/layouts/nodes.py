@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gate.fabric.wording import counted
 from gate.model.catalogue import describe
 from gate.model.facts import ACS_REDIRECT
 from gate.model.finding import DRAINING, Finding
 from gate.model.nodeset import fold
-from gate.model.text import size
+from gate.model.text import counted, size
 from gate.report.documents import Entry, NodeFinding, Overview, SweepResult, Window
 from gate.report.layouts import fabric
 from gate.report.layouts.notices import notices

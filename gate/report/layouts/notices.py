@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gate.fabric.wording import counted
 from gate.model.nodeset import fold
-from gate.model.text import first_few
+from gate.model.text import counted, first_few
 from gate.report.documents import Event, MixedVersions, Overview
 from gate.report.layouts.parts import slow_fabric
 from gate.report.page import Block, Words, minute, span

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Callable, Optional, TypeVar, cast
 
-from gate.fabric.wording import counted
 from gate.model.catalogue import REBOOT_COMMAND, reboot_command
 from gate.model.nodeset import fold
+from gate.model.text import counted
 from gate.model.wording import in_words
 from gate.report.documents import Entry, Event, Fault, Latest, Overview
 from gate.report.layouts import fabric

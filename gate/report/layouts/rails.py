@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gate.fabric.wording import counted
-from gate.model.text import name_order
+from gate.model.text import counted, name_order
 from gate.report.documents import RailCell, RailsView
 from gate.report.layouts.parts import MOST_NODES, by_eight, far_end, figure, slow_fabric
 from gate.report.page import Block, Cell, Heading, Sheet, Table, Words, minute

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gate.fabric.wording import counted
 from gate.model.nodeset import fold
-from gate.model.text import name_order
+from gate.model.text import counted, name_order
 from gate.probes import nccl_log
 from gate.probes.nccl_log import Hca, Log, Rank
 from gate.report.job_documents import Conclusion, NcclLog, PortCell, RankRow

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from gate.fabric.wording import counted
 from gate.model.nodeset import fold, fold_numbers
+from gate.model.text import counted
 from gate.probes.nccl_log import First, Log
 from gate.probes.nccl_warnings import OTHERS, TIMEOUT
 from gate.report.nccl_documents import FirstFailure

@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import NamedTuple, get_args
 
-from gate.fabric.wording import counted
 from gate.model.nodeset import fold, fold_numbers, unfold
-from gate.model.text import iso_time
+from gate.model.text import counted, iso_time
 from gate.probes.nccl_log import First, Hca, Log, Place
 from gate.probes.nccl_warnings import Kind, Role
 from gate.report.causes.ranking import named
