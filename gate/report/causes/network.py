@@ -11,9 +11,9 @@ from gate.model.finding import DRAINING, Finding
 from gate.model.path import OnPath, PathJson
 from gate.model.record import LoggedJson
 from gate.model.text import counted
+from gate.report.causes import roles
 from gate.report.causes.ranking import named, ranked, without_cause
 from gate.report.causes.records import Evidence, JobRun, LikelyCause, LookedAt, NotSeen, Weight
-from gate.report.causes.roles import without_nccl
 from gate.report.documents import NodeFinding
 from gate.report.job_documents import Conclusion, PortCell
 from gate.report.layouts.parts import far_end
@@ -216,7 +216,8 @@ def _coverage(run: JobRun) -> Iterator[LookedAt | NotSeen]:
 
 def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
     yield from _coverage(run)
-    for cause in _in_the_network(run.cells, run.findings, _logged(run), run.path, without_nccl(sources, run)):
+    uneven = roles.of_job(sources, run).without_nccl
+    for cause in _in_the_network(run.cells, run.findings, _logged(run), run.path, uneven):
         yield run.tempered(cause, in_network=cause.kind != "kernel" or bool(cause.at))
 
 

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from statistics import median_high
+from typing import NamedTuple
 
 from gate.report.causes.records import JobRun
 from gate.report.sources import Sources
 
 # A node that takes part in the collectives carries more than this share; with less it has another task.
 MEMBER_SHARE = 0.25
+
+
+class Roles(NamedTuple):
+    without_gpus: set[str]
+    head: str | None
+
+    @property
+    def without_nccl(self) -> set[str]:
+        """Their rails may rightly differ: NCCL spreads a job over all, while MPI or a file system may use one."""
+        return {*self.without_gpus, self.head} if self.head else self.without_gpus
 
 
 def gpus_worked(run: JobRun, node: str) -> bool | None:
@@ -20,7 +31,7 @@ def gpus_worked(run: JobRun, node: str) -> bool | None:
     return any(gpu["busy"] for gpu in gpus) or None
 
 
-def without_gpus(sources: Sources, run: JobRun) -> set[str]:
+def _without_gpus(sources: Sources, run: JobRun) -> set[str]:
     """The nodes that have no GPU, and those whose GPUs were idle at every health check."""
     profiles = {node: sources.config.profile_for(node) for node in run.nodes}
     return {
@@ -30,16 +41,15 @@ def without_gpus(sources: Sources, run: JobRun) -> set[str]:
     }
 
 
-def head_node(run: JobRun) -> str | None:
+def _head_node(run: JobRun) -> str | None:
     """The node that runs the batch script, if it carried little and no GPU was seen at work there."""
     totals: Counter[str] = Counter()
     for cell in run.cells:
-        totals[cell["node"]] += cell["traffic"] or 0 if cell["rail"] else 0
+        totals[cell["node"]] += (cell["traffic"] or 0) if cell["rail"] else 0
     if len(totals) < 2 or (first := run.nodes[0]) not in totals or gpus_worked(run, first):
         return None
     return first if totals[first] < median_high(totals.values()) * MEMBER_SHARE else None
 
 
-def without_nccl(sources: Sources, run: JobRun) -> set[str]:
-    """The nodes whose rails may rightly differ: NCCL spreads a job over all, while MPI or a file system may use one."""
-    return without_gpus(sources, run).union(filter(None, [head_node(run)]))
+def of_job(sources: Sources, run: JobRun) -> Roles:
+    return Roles(_without_gpus(sources, run), _head_node(run))

@@ -124,12 +124,12 @@ def _light_node(light: Rails, usual: int, seconds: float) -> LikelyCause:
     return LikelyCause(LIGHT_NODE, weight, list(light), text, COUNTERS, action, at=cells)
 
 
-def _light_nodes(run: JobRun, rails: Rails, without_gpus: set[str], settings: Settings) -> Iterator[Evidence]:
+def _light_nodes(run: JobRun, rails: Rails, known: roles.Roles, settings: Settings) -> Iterator[Evidence]:
     """The nodes are of one profile. Of two, each receives what the other sends."""
     seconds = {node: run.windows[node]["seconds"] or 0 for node in rails}
     usual_seconds = median(seconds.values())
     totals = {node: _total(rails[node]) for node in rails if seconds[node] >= usual_seconds * _LIKE_SECONDS}
-    idle = set() if without_gpus.issuperset(totals) else without_gpus
+    idle, head = set() if known.without_gpus.issuperset(totals) else known.without_gpus, known.head
     workers = [node for node in totals if node not in idle]
     usual = median_high(totals[node] for node in workers)
     if len(totals) < 3 or usual < settings.idle_min_bytes:
@@ -139,7 +139,7 @@ def _light_nodes(run: JobRun, rails: Rails, without_gpus: set[str], settings: Se
     mark = median_high(busiest[node] for node in workers) * _NODE_SHARE
     shares = {node: total / usual for node, total in totals.items()}
     light = [node for node, share in shares.items() if share < _NODE_SHARE and busiest[node] < mark]
-    if (head := roles.head_node(run)) and head in shares:
+    if head and head in shares:
         yield NotSeen(_LIGHTER, "no GPU was seen at work there, as on a head node", [head])
     if resting := [node for node in shares if node in idle and node != head and shares[node] < _NODE_SHARE]:
         text = f"A light node: {named(resting)} had idle GPUs, and carried less than the other nodes."
@@ -174,18 +174,18 @@ def causes(sources: Sources, run: JobRun) -> Iterator[Evidence]:
         seconds = run.windows[cell["node"]]["seconds"] or 0
         return (cell["traffic"] or 0) <= _NOISE_BYTES + _NOISE_PER_SECOND * seconds
 
-    without_gpus = roles.without_gpus(sources, run)
+    known = roles.of_job(sources, run)
     if all(is_noise(cell) for cells in rails.values() for cell in cells):
-        yield from _silent(run, counted, without_gpus)
+        yield from _silent(run, counted, known.without_gpus)
         return
     yield LookedAt(_WHAT, counted)
     settings = sources.config.defaults
     # Beside a node on which the job has fewer GPUs, the others' rails are rightly unlike each other.
     if all(run.windows[node].get("shared") for node in part):
-        others = roles.without_nccl(sources, run)
+        others = known.without_nccl
         with_gpus = {node: cells for node, cells in counted.items() if node not in others}
         yield from _mostly_idle(with_gpus, settings)
         yield from _light_rails(with_gpus, settings)
     for nodes in run.by_profile():
         if alike := {node: counted[node] for node in nodes if node in counted}:
-            yield from _light_nodes(run, alike, without_gpus, settings)
+            yield from _light_nodes(run, alike, known, settings)
