@@ -111,8 +111,15 @@ class Gpu:
         return self.get("CurrentClocksThrottleReasons") if bits is None else bits
 
     def busy(self) -> bool | None:
+        return self.is_busy_at(self.utilization())
+
+    def utilization(self) -> int | None:
+        """In per cent. NVML gives none under MIG."""
         usage = self.get("UtilizationRates")
-        return None if usage is None else usage.gpu >= _BUSY_PERCENT and self.get("PerformanceState") == 0
+        return None if usage is None else int(usage.gpu)
+
+    def is_busy_at(self, load: int | None) -> bool | None:
+        return None if load is None else load >= _BUSY_PERCENT and self.get("PerformanceState") == 0
 
     def sample(self) -> tuple[int | None, int | None, bool | None]:
         """Throttle bits, PCIe generation, and whether the GPU is at work."""

@@ -43,11 +43,11 @@ def _counters(gpu: Gpu) -> dict[str, int]:
 
 
 def _reading(gpu: Gpu) -> GpuReading:
-    model, limit, load = gpu.get("Name"), gpu.get("EnforcedPowerLimit"), gpu.get("UtilizationRates")
+    model, limit, load = gpu.get("Name"), gpu.get("EnforcedPowerLimit"), gpu.utilization()
     found: dict[str, Any] = {
         "model": model.decode() if isinstance(model, bytes) else model,
-        "busy": gpu.busy(),
-        "idle": None if load is None else load.gpu == 0,  # NVML gives no load under MIG
+        "busy": gpu.is_busy_at(load),
+        "idle": None if load is None else load == 0,
         "clock": gpu.get("ClockInfo", _SM_CLOCK),
         "temperature": gpu.get("Temperature", _GPU_SENSOR) or gpu.get("TemperatureV", _GPU_SENSOR),
         "power_limit": limit and round(limit / 1000),
