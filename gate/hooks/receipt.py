@@ -33,9 +33,13 @@ def write(drain: Drain, ledger_file: LedgerFile, name: str) -> None:
             drain.slurm.delete_reservation(name)  # it has reached the next controller
 
 
+def _is_missing(drain: Drain, receipt: Receipt) -> bool:
+    return all(each.name != receipt.name for each in drain.reservations)
+
+
 def drain_was_lost(drain: Drain, receipt: Receipt | None) -> bool:
     """For a node that Slurm shows in service."""
-    if not receipt or any(each.name == receipt.name for each in drain.reservations):
+    if not (receipt and _is_missing(drain, receipt)):
         return False
     return drain.slurm.controller_started() >= int(receipt.written)
 
@@ -47,9 +51,9 @@ def has_served(drain: Drain, receipt: Receipt | None) -> bool:
         return False
     if abs(time.time() - receipt.written) > SAVED_SECONDS:
         return True
-    with suppress(SlurmError):
-        is_missing = all(each.name != receipt.name for each in drain.reservations)
-        return bool(is_missing and state.since and drain.slurm.controller_started() > state.since)
+    if state.since and _is_missing(drain, receipt):
+        with suppress(SlurmError):
+            return drain.slurm.controller_started() > state.since
     return False
 
 

@@ -437,12 +437,17 @@ def test_the_promises(tmp_path, monkeypatch):
     ), seen
 
 
-def test_a_resume_stands_after_a_crash_has_lost_the_fence(tmp_path, monkeypatch):
-    cluster = prepare(tmp_path, monkeypatch, Counter())()
-    truth = cluster.truths[1]
+def with_a_repaired_node(folder, monkeypatch):
+    """A new machine, and its first node, which the gate has drained and the admin has repaired."""
+    cluster = prepare(folder, monkeypatch, Counter())()
     cluster.something_breaks(1, "pcie.width")
     cluster.the_health_check_runs(1, None)
     cluster.the_admin_repairs(1)
+    return cluster, cluster.truths[1]
+
+
+def test_a_resume_stands_after_a_crash_has_lost_the_fence(tmp_path, monkeypatch):
+    cluster, truth = with_a_repaired_node(tmp_path, monkeypatch)
     cluster.a_sweep_starts(1, ("crash", 0))
     assert truth.lease and not cluster.world.fenced(truth)
     cluster.the_admin_resumes(1)
@@ -467,11 +472,7 @@ def test_a_window_across_a_lost_drain_does_not_replace_its_fault(tmp_path, monke
 
 
 def test_a_fence_that_a_crash_brings_back_does_not_revive_a_persons_drain(tmp_path, monkeypatch):
-    cluster = prepare(tmp_path, monkeypatch, Counter())()
-    truth = cluster.truths[1]
-    cluster.something_breaks(1, "pcie.width")
-    cluster.the_health_check_runs(1, None)
-    cluster.the_admin_repairs(1)
+    cluster, truth = with_a_repaired_node(tmp_path, monkeypatch)
     cluster.a_sweep_starts(1, None)
     cluster.the_admin_drains(1)
     cluster.a_sweep_starts(1, ("crash", 0))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from urllib.parse import quote
 
 from gate import files
 from gate.model.errors import GateError
 from gate.store.fleet.damage import is_damage, report_damage
-from gate.store.fleet.rows import Database, column, value
+from gate.store.fleet.rows import Database, column, transaction, value
 from gate.store.fleet.schema import DATABASE_VERSION, MIGRATIONS, SCHEMA
 
 DatabaseError = sqlite3.Error
@@ -24,8 +24,7 @@ def _migrate(database: Database, write: bool) -> None:
     if not (lacking := [table for table in MIGRATIONS if table not in present]):
         return
     database.execute("PRAGMA temp_store = MEMORY")
-    with database:
-        database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+    with transaction(database) if write else nullcontext():
         for table in lacking:
             database.execute(
                 f"CREATE {'' if write else 'TEMP'} TABLE IF NOT EXISTS {table} ({MIGRATIONS[table]})"
@@ -37,8 +36,7 @@ def _prepare(database: Database, path: str, write: bool) -> None:
         return int(value(database, "PRAGMA user_version"))
 
     if write and not version():
-        with database:
-            database.execute("BEGIN IMMEDIATE")
+        with transaction(database):
             for statement in [] if version() else SCHEMA.split(";\n"):
                 database.execute(statement)
             database.execute(f"PRAGMA user_version = {DATABASE_VERSION}")
