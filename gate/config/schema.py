@@ -125,10 +125,14 @@ SETTINGS: dict[str, object] = {
 }
 
 
+# Compiled once: voluptuous empties an All while it compiles it, and another thread would then validate nothing.
+_PROFILES = Schema({values.name: table(PROFILE, SETTINGS)})
+
+
 def _profiles(value: Any) -> Any:
     if not isinstance(value, dict):
         raise Invalid("expected a table for each profile, as in [profiles.h100]")
-    return Schema({values.name: table(PROFILE, SETTINGS)})(value)
+    return _PROFILES(value)
 
 
 TOP: dict[Any, Any] = {

@@ -77,7 +77,7 @@ def run_here(commands: Sequence[Sequence[str]], seconds: float) -> list[Message]
 
 
 _RAN = {"status": maybe(int), "output": str, "errors": str, "problem": maybe(str)}
-_FILES = {Optional(str): All(str, base64.b64decode)}
+_RESULT = shape({**_RAN, "files": {Optional(str): All(str, base64.b64decode)}})
 
 
 def run_on(
@@ -99,6 +99,6 @@ def run_on(
 
 def results_of(node: str, answer: object, count: int) -> list[Ran]:
     """Raises GateError unless this is a node's answer to so many commands."""
-    results = All([shape({**_RAN, "files": _FILES})], Length(count, count))
+    results = All([_RESULT], Length(count, count))
     checked = conform(shape({"results": results}), answer, f"the answer of {node}")["results"]
     return [Ran(*(result[key] for key in Ran._fields)) for result in checked]

@@ -1,6 +1,8 @@
 """Reading gate.toml."""
 
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -169,3 +171,18 @@ def test_a_node_in_no_profile_is_never_enforced():
 def test_times_take_units():
     settings = parse('link_grace = "1h30m"\ndeadline = "2.5s"', "").defaults
     assert (settings.link_grace, settings.deadline) == (5400, 2.5)
+
+
+def test_threads_that_read_a_config_at_once_get_the_same():
+    port = '[[profiles.a.ports]]\naddress = "0000:1{0}:00.0"\nrail = "{0}"\nlinks = ["32GT/s x16"]\n'
+    text, usual = (
+        '[profiles.a]\nnodes = "n1"\n' + "".join(map(port.format, range(8))),
+        sys.getswitchinterval(),
+    )
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            configs = list(pool.map(lambda _: parse(text, "gate.toml"), range(200)))
+    finally:
+        sys.setswitchinterval(usual)
+    assert {port.links for config in configs for port in config.profiles["a"].ports} == {((32, 16),)}
