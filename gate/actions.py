@@ -215,6 +215,24 @@ def move_job_on(slurm: Slurm, job: str, message: str) -> str | None:
     return failure
 
 
+def cancel_refused(slurm: Slurm, job: str) -> bool:
+    """Cancels a job that Slurm would kill for a failed prolog. Returns whether none of it can start now.
+
+    slurmd reports a prolog's end, which releases the job, before it kills the job for the failure.
+    """
+    try:
+        state, flags = slurm.job_state(job), slurm.config().words("PrologFlags")
+        if "Alloc" not in flags or "NoHold" in flags:
+            return False  # the job's launch may already be on this node, and only a failure stops that
+        if state.batch and (state.requeue or "ForceRequeueOnFail" in flags or "DeferBatch" not in flags):
+            return False
+        if state.in_prolog:
+            slurm.cancel(slurm.single_job(job))
+    except SlurmError:
+        return False
+    return state.in_prolog or state.completing
+
+
 def tell_site(settings: Settings, record: Record) -> list[str]:
     """Hands a drain's record to on_drain, if the config has one. Returns what went wrong."""
     if not settings.on_drain:

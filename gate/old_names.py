@@ -232,7 +232,7 @@ class Visit:
     def _keep(self, ending: Ending) -> bool:
         self.judged, self.decision = ending.judged, ending.decision
         self.problems += ending.problems
-        return ending.fails
+        return ending.fails and not ending.cancelled
 
     def look(self, counters: bool, health: bool = False, log_after: int | None = None) -> None:
         seen = judging.read(self.run, counters, health, log_after)

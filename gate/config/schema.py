@@ -110,6 +110,7 @@ SETTINGS: dict[str, object] = {
     "slurm_bin": values.absolute_path,
     "max_drained": values.count_or_share,
     "cap_retry": seconds(),
+    "cancel_refused": bool,
     "link_grace": seconds(),
     "on_drain": values.command,
     "flap_count": number(2, 100, whole=True),

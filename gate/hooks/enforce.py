@@ -56,7 +56,8 @@ def _reported_until(slurm: Slurm) -> float:
     return time.time() + kept + _PURGE_SECONDS
 
 
-def _refuse(run: HookRun, judged: Judgement, slurm: Slurm, job: Job) -> None:
+def _refuse(run: HookRun, judged: Judgement, slurm: Slurm, job: Job) -> bool:
+    """Moves the job on, and returns whether it has been cancelled."""
     faults = [fault._replace(only_if_held=False) for fault in judged.due if fault.finding.severity == "fail"]
     reason = reason_of(run, judged, faults)
     assert reason
@@ -65,10 +66,15 @@ def _refuse(run: HookRun, judged: Judgement, slurm: Slurm, job: Job) -> None:
     # That is noted first, since Slurm may end this hook when another node has refused the job.
     shared = job.multi_node or job.heterogeneous
     _note_failure(run, encode(reason), time.time() + _PURGE_SECONDS if shared else 0)
-    if failure := actions.move_job_on(slurm, job.id, ADMIN_COMMENT + message):
-        complain(f"job {job.id} was refused, and Slurm decides whether it runs again: {failure}")
-    if failure and shared:
+    if not (failure := actions.move_job_on(slurm, job.id, ADMIN_COMMENT + message)):
+        return False
+    if run.settings.cancel_refused and actions.cancel_refused(slurm, job.id):
+        complain(f"job {job.id} was refused and is cancelled, since Slurm cannot requeue it")
+        return True
+    complain(f"job {job.id} was refused, and Slurm decides whether it runs again: {failure}")
+    if shared or run.settings.cancel_refused:  # a cancel that timed out may still land
         _note_failure(run, encode(reason), _reported_until(slurm))
+    return False
 
 
 def _warn_owner(run: HookRun, judged: Judgement, slurm: Slurm, job: str) -> None:
@@ -94,17 +100,18 @@ def _decide(run: HookRun, outcome: Outcome, reason: Reason | None) -> Decision:
     return Decision("none" if outcome.action == "free" else outcome.action, outcome.why, written)
 
 
-def _deal_with_job(run: HookRun, judged: Judgement, slurm: Slurm, outcome: Outcome) -> bool:
-    """Moves the job on or tells its owner, and returns whether the hook must fail."""
+def _deal_with_job(run: HookRun, judged: Judgement, slurm: Slurm, outcome: Outcome) -> tuple[bool, bool]:
+    """Moves the job on or tells its owner. Returns whether the hook fails, and whether the job is cancelled."""
     if run.hook == "epilog":
-        return outcome.action == "unwritten" or (outcome.ours and bool(judged.due) and _expedited(run, slurm))
+        blamed = outcome.ours and bool(judged.due)
+        return outcome.action == "unwritten" or (blamed and _expedited(run, slurm)), False
     severe = any(fault.finding.severity == "fail" for fault in judged.due)
     refuses = run.hook == "prolog" and outcome.out_of_service and severe
     if run.job and refuses:
-        _refuse(run, judged, slurm, run.job)
-    elif run.job and judged.due and outcome.action == "capped":
+        return True, _refuse(run, judged, slurm, run.job)
+    if run.job and judged.due and outcome.action == "capped":
         _warn_owner(run, judged, slurm, run.job.id)
-    return refuses
+    return refuses, False
 
 
 def _update_markers(run: HookRun, drain: Drain) -> None:
@@ -127,7 +134,7 @@ def act(run: HookRun, judged: Judgement) -> Ending:
     if decision.action == "failed-hook":
         _note_failure(run, str(decision.reason))
     problems = [*judged.problems, *record(run, judged, decision)]
-    fails = _deal_with_job(run, judged, drain.slurm, outcome)
+    fails, cancelled = _deal_with_job(run, judged, drain.slurm, outcome)
     if outcome.action in ("pending", "unwritten"):  # a drain that may still land keeps its claim
         trouble = "could not be drained" if judged.due else "has an open fault, and Slurm could not be asked"
         problems.append(f"the node {trouble}: {outcome.why}")
@@ -135,4 +142,4 @@ def act(run: HookRun, judged: Judgement) -> Ending:
         _update_markers(run, drain)
     if outcome.action == "drained":
         problems += actions.tell_site(run.settings, record_of(run, judged, decision))
-    return Ending(fails, problems, judged, decision)
+    return Ending(fails, problems, judged, decision, cancelled)

@@ -64,4 +64,4 @@ def run_guarded(hook: str, work: Callable[[HookRun], Ending], setup: Setup, job:
             write_run_metrics(run.settings.textfile_dir, run, started, len(problems), ending)
         except OSError as error:
             complain(f"cannot write the metrics: {error}")
-    return bool(ending and ending.fails)
+    return bool(ending and ending.fails and not ending.cancelled)

@@ -84,6 +84,7 @@ class Ending(NamedTuple):
     problems: Sequence[str]
     judged: Judgement
     decision: Decision
+    cancelled: bool = False  # the refused job has ended, and slurmd would report a failure for minutes
 
 
 def record_of(run: HookRun, judged: Judgement, decision: Decision) -> Record:

@@ -49,6 +49,7 @@ class Settings(NamedTuple):
     journal_records: int = 1000
     journal_days: float = 90
     textfile_dir: str | None = None
+    cancel_refused: bool = False
 
     @property
     def enforcing(self) -> bool:

@@ -8,6 +8,7 @@ import re
 from gate.model.cluster import MARKER_WEEKS, NodeState, Reservation
 from gate.model.settings import Settings
 from gate.scheduler.commands import Commands, SlurmError
+from gate.typed import NamedTuple
 
 NODE_FIELDS = ("nodelist", "statecomplete", "partitionname", "user", "timestamp")
 _NO_VALUE = ("", "none", "Unknown", "(null)")
@@ -50,6 +51,13 @@ def parse_reservations(listing: str) -> list[Reservation]:
                 Reservation(fields["ReservationName"], nodes, float(start) if start.isdecimal() else 0, flags)
             )
     return reservations
+
+
+class JobState(NamedTuple):
+    in_prolog: bool  # the controller starts none of it until its prologs have ended
+    completing: bool
+    batch: bool
+    requeue: bool
 
 
 class SlurmConfig:
@@ -155,6 +163,15 @@ class Slurm:
                 return name.partition("+")[0]
         return job
 
+    def job_state(self, job: str) -> JobState:
+        layout = "jobid:|,state:|,batchflag:|,requeue:|,reason:"
+        listing = self.commands.call("squeue", "-h", "-a", "-t", "all", "-j", job, "-O", layout)
+        if not (found := re.search(rf"^{job}\|(\w+)\|(\d+)\|(\d+)\|(.*?) *$", listing, re.MULTILINE)):
+            raise SlurmError(f"squeue does not list job {job}")
+        state, batch, requeue, reason = found.groups()
+        in_prolog = (state, reason) == ("RUNNING", "Prolog")
+        return JobState(in_prolog, state == "COMPLETING", batch != "0", requeue != "0")
+
     def is_expedited(self, job: str) -> bool:
         """Whether it was submitted with --requeue=expedite."""
         return "ExpeditedRequeue=Yes" in self.commands.call("scontrol", "show", "job", job).split()
@@ -174,6 +191,9 @@ class Slurm:
 
     def requeue(self, job: str) -> None:
         self.commands.call("scontrol", "requeue", job)
+
+    def cancel(self, job: str) -> None:
+        self.commands.call("scancel", "--quiet", job)
 
 
 def connect(settings: Settings) -> Slurm:

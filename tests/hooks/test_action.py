@@ -214,6 +214,51 @@ def test_a_slow_controller_gets_the_drain_and_the_requeue_before_all_else(bad, m
     ]
 
 
+SRUN, NO_REQUEUE, SHIPPED = "RUNNING|0|1|Prolog", "RUNNING|1|0|Prolog", "Alloc,DeferBatch"
+
+
+def refusing_requeue(node, fields, flags=SHIPPED, **settings):
+    slurm = node.fleet.slurm
+    node.fleet.configure(**settings)
+    slurm.interactive.add("42")
+    slurm.queue, slurm.config["PrologFlags"] = {"142": SRUN, "42": fields}, flags
+    return slurm
+
+
+@pytest.mark.parametrize(
+    "fields, flags, fails, cancelled",
+    [
+        (SRUN, SHIPPED, False, ["42"]),
+        (SRUN, "Alloc,ForceRequeueOnFail", False, ["42"]),
+        (NO_REQUEUE, SHIPPED, False, ["42"]),
+        pytest.param("COMPLETING|0|1|None", SHIPPED, False, [], id="another node was first"),
+        pytest.param("RUNNING|1|1|Prolog", SHIPPED, True, [], id="slurmd can still requeue it"),
+        pytest.param("COMPLETING|1|1|None", SHIPPED, True, [], id="another node has requeued it"),
+        pytest.param("RUNNING|0|1|None", SHIPPED, True, [], id="it is past its prologs"),
+        pytest.param("", SHIPPED, True, [], id="not listed"),
+        (NO_REQUEUE, f"{SHIPPED},ForceRequeueOnFail", True, []),
+        (NO_REQUEUE, "Alloc", True, []),
+        (SRUN, "Alloc,NoHold", True, []),
+        ("COMPLETING|0|1|None", "(null)", True, []),
+    ],
+)
+def test_only_a_job_that_slurm_holds_back_and_would_kill_is_cancelled(bad, fields, flags, fails, cancelled):
+    slurm = refusing_requeue(bad, fields, flags, cancel_refused=True)
+    assert (bad.prolog(job(42)), slurm.cancelled, bad.last["action"]) == (fails, cancelled, "drained")
+    assert not list(bad.state.glob("snapshots/*"))
+
+
+def test_without_cancel_refused_the_prolog_fails_and_leaves_the_job_to_slurm(bad):
+    slurm = refusing_requeue(bad, SRUN)
+    assert (bad.prolog(job(42)), slurm.cancelled) == (True, [])
+
+
+@pytest.mark.parametrize("call", ["batchflag", "show config", "scancel"])
+def test_the_prolog_fails_if_the_job_may_not_have_been_cancelled(bad, call):
+    refusing_requeue(bad, SRUN, cancel_refused=True).intercept = failing_at(call)
+    assert bad.prolog(job(42))
+
+
 @pytest.mark.parametrize("heard", [True, False])
 def test_the_owner_of_a_job_that_cannot_be_requeued_is_told_why_afterwards(bad, heard):
     slurm = bad.fleet.slurm

@@ -32,6 +32,7 @@ class ModelCommands(Commands):
         self.reservations = {}
         self.calls, self.requeued, self.comments, self.notices = [], [], {}, {}
         self.expedited, self.interactive = set(), set()
+        self.queue, self.cancelled = {}, []  # by job: its state, batch flag, requeue flag and reason
         self.started = int(time.time()) - 86400
         self.config = {
             "SLURM_VERSION": "22.05.8",
@@ -48,7 +49,11 @@ class ModelCommands(Commands):
 
     def carry_out(self, name, *arguments):
         if name == "squeue":
-            return ""  # the model has no queue
+            jobs = self.queue if "batchflag" in arguments[-1] else {}  # it answers no other question
+            return "".join(f"{job}|{fields}\n" for job, fields in jobs.items())
+        if name == "scancel":
+            self.cancelled.append(arguments[-1])
+            return ""
         if name == "sinfo":
             end = arguments[-1].rpartition("reason:")[2]
             return "".join(

@@ -45,6 +45,7 @@ def test_a_batch_job_never_starts_beside_a_bad_second_node_and_runs_elsewhere(la
 
 @pytest.mark.parametrize("command", ["srun", "salloc"])
 def test_an_interactive_job_fails_cleanly_and_its_owner_reads_why(lab, command):
+    lab.configure(cancel_refused=True)
     faults.port_down(lab.tree("n2"), RAIL)
     done = lab.run(command, "--nodes=2", "--nodelist=n1,n2", "echo", "started", user=USER, check=False)
 
@@ -55,6 +56,34 @@ def test_an_interactive_job_fails_cleanly_and_its_owner_reads_why(lab, command):
     assert decode(lab.node("n2").reason)["check"] == "link.state"
     assert list(lab.drained()) == ["n2"]
     assert "Traceback" not in lab.complaints()
+    assert lab.events("prolog", "1") == []  # slurmd would report that for minutes
+
+
+@pytest.mark.parametrize("bad", [("n2",), ("n1", "n2")])
+def test_a_script_that_cannot_be_requeued_is_cancelled_before_it_starts(lab, bad):
+    lab.configure(cancel_refused=True)
+    with lab.at_prolog(WHERE, "--nodes=2", "--nodelist=n1,n2", "--no-requeue", prologs=2, user=USER) as job:
+        for node in bad:
+            faults.narrow(lab.tree(node), RAIL)
+
+    assert lab.wait_job(job) == "CANCELLED"
+    assert [event.status for event in lab.events("prolog")] == ["0", "0"]
+    assert (lab.output(job), tuple(lab.drained())) == ("", bad)
+    assert "pcie.width" in lab.job(job, "AdminComment")
+
+
+def test_cancelling_the_last_task_of_an_array_spares_the_others(lab):
+    lab.configure(cancel_refused=True)
+    array = lab.submit("sleep 600", "--array=1-2", "--no-requeue", "--hold")
+    lab.run("scontrol", "update", f"jobid={array}_1", "reqnodelist=n1")
+    lab.run("scontrol", "update", f"jobid={array}_2", "reqnodelist=n2")
+    faults.narrow(lab.tree("n2"), RAIL)
+    for task in (1, 2):
+        lab.run("scontrol", "release", f"{array}_{task}")
+        wait_for(lambda task=task: len(lab.events("prolog")) == task, f"the prolog of task {task}")
+
+    assert lab.events("prolog")[1] == ("prolog", "n2", array, "0")
+    wait_for(lambda: lab.run("squeue", "-h", "-o%i %T").stdout == f"{array}_1 RUNNING\n", "task 2 to end")
 
 
 @pytest.mark.parametrize("together", [True, False], ids=["together", "one-after-the-drain"])

@@ -101,7 +101,9 @@ def test_a_node_in_someones_reservation_is_untested_and_the_report_says_how_to_l
 def test_two_nodes_that_refused_one_srun_end_in_service():
     with SweptCluster(nodes=3) as lab:
         broken = [faults.narrow(lab.tree(node), RAIL) for node in ("n1", "n2")]
-        assert lab.run("srun", "--nodes=2", "--nodelist=n1,n2", "true", user=USER, check=False).returncode
+        # Without cancel_refused, Slurm may start the tasks before it kills them, and a short one would succeed.
+        done = lab.run("srun", "--nodes=2", "--nodelist=n1,n2", "sleep", "600", user=USER, check=False)
+        assert done.returncode and "failed pcie.width before the job started" in done.stderr
         wait_for(lambda: len(lab.drained()) == 2 and not lab.run("squeue", "-h").stdout, "both to refuse")
         reasons = lab.drained()
         for fault in broken:
