@@ -224,13 +224,16 @@ def cancel_refused(slurm: Slurm, job: str) -> bool:
         state, flags = slurm.job_state(job), slurm.config().words("PrologFlags")
         if "Alloc" not in flags or "NoHold" in flags:
             return False  # the job's launch may already be on this node, and only a failure stops that
-        if state.batch and (state.requeue or "ForceRequeueOnFail" in flags or "DeferBatch" not in flags):
+        # A heterogeneous job's components can differ in whether they may be requeued.
+        may_be_requeued = state.requeue or "ForceRequeueOnFail" in flags or "+" in state.name
+        if state.batch and (may_be_requeued or "DeferBatch" not in flags):
             return False
         if state.in_prolog:
-            slurm.cancel(slurm.single_job(job))
+            slurm.cancel(state)
+            state = slurm.job_state(job)  # scancel exits 0 even if it has cancelled nothing
     except SlurmError:
         return False
-    return state.in_prolog or state.completing
+    return state.completing
 
 
 def tell_site(settings: Settings, record: Record) -> list[str]:

@@ -54,6 +54,7 @@ def parse_reservations(listing: str) -> list[Reservation]:
 
 
 class JobState(NamedTuple):
+    name: str  # as squeue prints it: 7, 7_2 for an array's task, 7+1 for a heterogeneous job's component
     in_prolog: bool  # the controller starts none of it until its prologs have ended
     completing: bool
     batch: bool
@@ -164,13 +165,14 @@ class Slurm:
         return job
 
     def job_state(self, job: str) -> JobState:
-        layout = "jobid:|,state:|,batchflag:|,requeue:|,reason:"
+        layout = "jobid:|,jobarrayid:|,state:|,batchflag:|,requeue:|,reason:"
         listing = self.commands.call("squeue", "-h", "-a", "-t", "all", "-j", job, "-O", layout)
-        if not (found := re.search(rf"^{job}\|(\w+)\|(\d+)\|(\d+)\|(.*?) *$", listing, re.MULTILINE)):
+        found = re.search(rf"^{job}\|([\d_+]+)\|(\w+)\|(\d+)\|(\d+)\|(.*?) *$", listing, re.MULTILINE)
+        if not found:
             raise SlurmError(f"squeue does not list job {job}")
-        state, batch, requeue, reason = found.groups()
+        name, state, batch, requeue, reason = found.groups()
         in_prolog = (state, reason) == ("RUNNING", "Prolog")
-        return JobState(in_prolog, state == "COMPLETING", batch != "0", requeue != "0")
+        return JobState(name, in_prolog, state == "COMPLETING", batch != "0", requeue != "0")
 
     def is_expedited(self, job: str) -> bool:
         """Whether it was submitted with --requeue=expedite."""
@@ -192,8 +194,9 @@ class Slurm:
     def requeue(self, job: str) -> None:
         self.commands.call("scontrol", "requeue", job)
 
-    def cancel(self, job: str) -> None:
-        self.commands.call("scancel", "--quiet", job)
+    def cancel(self, job: JobState) -> None:
+        """With all its components. scancel does not know an array's task by its own id."""
+        self.commands.call("scancel", "--quiet", job.name.partition("+")[0])
 
 
 def connect(settings: Settings) -> Slurm:

@@ -214,14 +214,14 @@ def test_a_slow_controller_gets_the_drain_and_the_requeue_before_all_else(bad, m
     ]
 
 
-SRUN, NO_REQUEUE, SHIPPED = "RUNNING|0|1|Prolog", "RUNNING|1|0|Prolog", "Alloc,DeferBatch"
+SRUN, NO_REQUEUE, SHIPPED = "42|RUNNING|0|1|Prolog", "42|RUNNING|1|0|Prolog", "Alloc,DeferBatch"
 
 
 def refusing_requeue(node, fields, flags=SHIPPED, **settings):
     slurm = node.fleet.slurm
     node.fleet.configure(**settings)
     slurm.interactive.add("42")
-    slurm.queue, slurm.config["PrologFlags"] = {"142": SRUN, "42": fields}, flags
+    slurm.queue, slurm.config["PrologFlags"] = {"142": f"1{SRUN}", "42": fields}, flags
     return slurm
 
 
@@ -231,15 +231,18 @@ def refusing_requeue(node, fields, flags=SHIPPED, **settings):
         (SRUN, SHIPPED, False, ["42"]),
         (SRUN, "Alloc,ForceRequeueOnFail", False, ["42"]),
         (NO_REQUEUE, SHIPPED, False, ["42"]),
-        pytest.param("COMPLETING|0|1|None", SHIPPED, False, [], id="another node was first"),
-        pytest.param("RUNNING|1|1|Prolog", SHIPPED, True, [], id="slurmd can still requeue it"),
-        pytest.param("COMPLETING|1|1|None", SHIPPED, True, [], id="another node has requeued it"),
-        pytest.param("RUNNING|0|1|None", SHIPPED, True, [], id="it is past its prologs"),
+        pytest.param("42|COMPLETING|0|1|None", SHIPPED, False, [], id="another node was first"),
+        pytest.param("42|RUNNING|1|1|Prolog", SHIPPED, True, [], id="slurmd can still requeue it"),
+        pytest.param("42|COMPLETING|1|1|None", SHIPPED, True, [], id="another node has requeued it"),
+        pytest.param("42|RUNNING|0|1|None", SHIPPED, True, [], id="it is past its prologs"),
+        pytest.param("40_1|RUNNING|1|0|Prolog", SHIPPED, False, ["40_1"], id="an array's task"),
+        pytest.param("41+1|RUNNING|0|1|Prolog", SHIPPED, False, ["41"], id="heterogeneous srun"),
+        pytest.param("41+1|RUNNING|1|0|Prolog", SHIPPED, True, [], id="heterogeneous script"),
         pytest.param("", SHIPPED, True, [], id="not listed"),
         (NO_REQUEUE, f"{SHIPPED},ForceRequeueOnFail", True, []),
         (NO_REQUEUE, "Alloc", True, []),
         (SRUN, "Alloc,NoHold", True, []),
-        ("COMPLETING|0|1|None", "(null)", True, []),
+        ("42|COMPLETING|0|1|None", "(null)", True, []),
     ],
 )
 def test_only_a_job_that_slurm_holds_back_and_would_kill_is_cancelled(bad, fields, flags, fails, cancelled):
@@ -256,6 +259,12 @@ def test_without_cancel_refused_the_prolog_fails_and_leaves_the_job_to_slurm(bad
 @pytest.mark.parametrize("call", ["batchflag", "show config", "scancel"])
 def test_the_prolog_fails_if_the_job_may_not_have_been_cancelled(bad, call):
     refusing_requeue(bad, SRUN, cancel_refused=True).intercept = failing_at(call)
+    assert bad.prolog(job(42))
+
+
+def test_the_prolog_fails_if_scancel_succeeds_and_cancels_nothing(bad):
+    slurm = refusing_requeue(bad, SRUN, cancel_refused=True)
+    slurm.intercept = lambda words, carry_out: "" if "scancel" in words else carry_out()
     assert bad.prolog(job(42))
 
 

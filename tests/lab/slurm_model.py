@@ -32,7 +32,7 @@ class ModelCommands(Commands):
         self.reservations = {}
         self.calls, self.requeued, self.comments, self.notices = [], [], {}, {}
         self.expedited, self.interactive = set(), set()
-        self.queue, self.cancelled = {}, []  # by job: its state, batch flag, requeue flag and reason
+        self.queue, self.cancelled = {}, []  # by job: its name, state, batch flag, requeue flag and reason
         self.started = int(time.time()) - 86400
         self.config = {
             "SLURM_VERSION": "22.05.8",
@@ -52,7 +52,10 @@ class ModelCommands(Commands):
             jobs = self.queue if "batchflag" in arguments[-1] else {}  # it answers no other question
             return "".join(f"{job}|{fields}\n" for job, fields in jobs.items())
         if name == "scancel":
-            self.cancelled.append(arguments[-1])
+            self.cancelled.append(name := arguments[-1])
+            for job, fields in self.queue.items():
+                if name == fields.partition("|")[0].partition("+")[0]:
+                    self.queue[job] = fields.replace("RUNNING", "COMPLETING")
             return ""
         if name == "sinfo":
             end = arguments[-1].rpartition("reason:")[2]

@@ -72,18 +72,29 @@ def test_a_script_that_cannot_be_requeued_is_cancelled_before_it_starts(lab, bad
     assert "pcie.width" in lab.job(job, "AdminComment")
 
 
-def test_cancelling_the_last_task_of_an_array_spares_the_others(lab):
+# The last task has the array's own id, and scancel does not know the others by theirs.
+@pytest.mark.parametrize("spared, refused", [(1, 2), (2, 1)])
+def test_only_the_refused_task_of_an_array_is_cancelled(lab, spared, refused):
     lab.configure(cancel_refused=True)
-    array = lab.submit("sleep 600", "--array=1-2", "--no-requeue", "--hold")
-    lab.run("scontrol", "update", f"jobid={array}_1", "reqnodelist=n1")
-    lab.run("scontrol", "update", f"jobid={array}_2", "reqnodelist=n2")
     faults.narrow(lab.tree("n2"), RAIL)
-    for task in (1, 2):
-        lab.run("scontrol", "release", f"{array}_{task}")
-        wait_for(lambda task=task: len(lab.events("prolog")) == task, f"the prolog of task {task}")
+    array = lab.submit("sleep 600", "--array=1-2", "--no-requeue", "--hold")
+    for task, node in sorted({spared: "n1", refused: "n2"}.items()):
+        lab.run("scontrol", "update", f"jobid={array}_{task}", f"reqnodelist={node}")
+    lab.run("scontrol", "release", array)
 
-    assert lab.events("prolog")[1] == ("prolog", "n2", array, "0")
-    wait_for(lambda: lab.run("squeue", "-h", "-o%i %T").stdout == f"{array}_1 RUNNING\n", "task 2 to end")
+    wait_for(lambda: len(lab.events("prolog")) == 2, "both prologs")
+    assert lab.events("prolog", "1") == []
+    left = f"{array}_{spared} RUNNING\n"
+    wait_for(lambda: lab.run("squeue", "-h", "-o%i %T").stdout == left, "the refused task to end")
+
+
+def test_a_heterogeneous_srun_is_cancelled_whole(lab):
+    lab.configure(cancel_refused=True)
+    faults.narrow(lab.tree("n2"), RAIL)
+    done = lab.run("srun", "--nodelist=n1", ":", "--nodelist=n2", "echo", "started", user=USER, check=False)
+
+    wait_for(lambda: not lab.run("squeue", "-h").stdout, "the queue to empty")
+    assert (done.returncode != 0, done.stdout, lab.events("prolog", "1")) == (True, "", [])
 
 
 @pytest.mark.parametrize("together", [True, False], ids=["together", "one-after-the-drain"])
