@@ -19,6 +19,7 @@ from gate.node.programs import run, site_environment
 from gate.policy import markers
 from gate.policy.cap import ahead_of, cap_for, drained_by_slurm, is_live, pool_size
 from gate.policy.ownership import lost_its_flag, may_drain, meant_reason, our_reason
+from gate.scheduler import jobs
 from gate.scheduler.commands import SlurmError
 from gate.scheduler.slurm import Slurm
 
@@ -221,16 +222,18 @@ def cancel_refused(slurm: Slurm, job: str) -> bool:
     slurmd reports a prolog's end, which releases the job, before it kills the job for the failure.
     """
     try:
-        state, flags = slurm.job_state(job), slurm.config().words("PrologFlags")
-        if "Alloc" not in flags or "NoHold" in flags:
+        state, config = slurm.starting_job(job), slurm.config()
+        if not config.waits_for_prologs:
             return False  # the job's launch may already be on this node, and only a failure stops that
+        flags = config.words("PrologFlags")
         # A heterogeneous job's components can differ in whether they may be requeued.
         may_be_requeued = state.requeue or "ForceRequeueOnFail" in flags or "+" in state.name
         if state.batch and (may_be_requeued or "DeferBatch" not in flags):
             return False
         if state.in_prolog:
-            slurm.cancel(state)
-            state = slurm.job_state(job)  # scancel exits 0 even if it has cancelled nothing
+            # With all its components. scancel does not know an array's task by its own id.
+            jobs.cancel(slurm.commands, [state.name.partition("+")[0]])
+            state = slurm.starting_job(job)  # scancel exits 0 even if it has cancelled nothing
     except SlurmError:
         return False
     return state.completing

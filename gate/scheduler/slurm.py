@@ -53,7 +53,7 @@ def parse_reservations(listing: str) -> list[Reservation]:
     return reservations
 
 
-class JobState(NamedTuple):
+class StartingJob(NamedTuple):
     name: str  # as squeue prints it: 7, 7_2 for an array's task, 7+1 for a heterogeneous job's component
     in_prolog: bool  # the controller starts none of it until its prologs have ended
     completing: bool
@@ -75,6 +75,12 @@ class SlurmConfig:
     def release(self) -> str:
         """As in 24.11, which sorts as text."""
         return self.text("SLURM_VERSION")[:5]
+
+    @property
+    def waits_for_prologs(self) -> bool:
+        """Whether every node of a job runs its prolog at once, and the controller waits for them."""
+        flags = self.words("PrologFlags")
+        return "Alloc" in flags and "NoHold" not in flags
 
     def every(self, key: str) -> list[str]:
         return self._values.get(key, [])
@@ -164,7 +170,7 @@ class Slurm:
                 return name.partition("+")[0]
         return job
 
-    def job_state(self, job: str) -> JobState:
+    def starting_job(self, job: str) -> StartingJob:
         layout = "jobid:|,jobarrayid:|,state:|,batchflag:|,requeue:|,reason:"
         listing = self.commands.call("squeue", "-h", "-a", "-t", "all", "-j", job, "-O", layout)
         found = re.search(rf"^{job}\|([\d_+]+)\|(\w+)\|(\d+)\|(\d+)\|(.*?) *$", listing, re.MULTILINE)
@@ -172,7 +178,7 @@ class Slurm:
             raise SlurmError(f"squeue does not list job {job}")
         name, state, batch, requeue, reason = found.groups()
         in_prolog = (state, reason) == ("RUNNING", "Prolog")
-        return JobState(name, in_prolog, state == "COMPLETING", batch != "0", requeue != "0")
+        return StartingJob(name, in_prolog, state == "COMPLETING", batch != "0", requeue != "0")
 
     def is_expedited(self, job: str) -> bool:
         """Whether it was submitted with --requeue=expedite."""
@@ -193,10 +199,6 @@ class Slurm:
 
     def requeue(self, job: str) -> None:
         self.commands.call("scontrol", "requeue", job)
-
-    def cancel(self, job: JobState) -> None:
-        """With all its components. scancel does not know an array's task by its own id."""
-        self.commands.call("scancel", "--quiet", job.name.partition("+")[0])
 
 
 def connect(settings: Settings) -> Slurm:

@@ -159,9 +159,8 @@ def recent_jobs(host: Host) -> Iterator[Advice]:
     slurm = host.slurm_config
     if not (slurm and host.is_compute_node) or host.config_error:
         return
-    # Without these flags, Slurm does not run the prolog everywhere, or does not say when it has ended.
-    flags = slurm.words("PrologFlags")
-    hooks = ("prolog", "epilog") if "Alloc" in flags and "NoHold" not in flags else ("epilog",)
+    # Otherwise Slurm does not run the prolog everywhere, or does not say when it has ended.
+    hooks = ("prolog", "epilog") if slurm.waits_for_prologs else ("epilog",)
     try:
         start = node_start(host.slurm.commands, host.setup.node)
         for wired in host.wirings:
