@@ -81,11 +81,12 @@ class Resumer:
             return Conclusion(node, "resumed", "Slurm had drained it again for a job that the gate refused")
         if after_outage:
             self.testbed.history.remark(node, OUTAGE)
-        checks = dict.fromkeys(fault.finding.check for fault in proof.open_faults(candidate.case))
+        findings = [fault.finding for fault in proof.open_faults(candidate.case)]
+        checks = dict.fromkeys(finding.check for finding in findings)
         partners = dict.fromkeys(str(trial.partner(node)) for trial in candidate.paired)
         tested = f", tested with {', '.join(partners)}" if partners else ""
         warning = {f.key: f.check for f in lease.reading.passive.findings if f.severity == "warn"}
-        lowered = {warning.get(fault.finding.key) for fault in proof.open_faults(candidate.case)}
+        lowered = {warning.get(finding.key) for finding in findings}
         gone = [check for check in checks if check not in lowered]
         said = [f"{', '.join(gone)} proven gone"] if gone else []
         said += [f"{check} is still there, but only warns" for check in checks if check in lowered]
